@@ -1,0 +1,56 @@
+"""CUDA source to a cubin.
+
+`cupy.RawKernel` would compile for us, but only with a driver present and always with denormals
+flushed to zero. Cubins rather than PTX, because the driver may be older than NVRTC.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..shape.errors import CompileError
+from . import header
+
+HEADERS = ("ptx.cuh", "scalar.h", "math.cuh", "reduce.cuh", "gemm.cuh")
+# Without contraction, a value has the same bits wherever it is recomputed.
+OPTIONS = ("--std=c++17", "--fmad=false")
+
+
+def _nvrtc() -> Any:
+    from cupy.cuda import nvrtc
+
+    return nvrtc
+
+
+def toolchain(arch: str) -> str:
+    """All but the source that decides what a cubin holds."""
+    try:
+        version = _nvrtc().getVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise CompileError(f"NVRTC cannot be loaded: {error}") from error
+    return "\n".join([f"NVRTC {version}", arch, *OPTIONS, *map(header, HEADERS)])
+
+
+def translation_unit(kernels: Sequence[str]) -> str:
+    return "\n".join([*[f'#include "{name}"' for name in HEADERS], "", *kernels])
+
+
+def compile_cubin(source: str, arch: str) -> bytes:
+    return _compile(source, arch)[0]
+
+
+def compile_ptx(source: str, arch: str) -> str:
+    """The same program as text, for looking at."""
+    return _compile(source, arch)[1].decode()
+
+
+def _compile(source: str, arch: str) -> tuple[bytes, bytes]:
+    nvrtc = _nvrtc()
+    program = nvrtc.createProgram(source, "kernels.cu", [header(name) for name in HEADERS], HEADERS)
+    try:
+        nvrtc.compileProgram(program, (f"-arch={arch}", *OPTIONS))
+        # CuPy takes the ELF's last byte for a string's terminator, and drops it.
+        return nvrtc.getCUBIN(program) + b"\0", nvrtc.getPTX(program)
+    except nvrtc.NVRTCError as error:
+        raise CompileError(f"{error}\n{nvrtc.getProgramLog(program)}") from None
+    finally:
+        nvrtc.destroyProgram(program)

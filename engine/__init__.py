@@ -1,0 +1,1 @@
+"""Sessions, the interpreter, delegates, the compiler and its back ends."""

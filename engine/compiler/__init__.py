@@ -1,0 +1,1 @@
+"""From a run of primitives to a schedule of loop nests. `pipeline` lists the passes."""

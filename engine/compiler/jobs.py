@@ -1,0 +1,83 @@
+"""`Job`, one array-shaped piece of work, and the arrays that jobs exchange with the outside."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+
+from ...graph.ir.expr import Expr, Source, loads
+from ...graph.ir.stage import ELEMENT, REDUCED, Contract, Reduce, Scatter, Stage, Write
+from ...graph.operation import Operation
+from ...shape.dtypes import DType
+from ...shape.spec import Array
+
+NO_FAILURE = 0xFFFFFFFF
+
+
+class Role(enum.Enum):
+    INPUT = enum.auto()  # a region's input, new in every step
+    RESIDENT = enum.auto()  # a region's input that stays where it is: a variable or a constant
+    FOLDED = enum.auto()  # a constant that the compiler made
+    OUTPUT = enum.auto()
+    STATUS = enum.auto()  # a word that holds the lowest code of a failed check, or NO_FAILURE
+
+
+@dataclass(eq=False)
+class Buffer(Source):
+    """An array that does not live in the arena."""
+
+    size: int
+    dtype: DType
+    role: Role
+    number: int = 0  # its place among the region's inputs, its outputs or the status words
+    shape: tuple[int, ...] = ()
+    on_host: bool = False
+    value: Array = None
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Stage):
+    """Records `code` in a status word if the body is false anywhere."""
+
+    code: int
+
+
+class Template(enum.Enum):
+    """How a kernel's loops are laid over threads and vector lanes."""
+
+    MAP = "map"
+    ROW = "row"  # reductions along the axis that is contiguous in memory
+    COLUMN = "column"  # reductions across it
+    GEMM = "gemm"
+    SCATTER = "scatter"
+
+
+@dataclass(eq=False)
+class Job:
+    """A stage, with `body` in place of its own, whose elements go to `target`."""
+
+    stage: Stage
+    body: Expr
+    target: Source
+    ops: list[Operation] = field(default_factory=list)
+
+    @property
+    def is_terminal(self) -> bool:
+        """Whether it only sends values elsewhere, and defines no array of its own."""
+        return isinstance(self.stage, Write | Check)
+
+    @property
+    def extent(self) -> int:
+        return self.stage.extent if isinstance(self.stage, Reduce | Scatter) else 1
+
+    @property
+    def template(self) -> Template:
+        if isinstance(self.stage, Contract):
+            return Template.GEMM
+        if isinstance(self.stage, Scatter):
+            return Template.SCATTER
+        if not isinstance(self.stage, Reduce):
+            return Template.MAP
+        strides = [(x.index.stride(ELEMENT), x.index.stride(REDUCED)) for x in loads(self.body)]
+        across = sum((abs(i) == 1) - (abs(k) == 1) for i, k in strides if i and k)
+        return Template.COLUMN if across > 0 else Template.ROW

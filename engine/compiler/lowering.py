@@ -1,0 +1,136 @@
+"""From a region's instructions to jobs, one for each stage that its ops lower to.
+
+Stages are interned, so equal work merges here, whichever ops it came from.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...graph.ir.expr import Source, literal, load, loads
+from ...graph.ir.index import Index
+from ...graph.ir.operand import Operand, Requirement, full
+from ...graph.ir.stage import Assembly, Map, Stage, Write, element, shared
+from ...graph.operation import Operation
+from ...graph.ops.elementwise import is_literal
+from ...graph.ops.pointwise import AND, EQUAL, SELECT
+from ...graph.primitive import as_tuple
+from ...shape import dtypes
+from ...shape.spec import Array
+from ..cells import Store
+from .jobs import NO_FAILURE, Buffer, Check, Job, Role
+from .region import Instruction, Region
+
+
+class Lowered:
+    """The jobs of a region, producers first."""
+
+    def __init__(self, region: Region) -> None:
+        self.jobs: list[Job] = []
+        self.outputs: list[Buffer] = []
+        self.words: list[Buffer] = []
+        self.checks: list[tuple[int, str]] = []  # by code: an instruction's position, and a message
+        self._region = region
+        self._operands: dict[int, Operand] = {}
+        self._listed: set[Source] = set()
+        self._word_is_read = True
+        self._input_numbers = {value: number for number, value in enumerate(region.inputs)}
+        producers = {}
+        for instruction in region.instructions:
+            self._lower(instruction)
+            producers.update(dict.fromkeys(instruction.outputs, instruction.op))
+        for number, value in enumerate(region.outputs):
+            self.outputs.append(self._buffer(value, Role.OUTPUT, number))
+            self._write(self._operand(value), self.outputs[-1], producers.get(value))
+
+    def _buffer(self, value: int, role: Role, number: int = 0) -> Buffer:
+        spec, on_host = self._region.specs[value], value in self._region.on_host
+        return Buffer(math.prod(spec.sizes), spec.dtype, role, number, spec.sizes, on_host, spec.constant)
+
+    def _operand(self, value: int) -> Operand:
+        if value not in self._operands:
+            spec, number = self._region.specs[value], self._input_numbers.get(value)
+            known = spec.constant
+            if known is not None and known.size and _is_uniform(known):
+                operand = full(spec.sizes, known.flat[0], spec.dtype)
+            else:
+                role = Role.FOLDED if known is not None else Role.INPUT
+                if number is not None and value in self._region.resident:
+                    role = Role.RESIDENT
+                operand = Operand.stored(self._buffer(value, role, number or 0), spec.sizes)
+            self._operands[value] = Operand(operand.shape, operand.body, known)
+        return self._operands[value]
+
+    def _lower(self, instruction: Instruction) -> None:
+        primitive, op = instruction.primitive, instruction.op
+        operands = [self._operand(value) for value in instruction.inputs]
+        if isinstance(primitive, Store):
+            self._store(operands[0], operands[1], op)
+            return
+        for value, result in zip(instruction.outputs, as_tuple(primitive.lower(*operands)), strict=True):
+            spec = self._region.specs[value]
+            assert result.shape == spec.shape and result.dtype is spec.dtype, (op, result, spec)
+            self._operands[value] = result
+            self._list([x.source for x in loads(result.body)], op)
+        if primitive.can_fail([operand.dtype for operand in operands]):
+            for requirement in primitive.requirements(*operands):
+                self._require(requirement, instruction)
+
+    def _list(self, sources: Sequence[Source], op: Operation | None) -> None:
+        """Add a job for each stage under `sources` that has none yet."""
+        for source in sources:
+            if source not in self._listed:
+                self._listed.add(source)
+                if isinstance(source, Stage):
+                    self._add(source, source, op)
+                elif isinstance(source, Assembly):
+                    for piece in source.pieces:
+                        self._add(piece, source, op)
+
+    def _add(self, stage: Stage, target: Source, op: Operation | None) -> None:
+        self._list([x.source for x in loads(stage.body)], op)
+        self.jobs.append(Job(stage, stage.body, target, [op] if op else []))
+
+    def _write(self, value: Operand, target: Source, op: Operation | None) -> None:
+        if value.size:
+            self._add(Write(value.size, value.dtype, value.body, element(value.size)), target, op)
+
+    def _require(self, requirement: Requirement, instruction: Instruction) -> None:
+        holds = requirement.holds
+        if not holds.size or is_literal(holds.body, True):
+            return
+        if self._word_is_read:  # a store has been guarded by it, and later checks must not count
+            self.words.append(Buffer(1, dtypes.uint32, Role.STATUS, len(self.words)))
+            self._word_is_read = False
+        check = Check(holds.size, dtypes.bool_, holds.body, len(self.checks))
+        self._add(check, self.words[-1], instruction.op)
+        self.checks.append((instruction.position, requirement.message))
+
+    def _store(self, variable: Operand, value: Operand, op: Operation) -> None:
+        """Overwrite a variable unless an earlier check has failed, just as op by op.
+
+        The new value is a stage of its own, so all reads of old values can come before all stores.
+        """
+        if not value.size:
+            return
+        source = value.in_memory()
+        if not isinstance(source, Stage):
+            source = shared(Map, value.size, value.dtype, value.body)
+        passed = [
+            EQUAL.scalar(load(word, Index()), literal(NO_FAILURE, dtypes.uint32)) for word in self.words
+        ]
+        body = load(source, element(value.size))
+        if passed:
+            body = SELECT.scalar(functools.reduce(AND.scalar, passed), body, variable.body)
+        self._word_is_read = True
+        self._write(Operand(value.shape, body), variable.in_memory(), op)
+
+
+def _is_uniform(array: Array) -> bool:
+    bits = np.ascontiguousarray(array).reshape(-1)
+    bits = bits.view(f"u{bits.itemsize}")
+    return bool(bits[-1] == bits[0] and (bits == bits[0]).all())

@@ -1,0 +1,147 @@
+"""The loop IR, which the C and CUDA back ends both print.
+
+A `Nest` has parallel outer axes. At each outer point it runs its loops in turn; a loop with no axes
+runs once. Within one turn of a loop, every load comes before every store.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from ...graph.ir.expr import Expr, ScalarFunction, Source, cost, loads, rewrite
+from ...graph.ir.index import Axis, Index
+from ...graph.operation import Operation
+from ...shape.dtypes import DType
+from .jobs import Template
+
+
+@dataclass(eq=False)
+class Local(Source):
+    """A scalar or a row that belongs to one outer point, and never reaches memory."""
+
+    size: int
+    dtype: DType
+
+
+class Assign(NamedTuple):
+    target: Source
+    value: Expr
+    at: Index
+
+
+class Accumulate(NamedTuple):
+    """Combines the values of all turns of the loop into a scalar local."""
+
+    target: Source
+    value: Expr
+    combine: ScalarFunction
+    identity: Expr
+
+
+class Require(NamedTuple):
+    """Lowers a status word to `code` if the value is false."""
+
+    target: Source
+    value: Expr
+    code: int
+
+
+Statement = Assign | Accumulate | Require
+
+
+class Loop(NamedTuple):
+    axes: tuple[Axis, ...]
+    statements: tuple[Statement, ...]
+
+    @property
+    def extent(self) -> int:
+        return math.prod(axis.extent for axis in self.axes)
+
+    @property
+    def accumulations(self) -> list[Accumulate]:
+        return [each for each in self.statements if isinstance(each, Accumulate)]
+
+
+@dataclass(frozen=True)
+class Nest:
+    """One kernel.
+
+    GEMM: the outer axes are batch, row and column, and the first loop accumulates one product.
+    SCATTER: the outer axis is the column, and the one statement's value pairs a row with an update.
+    """
+
+    template: Template
+    outer: tuple[Axis, ...]
+    loops: tuple[Loop, ...]
+    ops: tuple[Operation, ...] = ()
+    why_separate: str = ""
+
+    @property
+    def statements(self) -> list[Statement]:
+        return [statement for loop in self.loops for statement in loop.statements]
+
+    @property
+    def points(self) -> int:
+        return math.prod(axis.extent for axis in self.outer)
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        inner = max(loop.extent for loop in self.loops)
+        return (*[axis.extent for axis in self.outer], *[inner] * (inner > 1))
+
+    @cached_property
+    def written(self) -> list[Source]:
+        targets = dict.fromkeys(statement.target for statement in self.statements)
+        return [target for target in targets if not isinstance(target, Local)]
+
+    @cached_property
+    def arrays(self) -> list[Source]:
+        """The kernel's arguments. Each array comes once, even if it is both read and written."""
+        read = [x.source for x in loads(*[statement.value for statement in self.statements])]
+        return [x for x in dict.fromkeys(read + self.written) if not isinstance(x, Local)]
+
+    @property
+    def locals(self) -> list[Source]:
+        return [each.target for each in self.statements if isinstance(each.target, Local)]
+
+    @cached_property
+    def work(self) -> int:
+        """A rough cost, in simple operations."""
+        total = 0
+        for loop in self.loops:
+            values = [statement.value for statement in loop.statements]
+            is_product = self.template is Template.GEMM and loop is self.loops[0]
+            turn = 1 if is_product else cost(*values) + 3 * (len(loads(*values)) + len(values))
+            total += self.points * loop.extent * turn
+        return total
+
+    def indices(self) -> Iterator[Index]:
+        for statement in self.statements:
+            if isinstance(statement, Assign):
+                yield statement.at
+        for read in loads(*[statement.value for statement in self.statements]):
+            yield read.index
+
+    def split(self, axis: Axis, inner_extent: int) -> Nest:
+        """The same nest with one axis as two, of which the second has `inner_extent`."""
+        pair = Axis(axis.name + "0", axis.extent // inner_extent), Axis(axis.name + "1", inner_extent)
+        values = {axis.name: Index.of(pair[0]) * inner_extent + Index.of(pair[1])}
+
+        def axes(old: tuple[Axis, ...]) -> tuple[Axis, ...]:
+            return tuple(new for each in old for new in (pair if each == axis else [each]))
+
+        loops = [
+            Loop(axes(loop.axes), tuple(_substituted(each, values) for each in loop.statements))
+            for loop in self.loops
+        ]
+        return replace(self, outer=axes(self.outer), loops=tuple(loops))
+
+
+def _substituted(statement: Statement, values: Mapping[str, Index]) -> Statement:
+    if isinstance(statement, Assign):
+        statement = statement._replace(at=statement.at.substitute(values))
+    return statement._replace(value=rewrite(statement.value, values))

@@ -1,0 +1,63 @@
+"""The delegate behind both back ends: what it claims, and the executables that it keeps."""
+
+from __future__ import annotations
+
+import functools
+from collections import OrderedDict
+
+from .cells import Store
+from .delegate import Delegate, DelegateContext
+from .device import Device
+from .interpreter import Interpreter
+from .segment import Segment, Variant, shape_sources
+
+MAX_BYTES = 512 << 20  # of code, folded constants and staging; scratch is shared and not counted
+
+
+class CompilingDelegate(Delegate):
+    """Claims every node that can be lowered, and compiles each run of them once it is hot."""
+
+    def __init__(self, device: Device, always: bool = True) -> None:
+        self.device = device
+        self.always = always
+        self._loaded: OrderedDict[Variant, int] = OrderedDict()
+        self._nbytes = 0
+
+    def prepare(self, context: DelegateContext) -> None:
+        refused = self.refusals(context.interpreter)
+        claimed = [index for index in context.execution_plan() if index not in refused]
+        context.replace_nodes(claimed, functools.partial(Segment, self))
+
+    def refusals(self, interpreter: Interpreter) -> dict[int, str]:
+        """The nodes that stay op by op, each with the reason."""
+        nodes = {index: interpreter.node(index) for index in interpreter.execution_plan}
+        sources = shape_sources(nodes.values())
+        from_shapes = {t for t in sources if interpreter.tensor_info(t).is_constant}
+        refused = {}
+        for index, node in nodes.items():
+            if node.primitive is None:
+                refused[index] = "it runs on the host"
+            elif not node.primitive.can_lower:
+                refused[index] = "the shape of its result depends on the data"
+            elif isinstance(node.primitive, Store) and interpreter.device.xp is not self.device.xp:
+                refused[index] = "its variable is on another device"
+            elif not sources.isdisjoint(node.outputs):
+                if node.primitive.reads_shape_only or from_shapes.issuperset(node.inputs):
+                    from_shapes.update(node.outputs)
+                else:
+                    refused[index] = "it computes a shape from data"
+        return refused
+
+    def remember(self, variant: Variant, nbytes: int) -> None:
+        """Count a new executable, and unload the least recently used while over the limit."""
+        self._loaded[variant] = nbytes
+        self._nbytes += nbytes
+        while self._nbytes > MAX_BYTES and len(self._loaded) > 1:
+            self.unload(next(iter(self._loaded)))
+
+    def touch(self, variant: Variant) -> None:
+        self._loaded.move_to_end(variant)
+
+    def unload(self, variant: Variant) -> None:
+        self._nbytes -= self._loaded.pop(variant, 0)
+        variant.executable, variant.runs = None, 0

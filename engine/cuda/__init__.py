@@ -1,0 +1,1 @@
+"""The CUDA back end: RawKernels on CuPy streams, replayed as one CUDA graph."""

@@ -1,0 +1,78 @@
+"""Where a session's arrays live and its kernels run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+import numpy as np
+
+from ..shape.spec import Array, Spec
+
+if TYPE_CHECKING:
+    from .compiler.schedule import Schedule, Target
+
+_T = TypeVar("_T")
+
+
+class StepFailed(Exception):
+    """A run-time check failed in compiled code. `code` is its place in `Schedule.checks`."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+class Executable(Protocol):
+    """A loaded schedule. Dropping it unloads its code."""
+
+    nbytes: int  # what it keeps to itself, which leaves out the device's shared scratch
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        """Run one step on a region's inputs. The results belong to the caller."""
+
+
+class Device:
+    """One session's use of a device. The session's lock guards it.
+
+    A value on its way between nodes may be a host array or a device array. Whoever reads it asks
+    for the kind that it needs.
+    """
+
+    name: str
+    xp: Any
+    target: Target
+
+    def __init__(self) -> None:
+        self._scratch: Array = None
+
+    def call(self, function: Callable[..., _T], *args: Any) -> _T:
+        """Call `function` with this device and its stream current."""
+        return function(*args)
+
+    def upload(self, value: Array) -> Array:
+        return value
+
+    def download(self, value: Array) -> Array:
+        return value
+
+    def empty(self, spec: Spec) -> Array:
+        return self.xp.empty(spec.shape, spec.dtype.numpy)
+
+    def scratch(self, nbytes: int) -> Array:
+        """Bytes for the duration of a step. Steps run one at a time, so they all share them."""
+        if self._scratch is None or self._scratch.size < nbytes:
+            # Older steps keep their smaller block; growing by a quarter bounds the sum of those.
+            least = 0 if self._scratch is None else self._scratch.size * 5 // 4
+            self._scratch = self._allocate(max(nbytes, least, 1))
+        return self._scratch
+
+    def _allocate(self, nbytes: int) -> Array:
+        return self.xp.empty(nbytes, np.uint8)
+
+    def why_not_compile(self) -> str | None:
+        """The reason that no kernel can be compiled for this device, if there is one."""
+        raise NotImplementedError
+
+    def load(self, schedule: Schedule, inputs: Sequence[Array]) -> Executable:
+        """Build a schedule's kernels, bound to the variables and constants among `inputs`."""
+        raise NotImplementedError

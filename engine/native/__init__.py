@@ -1,0 +1,1 @@
+"""The native back end: generated C, run by one call for each step."""

@@ -1,0 +1,37 @@
+"""The CPU: NumPy arrays op by op, and generated C when compiled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...shape.spec import Array, Spec
+from ..compiler.schedule import Schedule
+from ..device import Device, Executable
+from .emit import TARGET
+from .executable import NativeExecutable
+from .toolchain import find_compiler, get_toolchain
+
+
+class CpuDevice(Device):
+    name = "cpu"
+    xp = np
+    target = TARGET
+
+    def empty(self, spec: Spec) -> Array:
+        nbytes = math.prod(spec.sizes) * spec.dtype.size
+        return np.ndarray(spec.sizes, spec.dtype.numpy, self._allocate(nbytes))
+
+    def _allocate(self, nbytes: int) -> Array:
+        """Aligned to a cache line, so that no vector load straddles two."""
+        block = np.empty(nbytes + TARGET.alignment, np.uint8)
+        start = -block.ctypes.data % TARGET.alignment
+        return block[start : start + nbytes]
+
+    def why_not_compile(self) -> str | None:
+        return None if find_compiler() else "no C compiler was found (install gcc or clang, or set CC)"
+
+    def load(self, schedule: Schedule, inputs: Sequence[Array]) -> Executable:
+        return NativeExecutable(schedule, inputs, self, get_toolchain())

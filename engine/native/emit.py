@@ -1,0 +1,65 @@
+"""Loop nests as C functions, each over a range of independent units of its work."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...shape.dtypes import DType
+from ..cache import digest
+from ..compiler.jobs import Template
+from ..compiler.nest import Nest
+from ..compiler.printer import block
+from ..compiler.schedule import Target
+from . import loops
+from .gemm import gemm_body
+from .toolchain import Toolchain
+
+_WORK_PER_THREAD = 40_000  # in `Nest.work`; with less, handing a part over costs more than it saves
+_PRODUCTS_PER_OPERATION = 2  # a GEMM's register tile gets through more than other loops do
+
+
+def _reduction_chunk(template: Template, results: int, extent: int) -> int | None:
+    if template is Template.ROW:
+        return 8192 if extent > (1 << 16 if results >= 8 else 1 << 15) else None
+    return 1024 if extent > 4096 else None
+
+
+TARGET = Target(streams=1, alignment=64, longest_resident_row=4096, reduction_chunk=_reduction_chunk)
+
+
+class CKernel(NamedTuple):
+    """Its slots name the nest's arrays in the step's table, and then the GEMM core if it has one."""
+
+    name: str
+    source: str
+    units: int
+    parts: int
+    core: DType | None
+
+
+def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
+    template, core = nest.template, None
+    work = nest.work // (_PRODUCTS_PER_OPERATION if template is Template.GEMM else 1)
+    threads = max(1, min(threads, work // _WORK_PER_THREAD))
+    if template not in (Template.GEMM, Template.SCATTER):
+        nest = loops.without_divisions(nest)
+    printer = loops.CPrinter(nest)
+    if template is Template.GEMM:
+        core = nest.statements[0].target.dtype
+        body, units = gemm_body(nest, printer, toolchain, threads)
+    elif template is Template.SCATTER:
+        body, units = loops.scatter_body(nest, printer, threads)
+    else:
+        layout = {Template.MAP: loops.map_body, Template.ROW: loops.row_body}.get(template, loops.column_body)
+        body, units = layout(nest, printer)
+    checks = list(enumerate(printer.requirements))
+    lines = [
+        *[f"{each} = table[slots[{n}]];" for n, each in enumerate(printer.parameters("restrict"))],
+        *[f"void *const core = table[slots[{len(nest.arrays)}]];"] * (core is not None),
+        *[f"i32 failed{n} = 0;" for n, _ in checks],
+        *loops.loop("unit", "end", body, start="begin"),
+        *[f"if (failed{n}) record_failure({printer.names[x.target]}, {x.code});" for n, x in checks],
+    ]
+    text = "\n".join(block("(void *const *table, const i64 *slots, i64 begin, i64 end, void *scratch)", lines))
+    name = f"{template.value}_{digest(text)[:12]}"
+    return CKernel(name, f"void {name}{text}\n", units, min(threads, units), core)

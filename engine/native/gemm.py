@@ -1,0 +1,135 @@
+"""A GEMM nest as C: it cuts the product into blocks, feeds them to gemm.h and runs the epilogue."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...graph.ir.expr import Expr, Load, loads
+from ...graph.ir.index import Axis, Digit, Index
+from ...shape.dtypes import DType
+from ..compiler.nest import Nest
+from ..compiler.printer import index_code, value_type
+from .loops import Body, CPrinter, ceil_div, loop, position, vector_loop
+from .toolchain import Toolchain
+
+SCRATCH_BYTES = 2 << 20
+TILE_ROWS = 6
+# A block's sums and operands fit in the L2 cache, and one panel of B in L1.
+_MAX_ROWS, _MAX_COLUMNS, _MAX_DEPTH = 192, 256, 256
+
+
+def _tile_vectors(toolchain: Toolchain) -> int:
+    return toolchain.vector_registers // 8
+
+
+def core_source(dtype: DType, toolchain: Toolchain) -> str:
+    """The library with the block product for one type. Integers are unsigned there, so they wrap."""
+    macros = {
+        "T": value_type(dtype).replace("i", "u"),
+        "IS_FLOAT": int(dtype.is_floating),
+        "IS_DOUBLE": int(dtype.size == 8),
+        "TILE_ROWS": TILE_ROWS,
+        "TILE_VECTORS": _tile_vectors(toolchain),
+    }
+    return "".join(f"#define {name} {value}\n" for name, value in macros.items()) + '#include "gemm.h"\n'
+
+
+def _even(total: int, parts: int, multiple: int) -> int:
+    """The size of `parts` pieces that are as equal as multiples of `multiple` can be."""
+    return ceil_div(ceil_div(total, parts), multiple) * multiple
+
+
+def _block_shape(batch: int, rows: int, columns: int, panel: int, threads: int) -> tuple[int, int]:
+    """The block for which the busiest thread has least to do, counting what it loads and packs."""
+
+    def burden(shape: tuple[int, int]) -> float:
+        blocks = batch * ceil_div(rows, shape[0]) * ceil_div(columns, shape[1])
+        height, width = min(shape[0], rows), min(shape[1], columns)
+        return ceil_div(blocks, threads) * (height * width + 8 * height + 12 * width)
+
+    down, across = ceil_div(rows, _MAX_ROWS), ceil_div(columns, _MAX_COLUMNS)
+    heights = {_even(rows, down + extra, TILE_ROWS) for extra in range(threads + 1)}
+    widths = {_even(columns, across + extra, panel) for extra in range(threads + 1)}
+    return min(((height, width) for height in sorted(heights) for width in sorted(widths)), key=burden)
+
+
+class _Strided(NamedTuple):
+    """An operand that can be read where it lies."""
+
+    pointer: str
+    across: int
+    along: int
+
+
+def _strided(factor: Expr, axis: str, printer: CPrinter) -> _Strided | None:
+    if not isinstance(factor, Load) or factor.args:
+        return None
+    for term, _ in factor.index.terms:
+        if isinstance(term, Digit) and term.base.substitute({axis: Index(), "c": Index()}) != term.base:
+            return None
+    corner = factor.index.substitute({name: Index.of(Axis(f"{name}_first", 2)) for name in (axis, "c")})
+    pointer = f"{printer.names[factor.source]} + {index_code(corner)}"
+    return _Strided(pointer, factor.index.stride(axis), factor.index.stride("c"))
+
+
+def _pack(factor: Expr, axis: str, count: str, width: int, lanes: int, into: str, printer: CPrinter) -> list[str]:
+    """Copy an operand into strips `width` across, padded with zeros to a multiple of `lanes`."""
+    lines, (value,) = printer.values([factor])
+    cell = f"{into}[strip * depth + step * {width} + at]"
+    copy = [f"const index_t {axis} = {axis}_first + strip + at, c = c_first + step;", *lines, f"{cell} = {value};"]
+
+    def strip(filled: object) -> list[str]:
+        if any(abs(x.index.stride(axis)) == 1 for x in loads(factor)):
+            return loop("step", "depth", ["INDEPENDENT", *loop("at", filled, copy)])
+        return loop("at", filled, ["INDEPENDENT", *loop("step", "depth", copy)])
+
+    padded = f"({count} - strip + {lanes - 1}) / {lanes} * {lanes}"
+    zeros = loop("step", "depth", loop("at", padded, [f"{cell} = 0;"])) if lanes > 1 else []
+    body = [f"if (strip + {width} <= {count}) {{", *strip(width), "} else {", *zeros, *strip(f"{count} - strip"), "}"]
+    return loop("strip", count, body, step=width)
+
+
+def gemm_body(nest: Nest, printer: CPrinter, toolchain: Toolchain, threads: int) -> Body:
+    batch, rows, columns = nest.outer
+    product, epilogue = nest.loops
+    (total,) = product.accumulations
+    left, right = total.value.args
+    kind, lanes = value_type(total.target.dtype), toolchain.vector_bytes // total.target.dtype.size
+    panel = lanes * _tile_vectors(toolchain)
+    height, width = _block_shape(batch.extent, rows.extent, columns.extent, panel, threads)
+    # Only the depth of a block affects rounding, and it depends on nothing but the shape.
+    depth = _even(product.extent, ceil_div(product.extent, _MAX_DEPTH), 1)
+    down, across = Axis("down", ceil_div(rows.extent, height)), Axis("across", ceil_div(columns.extent, width))
+    sums = printer.names[total.target]
+
+    def extent(whole: int, size: int, first: str) -> object:
+        return min(whole, size) if whole % size == 0 or whole < size else f"least({size}, {whole} - {first})"
+
+    block = [f"const index_t depth = {extent(product.extent, depth, 'c_first')};"]
+    a, b = _strided(left, "m", printer), _strided(right, "n", printer)
+    # Steps of many cache lines evict one another, so operands that are reused are packed instead.
+    if a and (abs(a.along) * depth <= 8192 or columns.extent <= 2 * panel):
+        a_args = f"{a.pointer}, {a.across * TILE_ROWS}, {a.across}, {a.along}"
+    else:
+        block += _pack(left, "m", "rows", TILE_ROWS, 1, "packed_a", printer)
+        a_args = f"packed_a, {TILE_ROWS} * depth, 1, {TILE_ROWS}"
+    if b and b.across == 1 and columns.extent % lanes == 0 and (abs(b.along) * depth <= 16384 or height <= 4 * TILE_ROWS):
+        b_args = f"{b.pointer}, {panel}, {b.along}"
+    else:
+        block += _pack(right, "n", "columns", panel, lanes, "packed_b", printer)
+        b_args = f"packed_b, {panel} * depth, {panel}"
+    block.append(f"multiply(rows, columns, depth, {a_args}, {b_args}, {sums}, {width}, c_first > 0);")
+    printer.scalar_lane = f"[(m - m_first) * {width} + lane]"
+    finish = vector_loop("n", "n_first", "columns", printer.statements(epilogue.statements))
+    lines = [
+        f"typedef BLOCK_PRODUCT(BlockProduct, {kind});",
+        "BlockProduct *const multiply = core;",
+        f"{kind} *const {sums} = scratch, *const packed_b = {sums} + {height * width},"
+        f" *const packed_a = packed_b + {width * depth};",
+        *position("unit", [batch, down, across]),
+        f"const index_t m_first = down * {height}, rows = {extent(rows.extent, height, 'm_first')};",
+        f"const index_t n_first = across * {width}, columns = {extent(columns.extent, width, 'n_first')};",
+        *loop("c_first", product.extent, block, step=depth),
+        *loop("m", "m_first + rows", finish, start="m_first"),
+    ]
+    return lines, batch.extent * down.extent * across.extent

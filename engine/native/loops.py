@@ -1,0 +1,168 @@
+"""Map, row, column and scatter nests as C loops that the compiler can vectorise.
+
+Each function returns the body of a loop over `unit`, and how many independent units there are.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+
+from ...graph.ir.expr import Source
+from ...graph.ir.index import Axis, Index
+from ..compiler.nest import Assign, Loop, Nest, Require
+from ..compiler.printer import Printer, block, index_code, literal_code, value_type
+
+Body = tuple[list[str], int]
+_LANES = 16  # partial results of a row's reduction; fixed, so that sums do not depend on the CPU
+_MAP_BLOCK = 1024
+_COLUMN_BLOCK = 256
+
+
+class CPrinter(Printer):
+    """`lane` is how an accumulator's element is picked; `scalar_lane` the same for finished ones."""
+
+    lane = ""
+    scalar_lane = ""
+
+    def local(self, local: Source, index: Index) -> str:
+        return self.names[local] + (f"[{index_code(index)}]" if local.size > 1 else self.scalar_lane)
+
+    def accumulator(self, local: Source) -> str:
+        return self.names[local] + self.lane
+
+    def failure(self, statement: Require, holds: str) -> str:
+        return f"failed{self.requirements.index(statement)} |= !{holds};"
+
+    @property
+    def requirements(self) -> list[Require]:
+        return [each for each in self.nest.statements if isinstance(each, Require)]
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def without_divisions(nest: Nest, names: Collection[str] = "rc") -> Nest:
+    """Split the named axes wherever an index divides one, so that inner loops have plain strides."""
+    while True:
+        cuts = (
+            (term, size)
+            for index in nest.indices()
+            for digit in index.digits()
+            for term, weight in digit.base.terms
+            if isinstance(term, Axis) and term.name[0] in names
+            for span in (digit.divisor, digit.divisor * digit.extent)
+            if span % weight == 0 and 1 < (size := span // abs(weight)) < term.extent
+            if term.extent % size == 0
+        )
+        cut = next(cuts, None)
+        if cut is None:
+            return nest
+        nest = nest.split(*cut)
+
+
+def position(number: str, axes: Sequence[Axis]) -> list[str]:
+    """Declare `axes` as the row-major position of `number`."""
+    lines, stride = [], 1
+    for axis in reversed(axes):
+        lines.append(f"const index_t {axis.name} = {number} / {stride} % {axis.extent};")
+        stride *= axis.extent
+    return lines
+
+
+def loop(name: str, end: object, lines: Sequence[str], start: object = 0, step: int = 1) -> list[str]:
+    return block(f"for (index_t {name} = {start}; {name} < {end}; {name} += {step})", lines)
+
+
+def nested(axes: Sequence[Axis], lines: list[str]) -> list[str]:
+    for axis in reversed(axes):
+        lines = loop(axis.name, axis.extent, lines)
+    return lines
+
+
+def vector_loop(axis: str, first: object, count: object, lines: Sequence[str]) -> list[str]:
+    return ["INDEPENDENT", *loop("lane", count, [f"const index_t {axis} = {first} + lane;", *lines])]
+
+
+def _blocks(outer: Sequence[Axis], largest: int) -> tuple[list[str], int, int]:
+    """Units that each take `count` points from `first` on the last axis. Also returns the most points."""
+    *rest, last = outer
+    size = min(last.extent, ceil_div(ceil_div(last.extent, ceil_div(last.extent, largest)), 16) * 16)
+    blocks = Axis("block", ceil_div(last.extent, size))
+    count = size if last.extent % size == 0 else f"least({size}, {last.extent} - first)"
+    lines = [*position("unit", [*rest, blocks]), f"const index_t first = block * {size}, count = {count};"]
+    return lines, math.prod(axis.extent for axis in rest) * blocks.extent, size
+
+
+def map_body(nest: Nest, printer: CPrinter) -> Body:
+    lines, units, _ = _blocks(nest.outer, _MAP_BLOCK)
+    body = printer.statements(nest.statements)
+    return lines + vector_loop(nest.outer[-1].name, "first", "count", body), units
+
+
+def column_body(nest: Nest, printer: CPrinter) -> Body:
+    sweep, epilogue = nest.loops
+    lines, units, size = _blocks(nest.outer, min(_COLUMN_BLOCK, max(32, nest.points // 2)))
+    printer.lane = printer.scalar_lane = "[lane]"
+
+    def across(body: Sequence[str]) -> list[str]:
+        return vector_loop(nest.outer[-1].name, "first", "count", body)
+
+    lines += [f"{value_type(local.dtype)} {printer.names[local]}[{size}];" for local in nest.locals]
+    lines += across([f"{printer.accumulator(x.target)} = {literal_code(x.identity)};" for x in sweep.accumulations])
+    lines += nested(sweep.axes, across(printer.statements(sweep.statements)))
+    return lines + across(printer.statements(epilogue.statements)), units
+
+
+def row_body(nest: Nest, printer: CPrinter) -> Body:
+    printer.lane = "_lanes[lane]"
+    lines = position("unit", nest.outer)
+    for local in nest.locals:
+        lines.append(f"{value_type(local.dtype)} {printer.names[local]}{f'[{local.size}]' * (local.size > 1)};")
+    for each in nest.loops:
+        lines += _sweep(each, printer) if each.axes else printer.statements(each.statements)
+    return lines, nest.points
+
+
+def _sweep(sweep: Loop, printer: CPrinter) -> list[str]:
+    *rest, last = sweep.axes
+    body = printer.statements(sweep.statements)
+    if not sweep.accumulations:
+        return nested(rest, vector_loop(last.name, 0, last.extent, body))
+    lanes = min(_LANES, last.extent)
+    whole = last.extent // lanes * lanes
+    turns = loop("start", whole, vector_loop(last.name, "start", lanes, body), step=lanes)
+    if whole < last.extent:
+        turns += vector_loop(last.name, whole, last.extent - whole, body)
+    before, after = [], []
+    for total in sweep.accumulations:
+        name, partial = printer.names[total.target], printer.accumulator(total.target)
+        before.append(f"{value_type(total.target.dtype)} {name}_lanes[{lanes}];")
+        before += loop("lane", lanes, [f"{partial} = {literal_code(total.identity)};"])
+        width = lanes
+        while width > 1:
+            other = f"{name}_lanes[lane + {ceil_div(width, 2)}]"
+            after += loop("lane", width // 2, [f"{partial} = {printer.combined(total, partial, other)};"])
+            width = ceil_div(width, 2)
+        after.append(f"{name} = {name}_lanes[0];")
+    return before + nested(rest, turns) + after
+
+
+def scatter_body(nest: Nest, printer: CPrinter, threads: int) -> Body:
+    """A unit owns a band of rows, and adds to them in the order of the updates."""
+    (statement,) = nest.statements
+    assert isinstance(statement, Assign)
+    width, out = nest.points, printer.names[statement.target]
+    height = statement.target.size // width
+    band = ceil_div(height, threads)
+    find, (row,) = printer.values(statement.value.args[:1])
+    compute, (update,) = printer.values(statement.value.args[1:])
+    cell = f"{out}[{row} * {width} + r]"
+    add = vector_loop("r", 0, width, [*compute, f"{cell} = {printer.added(statement.target.dtype, cell, update)};"])
+    lines = [
+        f"const index_t top = unit * {band}, bottom = least(top + {band}, {height});",
+        *loop("at", f"bottom * {width}", [f"{out}[at] = 0;"], start=f"top * {width}"),
+        *nested(nest.loops[0].axes, [*find, *block(f"if (top <= {row} && {row} < bottom)", add)]),
+    ]
+    return lines, ceil_div(height, band)

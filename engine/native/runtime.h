@@ -1,0 +1,145 @@
+// Runs a step's kernels in turn, sharing the larger ones among a pool of threads.
+//
+// A kernel's units are independent, so results do not depend on who runs which. The caller takes
+// back any part that its worker has not picked up, so a sleeping or descheduled worker delays nobody.
+// The pool is our own because GNU OpenMP's does not survive fork.
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <time.h>
+
+typedef void Kernel(void *const *table, const int64_t *slots, int64_t begin, int64_t end, void *scratch);
+typedef struct { Kernel *kernel; const int64_t *slots; int64_t units, parts; } Task;
+typedef struct {
+  const Task *tasks;
+  int64_t count, threads;
+  void *const *table;
+  void *scratch;    // for the calling thread
+  int64_t *ticks;   // if not null, receives the time in nanoseconds before each task and after the last
+} Step;
+
+// Long enough to stay awake through the Python between two steps of a training loop.
+#define SPIN_NANOSECONDS 300000
+
+static struct { _Alignas(128) _Atomic(const Task *) task; void *scratch; } workers[MAX_THREADS];
+static _Alignas(128) atomic_long unfinished;
+static _Alignas(128) atomic_long sleepers;
+static atomic_int is_taken;  // one step at a time has the pool; any other runs on its own thread
+static long started = 1, alarms;
+static void *const *shared_table;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t alarm_clock = PTHREAD_COND_INITIALIZER;
+
+static int64_t now(void) {
+  struct timespec t;
+  clock_gettime(CLOCK_MONOTONIC, &t);
+  return t.tv_sec * 1000000000LL + t.tv_nsec;
+}
+
+static void relax(void) {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+static void run_part(const Task *task, void *const *table, int64_t part, void *scratch) {
+  const int64_t units = task->units, parts = task->parts;
+  task->kernel(table, task->slots, units * part / parts, units * (part + 1) / parts, scratch);
+}
+
+static int try_part(long part, void *scratch) {
+  if (!atomic_load_explicit(&workers[part].task, memory_order_relaxed)) return 0;
+  const Task *task = atomic_exchange(&workers[part].task, NULL);
+  if (!task) return 0;
+  run_part(task, shared_table, part, scratch);
+  atomic_fetch_sub(&unfinished, 1);
+  return 1;
+}
+
+static void sleep_until_woken(long self) {
+  pthread_mutex_lock(&mutex);
+  atomic_fetch_add(&sleepers, 1);
+  for (const long heard = alarms; heard == alarms && !atomic_load(&workers[self].task);)
+    pthread_cond_wait(&alarm_clock, &mutex);
+  atomic_fetch_sub(&sleepers, 1);
+  pthread_mutex_unlock(&mutex);
+}
+
+static void wake_sleepers(void) {
+  if (!atomic_load(&sleepers)) return;
+  pthread_mutex_lock(&mutex);
+  alarms++;
+  pthread_cond_broadcast(&alarm_clock);
+  pthread_mutex_unlock(&mutex);
+}
+
+static void *work(void *argument) {
+  const long self = (long)argument;
+  for (int64_t spins = 1, idle_since = 0;; spins++) {
+    if (try_part(self, workers[self].scratch)) spins = idle_since = 0;
+    relax();
+    if (spins % 256 != 255) continue;
+    sched_yield();
+    if (!idle_since) idle_since = now();
+    if (now() - idle_since > SPIN_NANOSECONDS) sleep_until_woken(self), idle_since = 0;
+  }
+  return NULL;
+}
+
+static void forget_workers(void) {
+  for (long n = 1; n < MAX_THREADS; n++) atomic_store(&workers[n].task, NULL);
+  started = 1, sleepers = 0, is_taken = 0;
+  pthread_mutex_init(&mutex, NULL);
+  pthread_cond_init(&alarm_clock, NULL);
+}
+
+__attribute__((constructor)) static void prepare_for_fork(void) {
+  pthread_atfork(NULL, NULL, forget_workers);
+}
+
+// A worker that cannot be started is no loss but speed: the caller runs its parts.
+static void start_workers(long threads) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);  // signals are for Python's threads
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 8 << 20);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  for (pthread_t thread; started < threads; started++) {
+    if (!workers[started].scratch) workers[started].scratch = aligned_alloc(128, SCRATCH_BYTES);
+    if (workers[started].scratch) pthread_create(&thread, &attributes, work, (void *)started);
+  }
+  pthread_attr_destroy(&attributes);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+static void run_shared(const Task *task, void *scratch) {
+  atomic_store(&unfinished, task->parts - 1);
+  for (long part = 1; part < task->parts; part++) atomic_store(&workers[part].task, task);
+  wake_sleepers();
+  run_part(task, shared_table, 0, scratch);
+  for (long part = task->parts - 1; part > 0; part--) try_part(part, scratch);
+  for (long spins = 0; atomic_load(&unfinished); spins++) spins < 4096 ? relax() : (void)sched_yield();
+}
+
+void run_step(const Step *step) {
+  const int has_pool = step->threads > 1 && !atomic_exchange(&is_taken, 1);
+  if (has_pool) {
+    if (started < step->threads) start_workers(step->threads);
+    shared_table = step->table;
+  }
+  for (int64_t n = 0; n < step->count; n++) {
+    const Task *task = &step->tasks[n];
+    if (step->ticks) step->ticks[n] = now();
+    if (has_pool && task->parts > 1) run_shared(task, step->scratch);
+    else task->kernel(step->table, task->slots, 0, task->units, step->scratch);
+  }
+  if (step->ticks) step->ticks[step->count] = now();
+  if (has_pool) atomic_store(&is_taken, 0);
+}

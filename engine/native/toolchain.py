@@ -1,0 +1,118 @@
+"""Finding the C compiler, and building and loading shared libraries with it."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import functools
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...cuda_kernels import header
+from ...shape.errors import CompileError
+from .. import cache
+
+_HERE = Path(__file__).parent
+_HEADERS = ("prelude.h", "vector_math.h", "gemm.h", "runtime.h")
+# None of these changes a result: without contraction a value has the same bits wherever it is computed.
+_FLAGS = (
+    "-std=gnu11", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fno-math-errno",
+    "-fno-trapping-math", "-fPIC", "-shared", "-pthread", "-w",
+)  # fmt: skip
+_GCC_FLAGS = ("-fvect-cost-model=dynamic",)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    command: tuple[str, ...]
+    identity: str  # all but the source that decides what a library holds
+    vector_bytes: int
+    vector_registers: int
+
+    def build(self, source: str) -> Path:
+        return cache.build(source, self.identity, (".c", ".so"), self._compile)
+
+    def _compile(self, source: str) -> bytes:
+        includes = ["-iquote", str(_HERE), "-iquote", str(_HERE.parents[1] / "cuda_kernels")]
+        try:
+            with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+                output = Path(folder, "kernels.so")
+                _run([*self.command, *includes, "-x", "c", "-", "-o", str(output), "-lm"], source)
+                return output.read_bytes()
+        except OSError as error:
+            raise CompileError(f"{self.command[0]} left no library: {error}") from None
+
+
+def _run(command: list[str], source: str = "") -> str:
+    try:
+        done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise CompileError(f"cannot run {command[0]}: {error}") from None
+    if done.returncode:
+        raise CompileError(f"{command[0]} exited with status {done.returncode}:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def find_compiler() -> tuple[str, ...] | None:
+    """$CC if it is set, or else the first of cc, gcc and clang on the PATH."""
+    return _find_compiler(os.environ.get("CC", ""), os.environ.get("PATH", ""))
+
+
+@functools.cache
+def _find_compiler(wanted: str, path: str) -> tuple[str, ...] | None:
+    whole = [wanted] if shutil.which(wanted, path=path) else shlex.split(wanted)
+    for program, *arguments in [whole] if whole else [["cc"], ["gcc"], ["clang"]]:
+        if found := shutil.which(program, path=path):
+            return (found, *arguments)
+    return None
+
+
+def get_toolchain() -> Toolchain:
+    compiler = find_compiler()
+    if compiler is None:
+        raise CompileError("no C compiler was found: install gcc or clang, or set CC")
+    return _probe(compiler, os.environ.get("HEADRACE_CFLAGS", ""))
+
+
+@functools.cache
+def _probe(compiler: tuple[str, ...], extra: str) -> Toolchain:
+    """Ask the compiler for its predefined macros, which give its version and this CPU's features."""
+    choices = [[]] if "-march=" in extra or "-mcpu=" in extra else [["-march=native"], ["-mcpu=native"], []]
+    for cpu in choices:
+        flags = [*cpu, *shlex.split(extra)]
+        try:
+            macros = _run([*compiler, *flags, "-dM", "-E", "-x", "c", "-"])
+            break
+        except CompileError:
+            if not cpu:
+                raise
+    defined = {line.split()[1] for line in macros.splitlines() if line.startswith("#define ")}
+    width = 64 if "__AVX512F__" in defined else 32 if "__AVX__" in defined else 16
+    registers = 32 if defined & {"__AVX512F__", "__aarch64__"} else 16
+    flags[:0] = [*_FLAGS, *_GCC_FLAGS * ("__clang__" not in defined), f"-DVECTOR_BYTES={width}"]
+    if width > 16:
+        flags.append(f"-mprefer-vector-width={8 * width}")
+    headers = [header("scalar.h"), *[(_HERE / name).read_text(encoding="utf-8") for name in _HEADERS]]
+    identity = cache.digest(*sorted(macros.splitlines()), *compiler[1:], *flags, *headers)
+    return Toolchain((*compiler, *flags), identity, width, registers)
+
+
+class Library:
+    """A loaded shared library, which is unloaded when the last reference to this goes."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self.dll = ctypes.CDLL(str(path))
+            self.nbytes = path.stat().st_size
+        except OSError as error:
+            raise CompileError(f"cannot load {path}: {error}") from None
+        weakref.finalize(self, _ctypes.dlclose, self.dll._handle).atexit = False
+
+    def address(self, name: str) -> int:
+        return ctypes.cast(self.dll[name], ctypes.c_void_p).value or 0

@@ -1,0 +1,95 @@
+"""Checking and converting what a caller passes to `Session.run`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..graph import nest
+from ..graph.graph import Graph
+from ..graph.operation import Operation
+from ..graph.tensor import Symbolic, Tensor
+from ..shape import algebra
+from ..shape.spec import Array
+
+
+def resolve_fetch(graph: Graph, fetch: Any) -> Tensor | Operation:
+    try:
+        element = graph.as_graph_element(fetch)
+    except (KeyError, ValueError) as error:
+        raise ValueError(f"cannot fetch {fetch!r}: {error.args[0]}") from None
+    except TypeError as error:
+        raise TypeError(f"cannot fetch that: {error}") from None
+    if not graph.is_fetchable(element):
+        raise ValueError(f"'{element.name}' has been marked as not fetchable")
+    return element
+
+
+def resolve_feed(graph: Graph, key: Any) -> Tensor:
+    try:
+        element = graph.as_graph_element(key)
+    except (KeyError, ValueError, TypeError) as error:
+        raise TypeError(f"cannot feed {key!r}: {error.args[0]}") from None
+    if not isinstance(element, Tensor):
+        raise TypeError(f"cannot feed the op '{element.name}'; feed a tensor, such as '{element.name}:0'")
+    if not graph.is_feedable(element):
+        raise ValueError(f"'{element.name}' may not be fed: the graph relies on its value")
+    return element
+
+
+def flatten_feeds(feed_dict: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Open up keys that are tuples."""
+    flat: dict[Any, Any] = {}
+    for key, value in feed_dict.items():
+        flat.update(zip(nest.flatten(key), _feed_values(key, value), strict=True))
+    return flat
+
+
+def _feed_values(key: Any, value: Any) -> list[Any]:
+    if not isinstance(key, tuple):
+        return [value]
+    if not hasattr(value, "__len__") or len(value) != len(key):
+        raise ValueError(f"the feed key {key!r} needs {len(key)} values, but got {value!r}")
+    return [leaf for pair in zip(key, value, strict=True) for leaf in _feed_values(*pair)]
+
+
+class Feeds:
+    """Casts fed values to their tensors' dtypes, and holds them against the static shapes."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.tensors = tensors
+        self._dtypes = [tensor.dtype.numpy for tensor in tensors]
+        self._accepted: list[tuple[int, ...] | None] = [None] * len(tensors)
+
+    def convert(self, values: Iterable[Any]) -> list[Array]:
+        arrays = []
+        for position, value in enumerate(values):
+            if type(value) is not np.ndarray or value.dtype is not self._dtypes[position]:
+                value = _to_array(self.tensors[position], value)
+            if value.shape != self._accepted[position]:
+                tensor = self.tensors[position]
+                if not algebra.compatible(tensor.dims, value.shape):
+                    raise ValueError(
+                        f"cannot feed a value of shape {algebra.show(value.shape)} "
+                        f"to '{tensor.name}', which is {tensor.spec}"
+                    )
+                self._accepted[position] = value.shape
+            arrays.append(value)
+        return arrays
+
+
+def _to_array(tensor: Tensor, value: Any) -> Array:
+    if isinstance(value, Symbolic | Operation):
+        raise TypeError(f"the value fed to '{tensor.name}' must be data, but got {value!r}")
+    try:
+        if not isinstance(value, np.ndarray | np.generic | float | int):
+            kind = np.asarray(value).dtype.kind
+            if kind in "SU" or (kind == "O" and any(leaf is None for leaf in nest.flatten(value))):
+                raise TypeError(f"it holds something other than numbers: {value!r:.80}")
+        with np.errstate(all="ignore"):
+            return np.asarray(value, tensor.dtype.numpy)
+    except (OverflowError, TypeError, ValueError) as error:
+        kind_of_error = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind_of_error(f"cannot feed that to '{tensor.name}' ({tensor.spec}): {error}") from None

@@ -1,0 +1,76 @@
+"""`Runtime`, what one session's plans share, and `Plan`, a program that is ready to run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+
+from ..graph.primitive import Primitive
+from ..shape.spec import Array
+from .cells import Cells
+from .compiling import CompilingDelegate
+from .device import Device
+from .interpreter import Interpreter
+from .kernel import PrimitiveKernel
+from .program import Program
+
+
+class Runtime:
+    def __init__(self, device: Device, mode: str) -> None:
+        self.device = device
+        self.cells = Cells(device)
+        self.delegate = None if mode == "never" else CompilingDelegate(device, mode == "always")
+        self.lock = threading.Lock()
+
+    def load(self, program: Program, interpreter: Interpreter) -> None:
+        """Build `program` in an empty interpreter."""
+        interpreter.add_tensors(len(program.tensors))
+        for index, info in enumerate(program.tensors):
+            value = program.cells[index].array if info.is_variable else info.spec.value
+            interpreter.define_tensor(index, info, None if value is None else self.device.upload(value))
+        for action, inputs, outputs, op in program.instructions:
+            if isinstance(action, Primitive):
+                interpreter.add_node(inputs, outputs, PrimitiveKernel(action, op, self.device), op)
+            else:
+                interpreter.add_node(inputs, outputs, action.make_kernel(self), op)
+        interpreter.set_inputs(program.inputs)
+        interpreter.set_outputs(program.outputs)
+
+
+class Plan:
+    """Runs a program on an interpreter with the device's delegate applied."""
+
+    def __init__(self, program: Program, runtime: Runtime, faces_host: bool = True) -> None:
+        self._program = program
+        self._runtime = runtime
+        self._faces_host = faces_host
+        self._unchecked = program.needs_initialized
+        # There is more than one only if a callback lets a second run start during the first.
+        self._idle: list[Interpreter] = []
+
+    def interpreter(self) -> Interpreter:
+        if not self._idle:
+            interpreter = Interpreter(self._runtime.device, self._faces_host)
+            self._runtime.load(self._program, interpreter)
+            if self._runtime.delegate:
+                interpreter.modify_graph_with_delegate(self._runtime.delegate, True)
+            self._idle.append(interpreter)
+        return self._idle[-1]
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """Call this with the runtime's lock held and its device current."""
+        if self._unchecked:
+            for cell in self._unchecked:
+                cell.check_initialized()
+            self._unchecked = []
+        if not self._idle:
+            self.interpreter()
+        interpreter = self._idle.pop()
+        try:
+            return interpreter.run(inputs)
+        finally:
+            self._idle.append(interpreter)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()

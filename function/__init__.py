@@ -1,0 +1,1 @@
+"""Functions: graphs as values, calls, conditionals and loops."""

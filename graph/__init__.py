@@ -1,0 +1,1 @@
+"""The graph: ops, tensors, control edges, variables and gradients."""

@@ -1,0 +1,134 @@
+"""Reverse-mode differentiation. It only adds ordinary ops, so it nests to any order."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from heapq import heapify, heappop, heappush
+from typing import Any
+
+from ..shape import algebra
+from . import ops
+from .operation import Operation
+from .scopes import name_scope
+from .tensor import Tensor
+from .variables import Variable
+
+
+def gradients(
+    ys: Any,
+    xs: Any,
+    grad_ys: Any = None,
+    name: str = "gradients",
+    *,
+    stop_gradients: Any = None,
+    unconnected_gradients: str = "none",
+) -> list[Tensor | None]:
+    """The derivative of the sum of `ys` with respect to each of `xs`, tensors or variables.
+
+    `grad_ys` weights each y. Nothing flows back through `stop_gradients`, or through integers. An x
+    that no y depends on gives None, or zeros with `unconnected_gradients="zero"`.
+    """
+    if unconnected_gradients not in ("none", "zero"):
+        raise ValueError(f"unconnected_gradients is 'none' or 'zero', not {unconnected_gradients!r}")
+    ys, xs = _listed(ys), _listed(xs)
+    weights = [None] * len(ys) if grad_ys is None else _listed(grad_ys)
+    if len(weights) != len(ys):
+        raise ValueError(f"got {len(weights)} grad_ys for {len(ys)} ys")
+    with name_scope(name, "gradients", [*ys, *xs]):
+        graph = ops.graph_of([])
+        sources = [graph.adopt(_source(x)) for x in xs]
+        stops = [_source(x) for x in _listed([] if stop_gradients is None else stop_gradients)]
+        targets = [graph.adopt(ops.convert_to_tensor(y)) for y in ys]
+        seeds = [(y, _seed(y, dy)) for y, dy in zip(targets, weights, strict=True)]
+        found = backpropagate(seeds, sources, stops)
+        if unconnected_gradients == "zero":
+            return [ops.zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
+        return found
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _source(x: Any) -> Tensor:
+    return x.handle if isinstance(x, Variable) else ops.convert_to_tensor(x)
+
+
+def _seed(y: Tensor, dy: Any) -> Tensor:
+    if dy is None:
+        return ops.ones_like(y)
+    weight = ops.convert_to_tensor(dy, y.dtype)
+    same = weight.dims == y.dims and algebra.is_defined(y.dims)
+    return weight if same else ops.broadcast_to(weight, ops.shape(y))
+
+
+def backpropagate(
+    seeds: Iterable[tuple[Tensor, Tensor]], sources: Sequence[Tensor], stops: Sequence[Tensor] = ()
+) -> list[Tensor | None]:
+    """Carry each seed, a tensor and its gradient, back to `sources`."""
+    parts: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for y, dy in seeds:
+        if y.dtype.is_differentiable:
+            parts[y].append(dy)
+
+    def total(tensor: Tensor) -> Tensor | None:
+        if tensor not in parts:
+            return None
+        parts[tensor] = [functools.reduce(ops.add, parts[tensor])]
+        return parts[tensor][0]
+
+    order, varying = _between(list(parts), sources)
+    stopped = set(stops)
+    for op in order:
+        dys = [None if y in stopped else total(y) for y in op.values()]
+        if all(dy is None for dy in dys):
+            continue
+        with ops.graph_of([]).name_scope(f"{op.name}_grad"):
+            for x, dx in zip(op.inputs, _apply_rule(op, dys), strict=False):
+                if x in varying and (dx := dx() if callable(dx) else dx) is not None:
+                    parts[x].append(dx)
+    return [total(source) for source in sources]
+
+
+def _apply_rule(op: Operation, dys: Sequence[Tensor | None]) -> Any:
+    results = (dys[0], op.values()[0]) if len(dys) == 1 else (dys, op.values())
+    try:
+        return op.primitive.gradient(*results, *op.inputs)
+    except LookupError as error:
+        raise LookupError(op.describe(str(error))) from None
+
+
+def _between(ys: Sequence[Tensor], sources: Sequence[Tensor]) -> tuple[list[Operation], set[Tensor]]:
+    """The ops from `sources` to `ys`, consumers first, and the tensors that vary with `sources`."""
+    readers: Counter[Operation] = Counter()
+    stack = list(dict.fromkeys(y.op for y in ys))
+    seen = set(stack)
+    while stack:
+        for x in stack.pop().inputs:
+            if x.dtype.is_differentiable:
+                readers[x.op] += 1
+                if x.op not in seen:
+                    seen.add(x.op)
+                    stack.append(x.op)
+    # Latest first, so that the backward pass mirrors the forward one.
+    ready = [(-op.id, op) for op in seen if not readers[op]]
+    heapify(ready)
+    order = []
+    while ready:
+        order.append(heappop(ready)[1])
+        for x in order[-1].inputs:
+            if x.dtype.is_differentiable:
+                readers[x.op] -= 1
+                if not readers[x.op]:
+                    heappush(ready, (-x.op.id, x.op))
+    if len(order) < len(seen):
+        ys[0].graph._check_acyclic()
+    varying = {source for source in sources if source.dtype.is_differentiable}
+    between = []
+    for op in reversed(order):
+        if not varying.isdisjoint(op.inputs):
+            varying.update(y for y in op.values() if y.dtype.is_differentiable)
+            between.append(op)
+    return between[::-1], varying

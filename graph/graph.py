@@ -1,0 +1,380 @@
+"""`Graph`: ops in a networkx DiGraph, with their names, scopes, collections and version."""
+
+from __future__ import annotations
+
+import re
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import networkx as nx
+
+from ..shape import inference
+from ..shape.algebra import Dims
+from ..shape.errors import InvalidArgumentError, ShapeError
+from ..shape.tensor_shape import as_dims
+from .defaults import pushed, stacks
+from .edges import EdgeStore
+from .names import NameTable, qualify
+from .operation import Operation
+from .primitive import Primitive
+from .readonly import read_only_view
+from .site import Site, user_site
+from .tensor import Symbolic, Tensor
+
+
+class GraphKeys:
+    """The names of the standard collections."""
+
+    GLOBAL_VARIABLES = "variables"
+    LOCAL_VARIABLES = "local_variables"
+    TRAINABLE_VARIABLES = "trainable_variables"
+    GLOBAL_STEP = "global_step"
+    REGULARIZATION_LOSSES = "regularization_losses"
+    UPDATE_OPS = "update_ops"
+
+
+@dataclass(frozen=True)
+class Mutation:
+    op: Operation
+    edit: str
+    site: Site
+
+
+@dataclass(eq=False)
+class Watch:
+    """One session's view of the graph: how many ops it has seen, and the first edit to one."""
+
+    seen: int = 0
+    version: int = -1
+    mutation: Mutation | None = None
+
+
+@dataclass
+class _ControlScope:
+    waits_for: list[Operation]
+    members: set[Operation] = field(default_factory=set)
+
+
+class _Scopes(threading.local):
+    def __init__(self) -> None:
+        self.names = [""]
+        self.devices = [""]
+        self.controls: list[list[_ControlScope]] = [[]]
+        self.variables: list[Any] = []
+
+
+class Graph(EdgeStore):
+    """A dataflow graph. Adding ops is always safe; editing one stops the sessions that saw it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seed: int | None = None
+        self._ops: list[Operation] = []
+        self._names = NameTable()
+        self._scopes = _Scopes()
+        self._lock = threading.RLock()
+        self._collections: dict[Any, list[Any]] = {}
+        self._watches: weakref.WeakSet[Watch] = weakref.WeakSet()
+        self._unfeedable: set[Tensor] = set()
+        self._unfetchable: set[Operation] = set()
+        self._version = 0
+        self._feed_rules_version = 0  # grows when what may be fed or fetched narrows
+        self._random_ops = 0
+        self._may_have_cycle = False
+        self._finalized = False
+
+    @property
+    def version(self) -> int:
+        """A number that grows with every added op and every edit."""
+        return self._version
+
+    @property
+    def digraph(self) -> nx.DiGraph[str]:
+        """A live, read-only view of the DiGraph that stores this graph."""
+        return read_only_view(self._store)
+
+    @property
+    def finalized(self) -> bool:
+        return self._finalized
+
+    def finalize(self) -> None:
+        """Refuse all further additions and edits."""
+        self._finalized = True
+
+    def _check_open(self) -> None:
+        if self._finalized:
+            raise RuntimeError("the graph is finalized and cannot be changed")
+
+    def as_default(self) -> AbstractContextManager[Graph]:
+        """Make this the graph that new ops join, in this thread."""
+        return pushed(stacks.graphs, self)
+
+    # Adding ops
+
+    def add_op(
+        self, primitive: Primitive, inputs: Sequence[Tensor] = (), name: str | None = None
+    ) -> Operation:
+        """Add one op under the scopes in force. If it is refused, the graph stays as it was."""
+        self._check_open()
+        inputs = [self.adopt(tensor) for tensor in inputs]
+        wanted = qualify(self._scopes.names[-1], name or primitive.type)
+        with self._lock:
+            name = wanted[:-1] if wanted.endswith("/") else self._names.propose(wanted)
+            if name in self._store:
+                name = self._names.propose(name)
+            op = Operation(self, name, primitive, inputs, user_site())
+            specs = op.infer([tensor.spec for tensor in inputs])
+            self._store.add_node(self._names.take(name), op=op, claims=())
+            op._node = self._store.nodes[name]
+            inference.annotate(op._node, specs)
+            op._outputs = tuple([Tensor(op, index) for index in range(len(specs))])
+            op._device = self._scopes.devices[-1]
+            for position, tensor in enumerate(inputs):
+                self._link_data(tensor, op, position)
+            self._apply_control_scopes(op)
+            op._id = len(self._ops)
+            self._ops.append(op)
+            self._version += 1
+        return op
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        """The tensor by which an op of this graph reads `tensor`."""
+        if tensor.graph is not self:
+            raise ValueError(f"'{tensor.name}' belongs to another graph")
+        return tensor
+
+    def next_random_op(self) -> int:
+        """Number a random op, so that each draws its own stream from the graph's seed."""
+        with self._lock:
+            self._random_ops += 1
+            return self._random_ops
+
+    def _apply_control_scopes(self, op: Operation) -> None:
+        for scope in self._scopes.controls[-1]:
+            producers = {tensor.op for tensor in op.inputs}
+            if scope.members.isdisjoint(producers):  # otherwise data flow implies the edges
+                for source in scope.waits_for:
+                    if source not in producers:
+                        self._link_control(source, op)
+            scope.members.add(op)
+
+    # Scopes, each kept per thread
+
+    @contextmanager
+    def name_scope(self, name: str | None) -> Iterator[str]:
+        """Prefix new ops' names. A name that ends in a slash is used as it is; None is the top."""
+        scope = qualify(self._scopes.names[-1], name) if name else ""
+        if scope and not scope.endswith("/"):
+            with self._lock:
+                scope = self._names.take(self._names.propose(scope)) + "/"
+        with pushed(self._scopes.names, scope):
+            yield scope
+
+    def get_name_scope(self) -> str:
+        return self._scopes.names[-1].removesuffix("/")
+
+    def unique_name(self, name: str, mark_as_used: bool = True) -> str:
+        with self._lock:
+            name = self._names.propose(self._scopes.names[-1] + name)
+            return self._names.take(name) if mark_as_used else name
+
+    def device(self, device_name: str | None) -> AbstractContextManager[Any]:
+        """Record a device hint on new ops."""
+        return pushed(self._scopes.devices, str(device_name or ""))
+
+    def control_dependencies(
+        self, control_inputs: Iterable[Any] | None
+    ) -> AbstractContextManager[Any]:
+        """Make new ops wait for `control_inputs`. None hides the enclosing scopes."""
+        controls = self._scopes.controls
+        if control_inputs is None:
+            return pushed(controls, [])
+        sources = [self._control_source(item) for item in control_inputs]
+        return pushed(controls, [*controls[-1], _ControlScope(sources)])
+
+    def _control_source(self, item: Any) -> Operation:
+        element = self.as_graph_element(item.op if isinstance(item, Symbolic) else item)
+        return element if isinstance(element, Operation) else element.op
+
+    # Looking things up
+
+    def get_operations(self) -> list[Operation]:
+        return list(self._ops)
+
+    def get_operation_by_name(self, name: str) -> Operation:
+        if not isinstance(name, str):
+            raise TypeError(f"an op's name is a string, but got {name!r}")
+        if ":" in name:
+            raise ValueError(f"'{name}' names a tensor; an op's name has no colon")
+        if name not in self._store:
+            raise KeyError(f"the graph has no op named '{name}'")
+        op: Operation = self._store.nodes[name]["op"]
+        return op
+
+    def get_tensor_by_name(self, name: str) -> Tensor:
+        if not isinstance(name, str):
+            raise TypeError(f"a tensor's name is a string, but got {name!r}")
+        op_name, _, index = name.partition(":")
+        if not index.isdecimal():
+            raise ValueError(f"'{name}' is not a tensor's name, which looks like '{op_name}:0'")
+        outputs = self.get_operation_by_name(op_name).values()
+        if int(index) >= len(outputs):
+            raise KeyError(f"there is no tensor '{name}': '{op_name}' has {len(outputs)} outputs")
+        return outputs[int(index)]
+
+    def as_graph_element(self, obj: Any) -> Tensor | Operation:
+        """The tensor or op of this graph that a name, a variable or an element stands for."""
+        if isinstance(obj, str):
+            return self.get_tensor_by_name(obj) if ":" in obj else self.get_operation_by_name(obj)
+        element = obj.element if isinstance(obj, Symbolic) else obj
+        if not isinstance(element, Tensor | Operation):
+            raise TypeError(f"expected a tensor, an op, a variable or a name, but got {obj!r}")
+        if element.graph is not self:
+            raise ValueError(f"'{element.name}' is not an element of this graph")
+        return element
+
+    # Collections
+
+    def add_to_collection(self, name: Any, value: Any) -> None:
+        self._check_open()
+        self.get_collection_ref(name).append(value)
+
+    def get_collection_ref(self, name: Any) -> list[Any]:
+        return self._collections.setdefault(name, [])
+
+    def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
+        """A copy of a collection; with `scope`, the items whose names start with that pattern."""
+        items = self._collections.get(name, [])
+        if scope is None:
+            return list(items)
+        return [item for item in items if hasattr(item, "name") and re.match(scope, item.name)]
+
+    # Feeding and fetching
+
+    def prevent_feeding(self, tensor: Tensor) -> None:
+        if tensor not in self._unfeedable:
+            self._unfeedable.add(tensor)
+            self._feed_rules_version += 1
+
+    def is_feedable(self, tensor: Tensor) -> bool:
+        return tensor not in self._unfeedable
+
+    def prevent_fetching(self, op: Operation) -> None:
+        self._unfetchable.add(op)
+        self._feed_rules_version += 1
+
+    def is_fetchable(self, tensor_or_op: Tensor | Operation) -> bool:
+        op = tensor_or_op.op if isinstance(tensor_or_op, Tensor) else tensor_or_op
+        return op not in self._unfetchable
+
+    # Shapes
+
+    def infer_shapes(self) -> None:
+        """Annotate every op afresh, as is wanted after edits. `set_shape` claims are kept."""
+        with self._lock:
+            self._check_acyclic()
+            inference.infer_shapes(self._store)
+            self._feed_rules_version += 1
+
+    def _claim_shape(self, tensor: Tensor, dims: Dims) -> None:
+        with self._lock:
+            node = tensor.op._node
+            specs = list(node["specs"])
+            try:
+                specs[tensor.value_index] = tensor.spec.refined(dims)
+            except ShapeError as error:
+                raise ShapeError(f"cannot set the shape of '{tensor.name}': {error}") from None
+            if (tensor.value_index, dims) not in node["claims"]:
+                node["claims"] += ((tensor.value_index, dims),)
+                inference.annotate(node, specs)
+                self._feed_rules_version += 1
+
+    def set_tensor_shape(self, tensor: Tensor, dims: Sequence[int] | None) -> None:
+        """Merge in a shape that writes an unknown size as -1. None is an unknown rank."""
+        self._check_owns(tensor)
+        try:
+            sizes = None if dims is None else [None if size == -1 else size for size in dims]
+            self._claim_shape(tensor, as_dims(sizes))
+        except ShapeError as error:
+            raise tensor.op.error(InvalidArgumentError, str(error)) from None
+
+    def get_tensor_num_dims(self, tensor: Tensor) -> int:
+        """The rank, or -1 if it is unknown."""
+        self._check_owns(tensor)
+        return -1 if tensor.dims is None else len(tensor.dims)
+
+    def get_tensor_shape(self, tensor: Tensor, num_dims: int) -> list[int]:
+        """The sizes, with -1 for an unknown one. `num_dims` must be the rank."""
+        rank = self.get_tensor_num_dims(tensor)
+        if num_dims != rank:
+            raise tensor.op.error(InvalidArgumentError, f"has rank {rank}, not {num_dims}")
+        return [-1 if size is None else size for size in tensor.dims or ()]
+
+    def _check_owns(self, tensor: Tensor) -> None:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"expected a Tensor, but got {tensor!r}")
+        if tensor.graph is not self:
+            raise tensor.op.error(InvalidArgumentError, "belongs to another graph")
+
+    # Edits, and the sessions that they stop
+
+    @contextmanager
+    def _editing(
+        self, op: Operation, edit: str, new_sources: Sequence[Operation] = ()
+    ) -> Iterator[None]:
+        self._check_open()
+        with self._lock:
+            mutation = Mutation(op, edit, user_site())
+            for watch in self._watches:
+                if watch.mutation is None and op.id < watch.seen:
+                    watch.mutation = mutation
+            self._version += 1
+            yield
+            # A cycle needs an edge against creation order, and any later edge may close it.
+            self._may_have_cycle |= bool(new_sources)
+
+    def _watch(self) -> Watch:
+        watch = Watch()
+        with self._lock:
+            self._watches.add(watch)
+        return watch
+
+    def _unwatch(self, watch: Watch) -> None:
+        with self._lock:
+            self._watches.discard(watch)
+
+    def _absorb(self, watch: Watch) -> None:
+        """Let a session see every op so far."""
+        with self._lock:
+            self._check_acyclic()
+            watch.seen, watch.version = len(self._ops), self._version
+
+    def _check_acyclic(self) -> None:
+        if self._may_have_cycle and not nx.is_directed_acyclic_graph(self._store):
+            loops = nx.strongly_connected_components(self._store)
+            start = min(next((c for c in loops if len(c) > 1), nx.nodes_with_selfloops(self._store)))
+            names = [edge[0] for edge in nx.find_cycle(self._store, start)]
+            path = " -> ".join(f"'{name}'" for name in [*names, names[0]])
+            op = self.get_operation_by_name(names[0])
+            raise op.error(InvalidArgumentError, f"is part of a cycle: {path}")
+        self._may_have_cycle = False
+
+
+_global_graph = Graph()
+
+
+def get_default_graph() -> Graph:
+    """The graph that new ops join in this thread."""
+    return stacks.graphs[-1] if stacks.graphs else _global_graph
+
+
+def reset_default_graph() -> None:
+    """Replace the global default graph with an empty one."""
+    global _global_graph
+    if stacks.graphs:
+        raise AssertionError("cannot reset the default graph inside `as_default()` or a session")
+    _global_graph = Graph()

@@ -1,0 +1,1 @@
+"""What lowering an op returns: indices, scalar expressions and stages."""

@@ -1,0 +1,210 @@
+"""Index arithmetic: sums of multiples of loop variables and of their digits.
+
+Every term has a known range, which lets most divisions cancel as the index is built.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+
+class Axis(NamedTuple):
+    """A loop variable that runs over `range(extent)`."""
+
+    name: str
+    extent: int
+
+
+class Digit(NamedTuple):
+    """`base // divisor % extent`. The base is never negative, so C's division agrees."""
+
+    base: Index
+    divisor: int
+    extent: int
+
+    @property
+    def wraps(self) -> bool:
+        """Whether the remainder is needed at all."""
+        return self.base.high // self.divisor >= self.extent
+
+    @property
+    def name(self) -> str:
+        return f"({self.base})/{self.divisor}%{self.extent}"
+
+
+Term = Axis | Digit
+
+
+class Index:
+    """`constant + sum(coefficient * term)` in a canonical form, with its lowest and highest value."""
+
+    __slots__ = ("_hash", "constant", "high", "low", "terms")
+
+    def __init__(self, constant: int = 0, terms: Iterable[tuple[Term, int]] = ()) -> None:
+        self.constant = self.low = self.high = constant
+        self.terms = tuple(terms)
+        for term, coefficient in self.terms:
+            if coefficient > 0:
+                self.high += coefficient * (term.extent - 1)
+            else:
+                self.low += coefficient * (term.extent - 1)
+        self._hash = hash((constant, self.terms))
+
+    @staticmethod
+    def of(term: Term) -> Index:
+        return Index(0, [(term, 1)] if term.extent > 1 else ())
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.constant + other, self.terms)
+        return _combine(self.constant, [(self - self.constant, 1), (other, 1)])
+
+    def __sub__(self, other: int) -> Index:
+        return self + -other
+
+    def __mul__(self, factor: int) -> Index:
+        return _combine(0, [(self, factor)])
+
+    def __floordiv__(self, divisor: int) -> Index:
+        if divisor == 1:
+            return self
+        whole, rest = self._divide(divisor)
+        if rest.high < divisor:
+            return whole
+        factor = rest._carry_free_factor(divisor)
+        if factor > 1:
+            return whole + rest._divide(factor)[0] // (divisor // factor)
+        inner = rest._lone_digit()
+        if inner and not inner.wraps:
+            return whole + inner.base // (inner.divisor * divisor)
+        if inner and inner.extent % divisor == 0:
+            return whole + inner.base // (inner.divisor * divisor) % (inner.extent // divisor)
+        return whole + Index.of(Digit(rest, divisor, rest.high // divisor + 1))
+
+    def __mod__(self, modulus: int) -> Index:
+        rest = self._divide(modulus)[1]
+        if rest.high < modulus:
+            return rest
+        factor = rest._carry_free_factor(modulus)
+        if factor > 1:
+            upper, lower = rest._divide(factor)
+            return upper % (modulus // factor) * factor + lower
+        inner = rest._lone_digit()
+        if inner and (not inner.wraps or inner.extent % modulus == 0):
+            return Index.of(Digit(inner.base, inner.divisor, modulus))
+        return Index.of(Digit(rest, 1, modulus))
+
+    def _divide(self, divisor: int) -> tuple[Index, Index]:
+        """Split into `whole * divisor + rest`, where the rest starts in `range(divisor)`."""
+        rest = Index(self.constant, [(t, c) for t, c in self.terms if c % divisor])
+        carry = rest.low // divisor
+        whole = Index(carry, [(t, c // divisor) for t, c in self.terms if c % divisor == 0])
+        return whole, rest - carry * divisor
+
+    def _carry_free_factor(self, divisor: int) -> int:
+        """A factor of `divisor` that the small terms cannot add up to, or 1."""
+        for _, coefficient in self.terms:
+            factor = math.gcd(coefficient, divisor)
+            if factor > 1 and self._divide(factor)[1].high < factor:
+                return factor
+        return 1
+
+    def _lone_digit(self) -> Digit | None:
+        if self.constant == 0 and len(self.terms) == 1:
+            term, coefficient = self.terms[0]
+            if coefficient == 1 and isinstance(term, Digit):
+                return term
+        return None
+
+    def substitute(self, values: Mapping[str, Index]) -> Index:
+        """Replace the axes named in `values`."""
+        parts = []
+        for term, coefficient in self.terms:
+            if isinstance(term, Digit):
+                part = term.base.substitute(values) // term.divisor % term.extent
+            else:
+                part = values.get(term.name) or Index.of(term)
+            parts.append((part, coefficient))
+        if self.constant == 0 and len(parts) == 1 and parts[0][1] == 1:
+            return parts[0][0]
+        return _combine(self.constant, parts)
+
+    def at(self, point: Mapping[str, int]) -> int:
+        """The value at a point. Axes that it does not name are 0."""
+        total = self.constant
+        for term, coefficient in self.terms:
+            if isinstance(term, Digit):
+                total += coefficient * (term.base.at(point) // term.divisor % term.extent)
+            else:
+                total += coefficient * point.get(term.name, 0)
+        return total
+
+    def stride(self, axis: str) -> int:
+        """How far the first step along an axis moves."""
+        return self.at({axis: 1}) - self.at({})
+
+    def digits(self) -> Iterator[Digit]:
+        """Every digit, inner ones first."""
+        for term, _ in self.terms:
+            if isinstance(term, Digit):
+                yield from term.base.digits()
+                yield term
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Index)
+            and self._hash == other._hash
+            and self.constant == other.constant
+            and self.terms == other.terms
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        return "+".join([f"{c}*{term.name}" for term, c in self.terms] + [str(self.constant)])
+
+
+def _combine(constant: int, parts: Iterable[tuple[Index, int]]) -> Index:
+    """The canonical form of `constant + sum(index * factor)`."""
+    total: dict[Term, int] = {}
+    for index, factor in parts:
+        constant += index.constant * factor
+        for term, coefficient in index.terms:
+            total[term] = total.get(term, 0) + coefficient * factor
+    terms = [(term, coefficient) for term, coefficient in total.items() if coefficient]
+    digits = [(term, coefficient) for term, coefficient in terms if isinstance(term, Digit)]
+    for low, weight in digits:
+        for high, high_weight in digits:
+            # Neighbouring digits join up again, which is how a reshape and its inverse cancel.
+            if (
+                high.divisor == low.divisor * low.extent
+                and high_weight == weight * low.extent
+                and high.base == low.base
+            ):
+                joined = low.base // low.divisor % (low.extent * high.extent)
+                others = Index(0, [pair for pair in terms if pair[0] not in (low, high)])
+                return _combine(constant, [(others, 1), (joined, weight)])
+    if len(terms) > 1:
+        terms.sort(key=lambda pair: (-abs(pair[1]), pair[0].name))
+    return Index(constant, terms)
+
+
+def flatten(index: Sequence[Index], shape: Sequence[int]) -> Index:
+    """The row-major offset of a position."""
+    parts, stride = [], 1
+    for position, size in zip(reversed(index), reversed(shape), strict=True):
+        parts.append((position, stride))
+        stride *= size
+    return _combine(0, parts)
+
+
+def unflatten(offset: Index, shape: Sequence[int]) -> list[Index]:
+    """The position at a row-major offset."""
+    index, stride = [], 1
+    for size in reversed(shape):
+        index.append(offset // stride % size)
+        stride *= size
+    return index[::-1]

@@ -1,0 +1,39 @@
+"""Nestings of lists, tuples, named tuples and dicts."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+
+def flatten(nest: Any) -> list[Any]:
+    """The leaves, in order."""
+    if isinstance(nest, dict):
+        nest = list(nest.values())
+    if not isinstance(nest, list | tuple):
+        return [nest]
+    return [leaf for item in nest for leaf in flatten(item)]
+
+
+def rebuild(nest: Any, leaves: Iterator[Any]) -> Any:
+    """A nesting of the same container types as `nest`, holding `leaves`."""
+    if isinstance(nest, dict):
+        result = copy.copy(nest)
+        result.update({key: rebuild(item, leaves) for key, item in nest.items()})
+        return result
+    if not isinstance(nest, list | tuple):
+        return next(leaves)
+    items = [rebuild(item, leaves) for item in nest]
+    return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
+
+
+def flatten_like(template: Any, nest: Any) -> list[Any]:
+    """What `nest` holds at each leaf of `template`. Raises ValueError if it has another form."""
+    if isinstance(template, dict):
+        if not isinstance(nest, Mapping) or set(nest) != set(template):
+            raise ValueError(f"expected a dict with keys {list(template)}, but got {nest!r}")
+        template, nest = list(template.values()), [nest[key] for key in template]
+    if not isinstance(template, list | tuple):
+        return [nest]
+    if not isinstance(nest, list | tuple) or len(nest) != len(template):
+        raise ValueError(f"expected a sequence of {len(template)} items, but got {nest!r}")
+    return [leaf for pair in zip(template, nest, strict=True) for leaf in flatten_like(*pair)]

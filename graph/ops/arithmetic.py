@@ -1,0 +1,158 @@
+"""The public pointwise functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from ...shape import algebra, dtypes
+from .. import ops
+from ..scopes import name_scope
+from ..tensor import Tensor
+from . import pointwise as table
+from .constants import convert_to_tensor, emit, tensors
+from .elementwise import Pointwise, cast
+
+
+class Unary(Protocol):
+    def __call__(self, x: Any, name: str | None = None) -> Tensor: ...
+
+
+class Binary(Protocol):
+    def __call__(self, x: Any, y: Any, name: str | None = None) -> Tensor: ...
+
+
+def _unary(op: Pointwise, doc: str) -> Unary:
+    def function(x: Any, name: str | None = None) -> Tensor:
+        return op(x, name=name)
+
+    function.__doc__ = doc
+    return function
+
+
+def _binary(op: Pointwise, doc: str, default_name: str | None = None) -> Binary:
+    def function(x: Any, y: Any, name: str | None = None) -> Tensor:
+        return op(x, y, name=name or default_name)
+
+    function.__doc__ = doc
+    return function
+
+
+add = _binary(table.ADD, "x + y.", "Add")
+subtract = _binary(table.SUB, "x - y.")
+multiply = _binary(table.MUL, "x * y.")
+floordiv = _binary(table.FLOOR_DIV, "x / y, rounded down.")
+floormod = _binary(table.FLOOR_MOD, "The remainder of `floordiv`, with the sign of y.")
+pow = _binary(table.POW, "x to the power y.")
+maximum = _binary(table.MAXIMUM, "The greater of x and y, or NaN if either is.")
+minimum = _binary(table.MINIMUM, "The lesser of x and y, or NaN if either is.")
+equal = _binary(table.EQUAL, "x == y.")
+not_equal = _binary(table.NOT_EQUAL, "x != y.")
+less = _binary(table.LESS, "x < y.")
+less_equal = _binary(table.LESS_EQUAL, "x <= y.")
+greater = _binary(table.GREATER, "x > y.")
+greater_equal = _binary(table.GREATER_EQUAL, "x >= y.")
+logical_and = _binary(table.AND, "x and y.")
+logical_or = _binary(table.OR, "x or y.")
+logical_not = _unary(table.NOT, "not x.")
+negative = _unary(table.NEG, "-x.")
+abs = _unary(table.ABS, "The magnitude of x.")
+sign = _unary(table.SIGN, "-1, 0 or 1, as x is negative, zero or positive.")
+square = _unary(table.SQUARE, "x * x.")
+floor = _unary(table.FLOOR, "x rounded down.")
+ceil = _unary(table.CEIL, "x rounded up.")
+round = _unary(table.ROUND, "x rounded to the nearest integer, with ties to even.")
+sqrt = _unary(table.SQRT, "The square root of x.")
+rsqrt = _unary(table.RSQRT, "1 / sqrt(x).")
+exp = _unary(table.EXP, "e to the power x.")
+expm1 = _unary(table.EXPM1, "exp(x) - 1, accurate near 0.")
+log = _unary(table.LOG, "The natural logarithm of x.")
+log1p = _unary(table.LOG1P, "log(1 + x), accurate near 0.")
+tanh = _unary(table.TANH, "The hyperbolic tangent of x.")
+sigmoid = _unary(table.SIGMOID, "1 / (1 + exp(-x)).")
+erf = _unary(table.ERF, "The error function of x.")
+sin = _unary(table.SIN, "The sine of x.")
+cos = _unary(table.COS, "The cosine of x.")
+
+
+def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """x / y. Integers of up to 16 bits give float32, and wider ones float64."""
+    x, y = tensors(x, y)
+    if x.dtype.is_integer and x.dtype is y.dtype:
+        dtype = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
+        x, y = cast(x, dtype), cast(y, dtype)
+    return table.DIV(x, y, name=name or "truediv")
+
+
+def reciprocal(x: Any, name: str | None = None) -> Tensor:
+    """1 / x."""
+    return table.DIV(1, convert_to_tensor(x), name=name or "Reciprocal")
+
+
+def logical_xor(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """x or y, but not both."""
+    x, y = tensors(x, y)
+    return logical_and(x | y, ~(x & y), name=name or "LogicalXor")
+
+
+def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """(x - y) squared."""
+    return square(subtract(x, y), name=name or "SquaredDifference")
+
+
+def is_nan(x: Any, name: str | None = None) -> Tensor:
+    """Which elements are NaN."""
+    x = convert_to_tensor(x)
+    return not_equal(x, x, name=name or "IsNan")
+
+
+def is_inf(x: Any, name: str | None = None) -> Tensor:
+    """Which elements are infinite."""
+    return equal(abs(x), float("inf"), name=name or "IsInf")
+
+
+def is_finite(x: Any, name: str | None = None) -> Tensor:
+    """Which elements are neither NaN nor infinite."""
+    return less(abs(x), float("inf"), name=name or "IsFinite")
+
+
+def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
+    """The sum of tensors of one shape."""
+    if not isinstance(inputs, list | tuple) or not inputs:
+        raise ValueError(f"add_n needs a list of one or more tensors, but got {inputs!r}")
+    *first, last = terms = tensors(*inputs)
+    functools.reduce(algebra.merge, [term.dims for term in terms])
+    if not first:
+        return ops.identity(last, name) if name else last
+    return add(functools.reduce(add, first), last, name=name or "AddN")
+
+
+def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Tensor:
+    """Limit `t` to a range."""
+    with name_scope(name, "clip_by_value", [t, clip_value_min, clip_value_max]) as name:
+        return maximum(minimum(t, clip_value_max), clip_value_min, name=name)
+
+
+def where_v2(condition: Any, x: Any, y: Any, name: str | None = None) -> Tensor:
+    """x where `condition` holds and y elsewhere. All three broadcast."""
+    with ops.graph_of([condition, x, y]).as_default():
+        return emit(table.SELECT, convert_to_tensor(condition), *tensors(x, y), name=name)
+
+
+def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
+    """x where `condition` holds and y elsewhere. A vector condition selects whole rows."""
+    if x is None or y is None:
+        raise ValueError("where needs both x and y")
+    with name_scope(name, "Select", [condition, x, y]) as name:
+        condition, (x, y) = convert_to_tensor(condition), tensors(x, y)
+        ranks = condition.spec.rank, x.spec.rank, y.spec.rank
+        if ranks[0] in (1, None) and not ranks[0] == ranks[1] == ranks[2] == 1:
+            extra = maximum(ops.rank(x), ops.rank(y)) - 1
+            extra = where_v2(equal(ops.rank(condition), 1), maximum(extra, 0), 0)
+            column = ops.concat([ops.shape(condition), ops.ones([extra], dtypes.int32)], 0)
+            condition = ops.reshape(condition, column)
+        result = where_v2(condition, x, y, name=name)
+        if result.dims is None and x.dims and algebra.is_defined(x.dims) and x.dims == y.dims:
+            result.set_shape(x.dims)
+        return result

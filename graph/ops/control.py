@@ -1,0 +1,51 @@
+"""Ops that exist for their control edges."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from typing import Any
+
+from .. import nest
+from ..operation import Operation
+from ..primitive import Primitive, primitive
+from ..scopes import graph_of, name_scope
+from ..tensor import Symbolic
+from .views import identity
+
+
+@primitive()
+class NoOp(Primitive):
+    def infer(self) -> builtins.tuple[()]:
+        return ()
+
+
+def no_op(name: str | None = None) -> Operation:
+    """An op that does nothing but wait for its control inputs."""
+    return graph_of([]).add_op(NoOp(), (), name)
+
+
+def group(*inputs: Any, name: str | None = None) -> Operation:
+    """One op that waits for all of `inputs`, which may be nested."""
+    members = nest.flatten(inputs)
+    for member in members:
+        if not isinstance(member, Symbolic | Operation):
+            raise TypeError(f"group needs tensors and ops, but got {member!r}")
+    graph = graph_of(members)
+    with graph.control_dependencies(members):
+        return graph.add_op(NoOp(), (), name or "group_deps")
+
+
+def tuple(tensors: Sequence[Any], name: str | None = None, control_inputs: Any = None) -> list[Any]:
+    """Copies of `tensors` that each wait for all of them, and for `control_inputs`."""
+    members = [member for member in tensors if member is not None] + list(control_inputs or ())
+    if not members:
+        raise ValueError("tuple needs at least one tensor")
+    with name_scope(name, "tuple", members):
+        items = [item.as_tensor() if isinstance(item, Symbolic) else item for item in tensors]
+        gate = group([item for item in items if item is not None], list(control_inputs or ()))
+        with gate.graph.control_dependencies([gate]):
+            return [
+                item if item is None else no_op() if isinstance(item, Operation) else identity(item)
+                for item in items
+            ]

@@ -1,0 +1,126 @@
+"""Softmax and its relatives, kept whole for their stable gradients.
+
+They lower to the same maximum and sum, so a loss and its gradient share them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...shape import algebra, dtypes
+from ...shape.dtypes import DType
+from ...shape.errors import ShapeError
+from ...shape.spec import Array, Spec
+from .. import ops
+from ..ir.operand import Operand, Requirement, full
+from ..primitive import Case, Primitive, primitive, same_dtype
+from ..tensor import Tensor
+from .constants import emit
+from .elementwise import converted, widened
+from .indexing import check_range, require_range
+from .pointwise import DIV, EQUAL, EXP, LOG, SELECT, SUB
+from .reductions import Max, Sum
+from .shapes import iota
+
+
+def _shifted_array(xp: Any, x: Array, axis: int) -> tuple[Array, Array, Array]:
+    """The logits less their maximum, the exponentials of those, and their sum."""
+    shifted = widened(x) - Max((axis,), True).reference(xp, widened(x))
+    powers = xp.exp(shifted)
+    return shifted, powers, Sum((axis,), True).reference(xp, powers)
+
+
+def _shifted_operand(x: Operand, axis: int) -> tuple[Operand, Operand, Operand]:
+    wide = converted(x, dtypes.accumulator(x.dtype))
+    shifted = SUB.lower(wide, Max((axis,), True).lower(wide))
+    powers = EXP.lower(shifted)
+    return shifted, powers, Sum((axis,), True).lower(powers)
+
+
+_CASES = [
+    Case((5, 7)),
+    Case((2, 3, 4), axis=1),
+    Case((2, 1100)),
+    Case((0, 3)),
+    Case(np.float32([[1000, 0, -np.inf], [-1000, -1000, -1000]])),
+]
+
+
+@primitive(*_CASES)
+class Softmax(Primitive):
+    axis: int = -1
+
+    def infer(self, x: Spec) -> Spec:
+        same_dtype([x], dtypes.FLOATS)
+        if x.shape is not None:
+            algebra.resolve_axis(self.axis, len(x.shape))
+        return x.with_shape(x.shape)
+
+    def reference(self, xp: Any, x: Array) -> Array:
+        _, powers, total = _shifted_array(xp, x, self.axis)
+        return (powers / total).astype(x.dtype, copy=False)
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+        return ((dy - ops.reduce_sum(dy * y, self.axis, True)) * y,)
+
+    def lower(self, x: Operand) -> Operand:
+        _, powers, total = _shifted_operand(x, self.axis)
+        return converted(DIV.lower(powers, total), x.dtype)
+
+
+@primitive(*_CASES)
+class LogSoftmax(Softmax):
+    def reference(self, xp: Any, x: Array) -> Array:
+        shifted, _, total = _shifted_array(xp, x, self.axis)
+        return (shifted - xp.log(total)).astype(x.dtype, copy=False)
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+        return (dy - ops.reduce_sum(dy, self.axis, True) * emit(Softmax(self.axis), x),)
+
+    def lower(self, x: Operand) -> Operand:
+        shifted, _, total = _shifted_operand(x, self.axis)
+        return converted(SUB.lower(shifted, LOG.lower(total)), x.dtype)
+
+
+@primitive(
+    Case((4, 5), np.int32([4, 0, 2, 2])),
+    Case((2, 1, 3), np.int64([[0], [2]])),
+    Case((0, 3), np.int32([])),
+    Case(np.float32([[900, -np.inf, 0]]), np.int32([2])),
+)
+class SparseSoftmaxCrossEntropyWithLogits(Primitive):
+    def infer(self, logits: Spec, labels: Spec) -> Spec:
+        same_dtype([logits], dtypes.FLOATS)
+        same_dtype([labels], dtypes.INTEGERS)
+        rows = None if logits.shape is None else logits.shape[:-1]
+        if logits.rank == 0 or not algebra.compatible(rows, labels.shape):
+            raise ShapeError("needs labels with the shape of the logits, less their last axis")
+        return logits.with_shape(algebra.merge(rows, labels.shape))
+
+    def reference(self, xp: Any, logits: Array, labels: Array) -> Array:
+        check_range(labels, logits.shape[-1], "a label")
+        shifted, _, total = _shifted_array(xp, logits, -1)
+        starts = xp.arange(labels.size).reshape(labels.shape) * logits.shape[-1]
+        picked = xp.take(shifted.reshape(-1), starts + labels.astype(np.int64))
+        return (xp.log(total).reshape(labels.shape) - picked).astype(logits.dtype, copy=False)
+
+    def gradient(self, dy: Tensor, y: Tensor, logits: Tensor, labels: Tensor) -> tuple[Tensor]:
+        with logits.graph.control_dependencies([y]):  # a bad label must stop the update too
+            wanted = ops.one_hot(labels, ops.shape(logits)[-1], dtype=logits.dtype)
+        return ((emit(Softmax(), logits) - wanted) * ops.expand_dims(dy, -1),)
+
+    def lower(self, logits: Operand, labels: Operand) -> Operand:
+        shifted, _, total = _shifted_operand(logits, -1)
+        column = converted(labels, dtypes.int64).reshape((*labels.shape, 1))
+        is_label = EQUAL.lower(column, iota(logits.shape[-1]))
+        picked = Sum((-1,), True).lower(SELECT.lower(is_label, shifted, full((), 0, shifted.dtype)))
+        return converted(SUB.lower(LOG.lower(total), picked), logits.dtype).reshape(labels.shape)
+
+    def can_fail(self, operands: Sequence[DType]) -> bool:
+        return True
+
+    def requirements(self, logits: Operand, labels: Operand) -> list[Requirement]:
+        return require_range(labels, logits.shape[-1], "a label")

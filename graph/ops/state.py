@@ -1,0 +1,84 @@
+"""The primitives behind variables. The planner gives them their order and their storage."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...shape import algebra, dtypes
+from ...shape.algebra import Dims, show
+from ...shape.dtypes import DType
+from ...shape.errors import ShapeError
+from ...shape.spec import Array, Spec
+from ..ir.operand import Operand
+from ..primitive import Case, Primitive, primitive, same_dtype
+from ..tensor import Tensor
+from .pointwise import ADD, SUB
+
+
+@primitive()
+class VarHandleOp(Primitive):
+    """Stands for a variable. Any op but a write that takes it as an input reads the variable."""
+
+    dtype: DType
+    shape: Dims = None
+
+    @property
+    def is_stateful(self) -> bool:
+        return True
+
+    def infer(self) -> Spec:
+        return Spec(self.dtype, self.shape)
+
+
+@primitive()
+class ReadVariableOp(Primitive):
+    forwards = True
+
+    def infer(self, variable: Spec) -> Spec:
+        return variable.with_shape(variable.shape)
+
+    def gradient(self, dy: Tensor, y: Tensor, variable: Tensor) -> tuple[Tensor]:
+        return (dy,)
+
+
+def _check_write(variable: Spec, value: Spec) -> None:
+    if value.dtype is not variable.dtype or not algebra.compatible(variable.shape, value.shape):
+        raise ShapeError(f"cannot write {value.dtype}{show(value.shape)} to a variable of {variable}")
+
+
+@primitive(Case((2, 3), (2, 3), dtypes=dtypes.NUMBERS), Case((4,), (4,), subtract=True))
+class Accumulate(Primitive):
+    """The next value of a variable that is added to. Unlike `add`, it does not broadcast."""
+
+    subtract: bool = False
+
+    def infer(self, value: Spec, delta: Spec) -> Spec:
+        _check_write(value, delta)
+        return Spec(same_dtype([value], dtypes.NUMBERS), algebra.merge(value.shape, delta.shape))
+
+    def reference(self, xp: Any, value: Array, delta: Array) -> Array:
+        return value - delta if self.subtract else value + delta
+
+    def gradient(self, dy: Tensor, y: Tensor, value: Tensor, delta: Tensor) -> Any:
+        return dy, -dy if self.subtract else dy
+
+    def lower(self, value: Operand, delta: Operand) -> Operand:
+        return (SUB if self.subtract else ADD).lower(value, delta)
+
+
+@primitive()
+class AssignVariableOp(Primitive):
+    """Writes its second input to the variable, or combines the two by `update`."""
+
+    update: Accumulate | None = None
+    initializes: bool = False
+
+    @property
+    def is_stateful(self) -> bool:
+        return True
+
+    def infer(self, variable: Spec, value: Spec) -> tuple[()]:
+        _check_write(variable, value)
+        if self.update:
+            self.update.infer(variable, value)
+        return ()

@@ -1,0 +1,146 @@
+"""`Primitive`: the one place where an op's shape rule, reference, gradient and lowering are defined."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+from ..shape import dtypes
+from ..shape.dtypes import DType
+from ..shape.spec import Spec
+from .ir.operand import Operand, Requirement
+
+
+class CheckFailed(Exception):
+    """Raised by a reference that meets a bad value. The runtime adds which op it was."""
+
+
+class Primitive:
+    """What an op computes. Its dataclass fields are the op's attributes.
+
+    A method returns one result for an op with one output, and a tuple otherwise.
+    """
+
+    # Operands whose values decide the result's shape. They are read on the host, and compiled
+    # code is specialised on them.
+    static_operands: ClassVar[slice] = slice(0)
+    # The result is the first operand, so no work is planned for it.
+    forwards: ClassVar[bool] = False
+    # The reference may return memory that it shares with an operand.
+    is_view: ClassVar[bool] = False
+    # Results are only copies of elements of the leading operands, so a partly known value
+    # passes through entry by entry. This is how many lead; None is all that are not static.
+    moved_operands: ClassVar[int | None] = 0
+    # Each result element depends only on the operand elements at its own position.
+    is_elementwise: ClassVar[bool] = False
+    # Only the operand's shape is read, never its elements.
+    reads_shape_only: ClassVar[bool] = False
+
+    @property
+    def type(self) -> str:
+        return self.__class__.__name__
+
+    @property
+    def is_stateful(self) -> bool:
+        """Whether running it twice differs from running it once. Such ops are never folded."""
+        return False
+
+    @property
+    def can_lower(self) -> bool:
+        return self.__class__.lower is not Primitive.lower
+
+    def attrs(self) -> dict[str, Any]:
+        if not dataclasses.is_dataclass(self):
+            return {}
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def infer(self, *args: Any, **kwargs: Any) -> Any:
+        """`(*specs)` to the results' specs, as far as they can be known.
+
+        It runs when the op is built, and again on the real shapes before anything else runs, so the
+        other methods may assume whatever it checks. It raises ShapeError or TypeError.
+        """
+        raise NotImplementedError
+
+    def reference(self, *args: Any, **kwargs: Any) -> Any:
+        """`(xp, *arrays)` to the results, where `xp` is NumPy or CuPy. It never writes an operand."""
+        raise NotImplementedError
+
+    def gradient(self, *args: Any, **kwargs: Any) -> Any:
+        """`(dy, y, *inputs)` to a sequence with the gradient of each input.
+
+        An entry is None if nothing flows, and may be a function that builds the gradient, which is
+        called only if it is wanted. Trailing Nones may be left out.
+        """
+        raise LookupError(f"{self.type} has no gradient")
+
+    def lower(self, *args: Any, **kwargs: Any) -> Any:
+        """`(*operands)` to the results as `Operand`s. It stays in bounds whatever the values are."""
+        raise NotImplementedError
+
+    def can_fail(self, operands: Sequence[DType]) -> bool:
+        """Whether some values make it fail. If so, `requirements` says which."""
+        return False
+
+    def requirements(self, *args: Any, **kwargs: Any) -> Sequence[Requirement]:
+        """`(*operands)` to the checks that the reference makes, for compiled code."""
+        return ()
+
+    def work(self, operands: Sequence[Spec], results: Sequence[Spec]) -> int:
+        """Arithmetic operations beyond one or two for each element moved."""
+        return 0
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if type(results) is tuple else (results,)
+
+
+def same_dtype(operands: Sequence[Spec | Operand], allowed: Sequence[DType] | None = None) -> DType:
+    """The one dtype that all operands must have."""
+    dtype = operands[0].dtype
+    for operand in operands:
+        if operand.dtype is not dtype:
+            raise TypeError(
+                f"needs operands of one dtype, but got {dtype} and {operand.dtype}; "
+                "dtypes never promote, so cast one of them"
+            )
+    if allowed is not None and not any(dtype is candidate for candidate in allowed):
+        raise TypeError(f"needs one of {', '.join(map(str, allowed))}, but got {dtype}")
+    return dtype
+
+
+class Case:
+    """An example of an op, which the generic tests run on every back end.
+
+    An operand is a shape, to be filled with random values from `domain` in each of `dtypes`, or an
+    exact array. Other keywords are the op's attributes.
+    """
+
+    def __init__(
+        self,
+        *operands: Any,
+        dtypes: Sequence[DType] = dtypes.FLOATS,
+        domain: tuple[float, float] = (-3, 3),
+        **attrs: Any,
+    ) -> None:
+        self.operands = operands
+        self.dtypes = dtypes
+        self.domain = domain
+        self.attrs = attrs
+
+
+EXAMPLES: list[tuple[Primitive, Case]] = []
+_PrimitiveT = TypeVar("_PrimitiveT", bound=type[Primitive])
+
+
+@dataclass_transform(frozen_default=True)
+def primitive(*cases: Case) -> Callable[[_PrimitiveT], _PrimitiveT]:
+    """Make a class's annotated fields its attributes, and record its test cases."""
+
+    def define(cls: _PrimitiveT) -> _PrimitiveT:
+        dataclasses.dataclass(frozen=True, eq=False)(cls)
+        EXAMPLES.extend((cls(**case.attrs), case) for case in cases)
+        return cls
+
+    return define

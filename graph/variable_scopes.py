@@ -1,0 +1,163 @@
+"""Variables that are made or found by name, within nested scopes."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ..shape import algebra, dtypes
+from ..shape.dtypes import as_dtype
+from ..shape.tensor_shape import as_dims
+from . import initializers, ops
+from .defaults import pushed
+from .graph import Graph, GraphKeys, get_default_graph
+from .scopes import graph_of
+from .tensor import Tensor
+from .variables import Variable
+
+
+class _Reuse(enum.Enum):
+    AUTO_REUSE = 1
+
+
+AUTO_REUSE = _Reuse.AUTO_REUSE
+
+
+@dataclasses.dataclass
+class VariableScope:
+    """A name prefix and the defaults for `get_variable`."""
+
+    name: str = ""
+    reuse: bool | _Reuse = False
+    initializer: Any = None
+    regularizer: Callable[[Tensor], Tensor | None] | None = None
+    dtype: Any = dtypes.float32
+
+    def reuse_variables(self) -> None:
+        self.reuse = True
+
+
+@dataclasses.dataclass
+class _Store:
+    variables: dict[str, Variable] = dataclasses.field(default_factory=dict)
+    opened: set[str] = dataclasses.field(default_factory=set)
+
+
+def _store(graph: Graph) -> _Store:
+    holder = graph.get_collection_ref(_Store)
+    if not holder:
+        holder.append(_Store())
+    store: _Store = holder[0]
+    return store
+
+
+def get_variable_scope() -> VariableScope:
+    """The innermost variable scope of the default graph, in this thread."""
+    stack = get_default_graph()._scopes.variables
+    if not stack:
+        stack.append(VariableScope())
+    scope: VariableScope = stack[-1]
+    return scope
+
+
+def _inside(scope: VariableScope, name: str) -> str:
+    return f"{scope.name}/{name}" if scope.name and name else scope.name or name
+
+
+@contextmanager
+def variable_scope(
+    name_or_scope: str | VariableScope | None,
+    default_name: str | None = None,
+    values: Sequence[Any] | None = None,
+    initializer: Any = None,
+    regularizer: Callable[[Tensor], Tensor | None] | None = None,
+    *,
+    reuse: bool | _Reuse | None = None,
+    dtype: Any = None,
+) -> Iterator[VariableScope]:
+    """Prefix the names of variables and ops. `default_name` is made unique; a name is not.
+
+    With `reuse=True` variables must exist already, and with `AUTO_REUSE` they may.
+    """
+    graph = graph_of(values or ())
+    with graph.as_default():
+        outer, store = get_variable_scope(), _store(graph)
+        if isinstance(name_or_scope, VariableScope):
+            scope, label = dataclasses.replace(name_or_scope), name_or_scope.name.split("/")[-1]
+        else:
+            if name_or_scope is None:
+                if default_name is None:
+                    raise TypeError("variable_scope needs a name or a default_name")
+                names = (f"{default_name}_{n}" if n else default_name for n in itertools.count())
+                name_or_scope = next(n for n in names if _inside(outer, n) not in store.opened)
+            label = name_or_scope
+            scope = dataclasses.replace(outer, name=_inside(outer, label))
+        scope.reuse = reuse or scope.reuse
+        scope.initializer = scope.initializer if initializer is None else initializer
+        scope.regularizer = regularizer or scope.regularizer
+        scope.dtype = dtype or scope.dtype
+        before = set(store.opened) if isinstance(name_or_scope, VariableScope) else None
+        store.opened.add(scope.name)
+        try:
+            with pushed(graph._scopes.variables, scope):
+                with graph.name_scope(label or graph._scopes.names[-1]):
+                    yield scope
+        finally:
+            # Default names count afresh when a scope is opened again, so reuse finds the same ones.
+            kept = {name for name in store.opened if not name.startswith(scope.name + "/")}
+            store.opened = kept if before is None else before
+
+
+def get_variable(
+    name: str,
+    shape: Any = None,
+    dtype: Any = None,
+    initializer: Any = None,
+    regularizer: Callable[[Tensor], Tensor | None] | None = None,
+    trainable: bool | None = None,
+    collections: Sequence[Any] | None = None,
+) -> Variable:
+    """Make the variable of this name in the current scope, or find it if the scope reuses.
+
+    `initializer` is an initializer, or the initial value itself. The default is Glorot uniform.
+    """
+    graph, scope = get_default_graph(), get_variable_scope()
+    name, dims, variables = _inside(scope, name), as_dims(shape), _store(graph).variables
+    if name in variables:
+        found = variables[name]
+        if not scope.reuse:
+            raise ValueError(f"variable '{name}' exists already; to share it, set reuse in its scope")
+        if not algebra.compatible(found.dims, dims) or (dtype and found.dtype != dtype):
+            asked = f"{as_dtype(dtype or found.dtype)}{algebra.show(dims)}"
+            raise ValueError(f"variable '{name}' is {found.spec}, but was asked for as {asked}")
+        return found
+    if scope.reuse is True:
+        raise ValueError(f"variable '{name}' does not exist, so it cannot be reused")
+    initializer = scope.initializer if initializer is None else initializer
+    if initializer is None or callable(initializer):
+        if not algebra.is_defined(dims):
+            raise ValueError(f"variable '{name}' needs a known shape, not {algebra.show(dims)}")
+        dtype = as_dtype(dtype or scope.dtype)
+        value: Any = _deferred(initializer, list(dims or ()), dtype)
+    elif shape is not None:
+        raise ValueError(f"variable '{name}' has a value as its initializer, so pass no shape")
+    else:
+        value = initializer
+    with graph.name_scope(None):
+        variable = variables[name] = Variable(value, trainable, collections, name=name, dtype=dtype)
+    regularizer = regularizer or scope.regularizer
+    if regularizer and (penalty := regularizer(ops.convert_to_tensor(variable))) is not None:
+        graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, penalty)
+    return variable
+
+
+def _deferred(initializer: Any, shape: list[Any], dtype: dtypes.DType) -> Callable[[], Tensor]:
+    if initializer is None:
+        floating = dtype.is_floating
+        initializer = initializers.glorot_uniform_initializer if floating else initializers.zeros_initializer
+    build = initializer() if initializer in initializers.FACTORIES else initializer
+    return lambda: ops.convert_to_tensor(build(shape, dtype=dtype))

@@ -1,0 +1,182 @@
+"""Variables. Their values belong to each session; the graph holds only reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..shape.dtypes import as_dtype
+from ..shape.errors import ShapeError
+from ..shape.spec import Spec
+from ..shape.tensor_shape import as_dims
+from . import ops
+from .defaults import Runner, run_in_session
+from .graph import GraphKeys
+from .operation import Operation
+from .ops.constants import emit
+from .ops.state import Accumulate, AssignVariableOp, ReadVariableOp, VarHandleOp
+from .scopes import get_collection, graph_of
+from .tensor import Symbolic, Tensor
+
+
+class Variable(Symbolic):
+    """State that lasts between runs. Each use as an operand is a new read.
+
+    Its shape is that of `initial_value`, which may be a function of no arguments. Pass `shape`, or
+    `validate_shape=False`, for a variable whose shape may change.
+    """
+
+    def __init__(
+        self,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        collections: Sequence[Any] | None = None,
+        validate_shape: bool = True,
+        *,
+        name: str | None = None,
+        dtype: Any = None,
+        shape: Any = None,
+    ) -> None:
+        if initial_value is None:
+            raise ValueError("a variable needs an initial_value")
+        graph = graph_of([initial_value])
+        with (
+            graph.as_default(),
+            graph.control_dependencies(None),
+            graph.name_scope(name or "Variable") as scope,
+        ):
+            value = initial_value() if callable(initial_value) else initial_value
+            value = ops.convert_to_tensor(value, dtype and as_dtype(dtype), "initial_value")
+            dims = as_dims(shape) if shape is not None else value.dims if validate_shape else None
+            if shape is None and validate_shape and not value.shape.is_fully_defined():
+                raise ShapeError(
+                    f"the initial value of '{scope[:-1]}' is {value.spec}, but needs a fully known "
+                    "shape; pass validate_shape=False for a variable whose shape may change"
+                )
+            self._handle = emit(VarHandleOp(value.dtype, dims), name=scope)
+            first_write = AssignVariableOp(initializes=True)
+            self.initializer = graph.add_op(first_write, [self._handle, value], "Assign")
+        self.initial_value = value
+        self.trainable = trainable is None or bool(trainable)
+        keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
+        for key in dict.fromkeys(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable):
+            graph.add_to_collection(key, self)
+
+    @property
+    def handle(self) -> Tensor:
+        """The tensor that reads, writes and gradients name this variable by."""
+        return self._handle
+
+    @property
+    def element(self) -> Tensor:
+        return self._handle
+
+    def as_tensor(self) -> Tensor:
+        return emit(ReadVariableOp(), self._handle)
+
+    def read_value(self) -> Tensor:
+        """A snapshot of the value, placed under the control scopes in force."""
+        return self.as_tensor()
+
+    value = read_value
+
+    def initialized_value(self) -> Tensor:
+        """The value, for use in another variable's initial value."""
+        return self.as_tensor()
+
+    def eval(self, session: Runner | None = None) -> Any:
+        """The value in `session`, or in the default session."""
+        return run_in_session(self, None, session)
+
+    def assign(self, value: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
+        """Write `value`. Returns the variable as of that write, or the bare op."""
+        return self._write(None, value, name or "AssignVariableOp", read_value)
+
+    def assign_add(self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
+        """Add `delta`, as `assign` writes."""
+        return self._write(Accumulate(), delta, name or "AssignAddVariableOp", read_value)
+
+    def assign_sub(self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
+        """Subtract `delta`, as `assign` writes."""
+        return self._write(Accumulate(True), delta, name or "AssignSubVariableOp", read_value)
+
+    def _write(self, update: Accumulate | None, value: Any, name: str, read_value: bool) -> Any:
+        graph = graph_of([self._handle])
+        with graph.as_default():
+            if not isinstance(value, Symbolic):
+                value = ops.convert_to_tensor(value, self.dtype)
+            write = graph.add_op(AssignVariableOp(update), [self._handle, value.as_tensor()], name)
+        return _Written(self, write) if read_value else write
+
+
+class _Written(Variable):
+    """A variable whose every use comes after one write. As a control input it is that write."""
+
+    def __init__(self, variable: Variable, write: Operation) -> None:
+        self.__dict__.update(variable.__dict__)
+        self._after = write
+        self._fetched = self.as_tensor()
+
+    @property
+    def op(self) -> Operation:
+        return self._after
+
+    @property
+    def element(self) -> Tensor:
+        return self._fetched
+
+    @property
+    def spec(self) -> Spec:
+        return self._handle.spec
+
+    def as_tensor(self) -> Tensor:
+        with graph_of([self._after]).control_dependencies([self._after]):
+            return super().as_tensor()
+
+    def eval(self, session: Runner | None = None, feed_dict: Any = None) -> Any:
+        return run_in_session(self, feed_dict, session)
+
+    def _write(self, update: Accumulate | None, value: Any, name: str, read_value: bool) -> Any:
+        with graph_of([self._after]).control_dependencies([self._after]):
+            return super()._write(update, value, name, read_value)
+
+
+def _variable(ref: Any) -> Variable:
+    if not isinstance(ref, Variable):
+        raise TypeError(f"only a variable can be assigned to, but got {ref!r}")
+    return ref
+
+
+def assign(ref: Variable, value: Any, *, use_locking: Any = None, name: str | None = None) -> Any:
+    """Write `value` to a variable. Every write is atomic, whatever `use_locking` says."""
+    return _variable(ref).assign(value, name=name)
+
+
+def assign_add(ref: Variable, value: Any, use_locking: Any = None, name: str | None = None) -> Any:
+    """Add `value` to a variable."""
+    return _variable(ref).assign_add(value, name=name)
+
+
+def assign_sub(ref: Variable, value: Any, use_locking: Any = None, name: str | None = None) -> Any:
+    """Subtract `value` from a variable."""
+    return _variable(ref).assign_sub(value, name=name)
+
+
+def global_variables(scope: str | None = None) -> list[Variable]:
+    """The default graph's variables, in creation order."""
+    return get_collection(GraphKeys.GLOBAL_VARIABLES, scope)
+
+
+def trainable_variables(scope: str | None = None) -> list[Variable]:
+    """The variables that optimizers train by default."""
+    return get_collection(GraphKeys.TRAINABLE_VARIABLES, scope)
+
+
+def variables_initializer(var_list: Iterable[Variable], name: str = "init") -> Operation:
+    """An op that gives the variables their initial values, in creation order."""
+    return ops.group([variable.initializer for variable in var_list], name=name)
+
+
+def global_variables_initializer() -> Operation:
+    """An op that initialises every variable made so far."""
+    return variables_initializer(global_variables())

@@ -1,0 +1,1 @@
+"""Shapes, dtypes, errors and the inference pass."""

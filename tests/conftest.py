@@ -1,0 +1,64 @@
+import contextlib
+import os
+import warnings
+from pathlib import Path
+
+import pytest
+
+import headrace as hr
+from headrace._src.engine import fallback
+from tests import gpusim
+from tests.support import BACKENDS
+
+os.environ.setdefault("HEADRACE_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "kernels"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use the real GPU, not the simulator")
+    parser.addoption("--full", action="store_true", help="also run the long sweeps")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if "slow" in item.keywords and not config.getoption("--full"):
+            item.add_marker(pytest.mark.skip(reason="a long sweep; run `make test-full`"))
+
+
+@pytest.fixture(autouse=True)
+def graph():
+    """A fresh default graph. A fallback fails the test, unless it expects one."""
+    fallback._said.clear()
+    with hr.Graph().as_default() as fresh, warnings.catch_warnings():
+        warnings.simplefilter("error", hr.errors.FallbackWarning)
+        yield fresh
+
+
+@pytest.fixture
+def gpu(request):
+    """Makes `cuda` available: the real one under --gpu, and otherwise the simulator."""
+    with contextlib.nullcontext() if request.config.getoption("--gpu") else gpusim.installed():
+        yield
+
+
+@pytest.fixture
+def simulator():
+    with gpusim.installed() as machine:
+        yield machine
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request, monkeypatch):
+    """Runs the test once for each device and tier, by making them every session's default."""
+    device, mode = BACKENDS[request.param]
+    if device == "cuda":
+        request.getfixturevalue("gpu")
+    monkeypatch.setenv("HEADRACE_DEVICE", device)
+    monkeypatch.setenv("HEADRACE_COMPILE", mode)
+    return request.param
+
+
+@pytest.fixture
+def session(backend, graph):
+    opened = hr.Session(graph=graph)
+    yield opened
+    opened.close()

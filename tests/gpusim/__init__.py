@@ -1,0 +1,61 @@
+"""A simulated GPU: a stand-in for the part of CuPy that headrace uses.
+
+Kernels run their real CUDA source, built by g++, with a fiber for each thread. Streams are queues
+that run late and in a seeded random order. Every access is observed from the running kernel, and a
+race or an access out of bounds raises `Fault`. Simulated runs say nothing about speed.
+"""
+
+import contextlib
+import functools
+import sys
+from types import ModuleType
+
+from . import arrays, modules, streams
+from .machine import Fault, machine
+
+__all__ = ["Fault", "installed", "machine", "stand_ins"]
+
+
+def stand_ins():
+    """The names that each simulated module provides."""
+    return {
+        "cupy": {**arrays.FUNCTIONS, "ndarray": arrays.ndarray, "RawModule": modules.RawModule},
+        "cupy.cuda": {
+            "Device": streams.Device,
+            "Event": streams.Event,
+            "Graph": streams.Graph,
+            "MemoryPointer": arrays.MemoryPointer,
+            "Stream": streams.Stream,
+            "alloc_pinned_memory": streams.alloc_pinned_memory,
+        },
+        "cupy.cuda.runtime": streams.RUNTIME,
+        "cupy.cuda.driver": {"CUDADriverError": modules.CUDADriverError},
+        "cupy.cuda.nvrtc": modules.NVRTC,
+    }
+
+
+@functools.cache
+def _modules():
+    made = {}
+    for name, members in stand_ins().items():
+        made[name] = ModuleType(name)
+        vars(made[name]).update(members, __path__=[])
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(made[parent], child, made[name])
+    return made
+
+
+@contextlib.contextmanager
+def installed():
+    """Make `import cupy` give the simulator. On leaving, pending work runs, so its faults show."""
+    before = {name: sys.modules.get(name) for name in _modules()}
+    sys.modules.update(_modules())
+    try:
+        yield machine
+        machine.finish()
+    finally:
+        for name, module in before.items():
+            del sys.modules[name]
+            if module is not None:
+                sys.modules[name] = module

@@ -1,0 +1,193 @@
+"""Stand-ins for CuPy's arrays and array functions. NumPy does the arithmetic."""
+
+import math
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from .machine import READ, WRITE, Access, Allocation, machine
+from .streams import check_may_allocate, current_stream
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem = mem
+        self.ptr = mem.start + offset
+        machine.publish(mem)
+
+    def __add__(self, offset):
+        return MemoryPointer(self.mem, self.ptr - self.mem.start + offset)
+
+
+def _wrap(view, allocation):
+    array = ndarray.__new__(ndarray)
+    array._view, array._allocation = view, allocation
+    return array
+
+
+def _adopt(result):
+    """A new device array from a host result that nothing else refers to."""
+    check_may_allocate()
+    result = np.asarray(result)
+    if result.base is not None or not result.flags.forc:
+        result = result.copy()
+    return _wrap(result, Allocation(result.nbytes, result))
+
+
+def _unwrap(value, found):
+    if isinstance(value, ndarray):
+        found.append(value)
+        return value._view
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if type(value) in (list, tuple):
+        return type(value)(_unwrap(item, found) for item in value)
+    return value
+
+
+def _on_device(name, function, operands, target=None):
+    """Run `function` on the operands' contents, as the next work of the current stream."""
+    stream, read, results = current_stream(), [], []
+    if stream.capture:
+        raise RuntimeError(f"{name} is not simulated during a capture, where CuPy's may allocate or copy")
+    views = _unwrap(operands, read)
+
+    def run():
+        with np.errstate(all="ignore"):
+            results.append(function(*views))
+        touched = [(array, READ) for array in read] + [(target, WRITE)] * (target is not None)
+        return [Access.of(x._allocation, kind, *byte_bounds(x._view)) for x, kind in touched if x.size]
+
+    machine.counts["array operations"] += 1
+    with machine.lock:
+        stream.submit(name, run)
+        machine.run_until(stream.queue.clock)
+    return results[0]
+
+
+def _computing(name, function):
+    def call(*args, **kwargs):
+        return _adopt(_on_device(name, lambda *views: function(*views, **kwargs), args))
+
+    return call
+
+
+def _method(name):
+    return _computing(name, getattr(np.ndarray, name))
+
+
+def _wrapped_key(key, shape):
+    """CuPy wraps array indices that are out of range, where NumPy raises."""
+    sizes = iter(shape)
+    return tuple(
+        item if item is None else item % size if (size := next(sizes, 0)) and _is_index(item) else item
+        for item in key
+    )
+
+
+def _is_index(item):
+    return isinstance(item, np.ndarray) and item.dtype.kind in "iu"
+
+
+class ndarray:
+    __array_ufunc__ = None
+    __hash__ = None
+
+    def __init__(self, shape, dtype=float, memptr=None):
+        shape = (shape,) if isinstance(shape, int) else tuple(shape)
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if memptr is None:
+            check_may_allocate()
+        self._allocation = Allocation(nbytes) if memptr is None else memptr.mem
+        start = 0 if memptr is None else memptr.ptr - memptr.mem.start
+        self._view = self._allocation.bytes[start : start + nbytes].view(dtype).reshape(shape)
+
+    shape = property(lambda self: self._view.shape)
+    dtype = property(lambda self: self._view.dtype)
+    size = property(lambda self: self._view.size)
+    ndim = property(lambda self: self._view.ndim)
+    nbytes = property(lambda self: self._view.nbytes)
+
+    @property
+    def data(self):
+        return MemoryPointer(self._allocation, self._view.ctypes.data - self._allocation.start)
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
+
+    def get(self):
+        result = _on_device("get", lambda view: view.copy(), (self,))
+        current_stream().synchronize()
+        return result
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+    def __getitem__(self, key):
+        key = key if isinstance(key, tuple) else (key,)
+        if not any(isinstance(item, ndarray | np.ndarray) for item in key):
+            return _wrap(self._view[key if any(item is ... for item in key) else (*key, ...)], self._allocation)
+        return _adopt(_on_device("index", lambda x, at: x[_wrapped_key(at, x.shape)], (self, key)))
+
+    def __setitem__(self, key, value):
+        def assign(at, source):
+            self._view[_wrapped_key(at, self.shape)] = source
+
+        _on_device("assign", assign, (key if isinstance(key, tuple) else (key,), value), self)
+
+    def __iadd__(self, other):
+        self[...] = self + other
+        return self
+
+    def reshape(self, *shape):
+        source = self if self._view.flags.c_contiguous else self.copy()
+        return _wrap(source._view.reshape(*shape), source._allocation)
+
+    def transpose(self, *axes):
+        return _wrap(self._view.transpose(*axes), self._allocation)
+
+    def swapaxes(self, axis1, axis2):
+        return _wrap(self._view.swapaxes(axis1, axis2), self._allocation)
+
+    def astype(self, dtype, order="K", casting=None, subok=None, copy=True):
+        return self if self.dtype == dtype and not copy else _method("astype")(self, dtype)
+
+
+_METHODS = "copy sum prod max min all any argmax argmin"
+_BINARY = "add sub mul truediv floordiv and or xor lshift rshift"
+_OTHER_OPERATORS = "neg invert eq ne lt le gt ge"
+for _name in _METHODS.split():
+    setattr(ndarray, _name, _method(_name))
+for _name in [*_BINARY.split(), *[f"r{name}" for name in _BINARY.split()], *_OTHER_OPERATORS.split()]:
+    setattr(ndarray, f"__{_name}__", _method(f"__{_name}__"))
+
+
+def asarray(a, dtype=None, order=None, *, blocking=False):
+    if isinstance(a, ndarray):
+        return a
+    return _adopt(_on_device("asarray", lambda: np.array(a, dtype), ()))
+
+
+def empty(shape, dtype=float):
+    return ndarray(shape, dtype)
+
+
+def broadcast_to(array, shape):
+    return _wrap(np.broadcast_to(array._view, shape), array._allocation)
+
+
+def take(a, indices, axis=None):
+    return _computing("take", np.take)(a, indices, axis=axis, mode="wrap")
+
+
+_FUNCTIONS = """
+    abs add arange argsort ceil concatenate copysign cos divide equal exp expm1 flatnonzero floor
+    floor_divide fmod full greater greater_equal isnan less less_equal log log1p logical_and
+    logical_not logical_or matmul maximum minimum multiply negative not_equal ones power remainder
+    right_shift rint sign sin sqrt square subtract tanh where zeros
+"""
+FUNCTIONS = {name: _computing(name, getattr(np, name)) for name in _FUNCTIONS.split()}
+FUNCTIONS |= {each.__name__: each for each in (asarray, empty, broadcast_to, take)}

@@ -1,0 +1,221 @@
+"""Stand-ins for CuPy's streams, events, graphs and runtime calls."""
+
+import ctypes
+import itertools
+import threading
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from .machine import READ, WRITE, Access, Fault, Queue, machine, merged
+
+
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"CUDA error {status}")
+        self.status = status
+
+
+class _Local(threading.local):
+    def __init__(self):
+        self.streams = []
+        self.capture = None  # one that forbids this thread to allocate
+
+
+_local = _Local()
+_streams = weakref.WeakValueDictionary()
+_pinned = weakref.WeakValueDictionary()
+_handles = itertools.count(1)
+
+
+class Node(NamedTuple):
+    name: str
+    run: object
+    stream: int
+    ancestors: int  # a bit for each earlier node
+
+
+class _Capture:
+    def __init__(self, origin):
+        self.origin = origin
+        self.streams = [origin]
+        self.nodes = []
+        self.is_invalid = False
+
+    def refuse(self):
+        self.is_invalid = True
+        raise CUDARuntimeError(900)
+
+
+def current_stream():
+    return _local.streams[-1] if _local.streams else _null_stream
+
+
+def check_may_allocate():
+    if _local.capture:
+        _local.capture.refuse()
+
+
+class Stream:
+    """Every stream is taken to be non-blocking: nothing orders it with the null stream."""
+
+    def __init__(self, null=False, non_blocking=False, ptds=False):
+        self.ptr = 0 if null else next(_handles)
+        self.queue = Queue()
+        self.capture = None
+        self._reached = 0  # in a capture: the nodes that new work here follows
+        _streams[self.ptr] = self
+
+    def __enter__(self):
+        _local.streams.append(self)
+        return self
+
+    def __exit__(self, *args):
+        _local.streams.pop()
+
+    def submit(self, name, run):
+        if self.capture is None:
+            machine.enqueue(self.queue, name, run)
+        elif self.capture.is_invalid:
+            raise CUDARuntimeError(901)
+        else:
+            self.capture.nodes.append(Node(name, run, self.ptr, self._reached))
+            self._reached |= 1 << (len(self.capture.nodes) - 1)
+
+    def synchronize(self):
+        if self.capture:
+            self.capture.refuse()
+        machine.synchronize(self.queue.clock)
+
+    def record(self, event=None):
+        event = event or Event()
+        event.capture, event.reached, event.clock = self.capture, self._reached, self.queue.clock
+        return event
+
+    def wait_event(self, event):
+        if event.capture is None and self.capture is None:
+            self.queue.clock = merged(self.queue.clock, event.clock)
+            return
+        if event.capture is None or not event.capture.streams or self.capture not in (None, event.capture):
+            (self.capture or event.capture).refuse()
+        if self.capture is None:
+            self.capture, self._reached = event.capture, 0
+            self.capture.streams.append(self)
+        self._reached |= event.reached
+
+    def begin_capture(self, mode=None):
+        if not self.ptr or self.capture:
+            raise CUDARuntimeError(900)
+        self.capture, self._reached = _Capture(self), 0
+        if mode in (0, 1):
+            _local.capture = self.capture
+
+    def end_capture(self):
+        capture = self.capture
+        if capture is None or capture.origin is not self:
+            raise CUDARuntimeError(903)
+        _local.capture = None
+        while capture.streams:
+            capture.streams.pop().capture = None
+        if capture.is_invalid:
+            raise CUDARuntimeError(901)
+        if self._reached != (1 << len(capture.nodes)) - 1:
+            raise CUDARuntimeError(904)
+        return Graph(capture.nodes)
+
+
+_null_stream = Stream(null=True)
+
+
+class Event:
+    def __init__(self, block=False, disable_timing=False, interprocess=False):
+        self.capture, self.reached, self.clock = None, 0, {}
+
+
+class Graph:
+    """Like a real one, it keeps no array alive, and only its edges order its nodes."""
+
+    def __init__(self, nodes):
+        self.nodes = nodes
+
+    def launch(self, stream=None):
+        machine.counts["graph launches"] += 1
+        machine.last_graph = self.nodes
+        (stream or current_stream()).submit("a graph", self._replay)
+
+    def _replay(self):
+        waiting, done, accesses = dict(enumerate(self.nodes)), 0, {}
+        while waiting:
+            number = machine.random.choice([n for n, x in waiting.items() if not x.ancestors & ~done])
+            node = waiting.pop(number)
+            mine = node.run()
+            for other, theirs in accesses.items():
+                if not node.ancestors >> other & 1 and any(a.conflicts_with(b) for a in mine for b in theirs):
+                    raise Fault(f"race between {self.nodes[other].name} and {node.name} in a graph")
+            accesses[number] = mine
+            done |= 1 << number
+        return [access for each in accesses.values() for access in each]
+
+
+class Device:
+    compute_capability = "90"
+
+    def __init__(self, device=None):
+        if device:
+            raise CUDARuntimeError(101)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *args):
+        pass
+
+
+def alloc_pinned_memory(size):
+    check_may_allocate()
+    machine.counts["allocations"] += 1
+    block = np.full(size, 0x7F, np.uint8)
+    _pinned[block.ctypes.data] = block
+    return block
+
+
+def memcpyAsync(dst, src, size, kind, stream):
+    def side(address, on_device, access):
+        if on_device:
+            allocation = machine.find(address)
+            if address + size > allocation.end:
+                raise Fault("a copy runs past the end of its allocation")
+            return [Access.of(allocation, access, address, address + size)]
+        if not any(at <= address <= at + block.size - size for at, block in list(_pinned.items())):
+            raise Fault("an asynchronous copy needs live, pinned host memory")
+        return []
+
+    def run():
+        accesses = side(src, kind in (2, 3), READ) + side(dst, kind in (1, 3), WRITE)
+        ctypes.memmove(dst, src, size)
+        return accesses
+
+    machine.counts["copies"] += 1
+    _streams[stream].submit("a copy", run)
+
+
+def getDeviceCount():
+    return 1
+
+
+def getDeviceProperties(device):
+    return {"name": b"simulated GPU"}
+
+
+def driverGetVersion():
+    return 0
+
+
+RUNTIME = {
+    "streamCaptureModeThreadLocal": 1,
+    **{
+        each.__name__: each
+        for each in (CUDARuntimeError, memcpyAsync, getDeviceCount, getDeviceProperties, driverGetVersion)
+    },
+}

@@ -1,0 +1,131 @@
+"""Generic tests over every primitive's own cases."""
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from headrace._src.graph.primitive import EXAMPLES, Primitive, as_tuple
+from tests.support import assert_same, open_session
+
+each_example = pytest.mark.parametrize(
+    ("primitive", "case"), EXAMPLES, ids=[f"{p.type}-{n}" for n, (p, _) in enumerate(EXAMPLES)]
+)
+
+
+def operand_values(case, dtype, seed=0):
+    random = np.random.default_rng(seed)
+    low, high = case.domain
+    values = []
+    for operand in case.operands:
+        if not isinstance(operand, tuple):
+            values.append(np.asarray(operand))
+        elif dtype.is_bool:
+            values.append(np.asarray(random.random(operand) < 0.7))
+        elif dtype.is_floating:
+            values.append(np.asarray(random.uniform(low, high, operand), dtype.numpy))
+        else:
+            least = max(int(low), 0) if dtype.is_unsigned else int(low)
+            values.append(random.integers(least, int(high) + 1, operand, dtype.numpy))
+    return values
+
+
+def dtypes_of(case):
+    return case.dtypes if any(isinstance(x, tuple) for x in case.operands) else case.dtypes[:1]
+
+
+def build(primitive, values, blur=lambda shape: shape):
+    """The op's outputs and its feeds. Operands that decide shapes are constants."""
+    static = range(len(values))[primitive.static_operands]
+    inputs = [
+        hr.constant(value) if n in static else hr.placeholder(value.dtype, blur(value.shape))
+        for n, value in enumerate(values)
+    ]
+    feeds = {x: value for n, (x, value) in enumerate(zip(inputs, values, strict=True)) if n not in static}
+    return hr.get_default_graph().add_op(primitive, inputs).outputs, feeds
+
+
+def reference(primitive, values):
+    with np.errstate(all="ignore"):
+        return [np.asarray(result) for result in as_tuple(primitive.reference(np, *values))]
+
+
+def test_every_primitive_that_computes_has_cases():
+    def family(kind):
+        return {kind}.union(*map(family, kind.__subclasses__()))
+
+    tested = {type(primitive) for primitive, _ in EXAMPLES}
+    for kind in family(Primitive):
+        is_op = ".graph.ops." in kind.__module__ and not kind.__name__.startswith("_")
+        if is_op and kind.reference is not Primitive.reference and not kind.forwards:
+            assert kind in tested
+
+
+@each_example
+def test_inferred_shapes_and_dtypes_are_the_actual_ones(primitive, case):
+    for dtype in dtypes_of(case):
+        values = operand_values(case, dtype)
+        actual = reference(primitive, values)
+        for y, result in zip(build(primitive, values)[0], actual, strict=True):
+            assert y.dtype == result.dtype
+            assert y.shape == result.shape or not primitive.can_lower
+        for blur in (lambda shape: [None] * len(shape), lambda shape: [None, *shape[1:]][: len(shape)], lambda _: None):
+            for y, result in zip(build(primitive, values, blur)[0], actual, strict=True):
+                assert y.shape.is_compatible_with(result.shape)
+
+
+@each_example
+def test_only_views_share_memory_and_nothing_writes_its_operands(primitive, case):
+    values = operand_values(case, case.dtypes[0])
+    for value in values:
+        value.flags.writeable = False
+    shares = any(np.shares_memory(y, x) for y in reference(primitive, values) for x in values)
+    assert primitive.is_view or not shares
+
+
+@each_example
+@pytest.mark.parametrize("name", ["native", "cuda-ops", "cuda"])
+def test_back_end_agrees_with_numpy(primitive, case, name, gpu):
+    fetches, feeds, expected = [], {}, []
+    for dtype in dtypes_of(case):
+        values = operand_values(case, dtype)
+        outputs, fed = build(primitive, values)
+        fetches += outputs
+        feeds |= fed
+        expected += reference(primitive, values)
+    with open_session(name) as session:
+        if name != "cuda-ops" and primitive.can_lower and not primitive.forwards:
+            assert session.explain(fetches, feeds).tier == "compiled"
+        for actual, wanted in zip(session.run(fetches, feeds), expected, strict=True):
+            assert_same(actual, wanted)
+
+
+@each_example
+@pytest.mark.parametrize("blur", [lambda shape: shape, lambda shape: None], ids=["known", "unknown"])
+def test_gradients_match_finite_differences(primitive, case, blur):
+    """First and second derivatives, along random directions."""
+    values = operand_values(case, hr.float64 if hr.float64 in case.dtypes else case.dtypes[0])
+    outputs, feeds = build(primitive, values, blur)
+    xs = [x for x in feeds if x.dtype is hr.float64]
+    results = reference(primitive, values)
+    if not xs or any(y.dtype is not hr.float64 for y in outputs):
+        pytest.skip("nothing to differentiate")
+    random = np.random.default_rng(1)
+    directions = [random.normal(size=feeds[x].shape) for x in xs]
+    value = hr.add_n([
+        hr.reduce_sum(hr.sin(y * 0.5) * random.normal(size=result.shape))
+        for y, result in zip(outputs, results, strict=True)
+    ])
+    with open_session("numpy") as session:
+
+        def at(tensor, step):
+            return session.run(tensor, feeds | {x: feeds[x] + step * d for x, d in zip(xs, directions, strict=True)})
+
+        for _ in range(2):
+            slopes = hr.gradients(value, xs, unconnected_gradients="zero")
+            assert [g.shape for g in at(slopes, 0)] == [feeds[x].shape for x in xs]
+            slope = hr.add_n([hr.reduce_sum(g * d) for g, d in zip(slopes, directions, strict=True)])
+            estimate = (at(value, 1e-6) - at(value, -1e-6)) / 2e-6
+            np.testing.assert_allclose(at(slope, 0), estimate, rtol=1e-5, atol=1e-6)
+            value = slope
+
+
