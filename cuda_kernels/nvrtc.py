@@ -45,7 +45,8 @@ def compile_ptx(source: str, arch: str) -> str:
 
 def _compile(source: str, arch: str) -> tuple[bytes, bytes]:
     nvrtc = _nvrtc()
-    program = nvrtc.createProgram(source, "kernels.cu", [header(name) for name in HEADERS], HEADERS)
+    texts, names = [header(name).encode() for name in HEADERS], [name.encode() for name in HEADERS]
+    program = nvrtc.createProgram(source, "kernels.cu", texts, names)
     try:
         nvrtc.compileProgram(program, (f"-arch={arch}", *OPTIONS))
         # CuPy takes the ELF's last byte for a string's terminator, and drops it.

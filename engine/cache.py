@@ -28,7 +28,9 @@ def usable_cores() -> int:
 
 def directory() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "headrace"
-    return Path(os.path.abspath(os.path.expanduser(os.environ.get("HEADRACE_CACHE_DIR") or default)))
+    return Path(
+        os.path.abspath(os.path.expanduser(os.environ.get("HEADRACE_CACHE_DIR") or default))
+    )
 
 
 @functools.cache
@@ -50,7 +52,9 @@ def build(
     try:
         _publish(folder, files)
     except OSError as error:
-        warn_once("cache", f"cannot cache kernels in {folder} ({error}); they last for this process")
+        warn_once(
+            "cache", f"cannot cache kernels in {folder} ({error}); they last for this process"
+        )
         folder = Path(_private_directory().name)
         _publish(folder, files)
     return folder / names[1]
@@ -105,7 +109,9 @@ def _evict(folder: Path) -> None:
 def batches(functions: dict[str, str]) -> list[list[str]]:
     """Share out named functions among as many compiler runs as will keep the cores busy."""
     total = sum(map(len, functions.values()))
-    count = max(min(usable_cores(), total // _BATCH_CHARACTERS), total // (20 * _BATCH_CHARACTERS), 1)
+    count = max(
+        min(usable_cores(), total // _BATCH_CHARACTERS), total // (20 * _BATCH_CHARACTERS), 1
+    )
     names = sorted(functions, key=lambda name: -len(functions[name]))
     return [names[start::count] for start in range(min(count, len(names)))]
 

@@ -56,14 +56,18 @@ class Cells:
             self._cells[op] = Cell(op, op.primitive.infer(), self._device)
         return self._cells[op]
 
-    def random_state(self, op: Operation, seed: int | None, callers: Sequence[Operation]) -> list[Cell]:
+    def random_state(
+        self, op: Operation, seed: int | None, callers: Sequence[Operation]
+    ) -> list[Cell]:
         """The key and the count of draws of a random op at one call site."""
         keys = [(op, *callers, part) for part in ("key", "count")]
         if keys[0] not in self._cells:
             key = secrets.randbits(64) if seed is None else mix(seed, *[c.name for c in callers])
             for name, value in zip(keys, (key, 0), strict=True):
                 cell = self._cells[name] = Cell(op, Spec(dtypes.uint64, ()), self._device)
-                Store(cell).reference(self._device.xp, cell.array, self._device.upload(np.uint64(value)))
+                Store(cell).reference(
+                    self._device.xp, cell.array, self._device.upload(np.uint64(value))
+                )
         return [self._cells[key] for key in keys]
 
 

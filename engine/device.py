@@ -69,8 +69,8 @@ class Device:
     def _allocate(self, nbytes: int) -> Array:
         return self.xp.empty(nbytes, np.uint8)
 
-    def why_not_compile(self) -> str | None:
-        """The reason that no kernel can be compiled for this device, if there is one."""
+    def check_compiler(self) -> None:
+        """Raise CompileError if no kernel at all can be compiled for this device."""
         raise NotImplementedError
 
     def load(self, schedule: Schedule, inputs: Sequence[Array]) -> Executable:

@@ -95,5 +95,7 @@ def _add_segment(result: Explanation, segment: Segment) -> None:
     for launch in schedule.launches:
         nest = launch.nest
         names = tuple(op.name for op in nest.ops)
-        summary = KernelSummary(nest.template.value, nest.extents, launch.stream, names, nest.why_separate)
+        summary = KernelSummary(
+            nest.template.value, nest.extents, launch.stream, names, nest.why_separate
+        )
         result.kernels.append(summary)

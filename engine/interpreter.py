@@ -120,7 +120,9 @@ class Interpreter:
 
     def tensor_info(self, index: int) -> TensorInfo:
         if not 0 <= index < len(self._tensors):
-            raise ValueError(f"there is no tensor {index}: the interpreter has {len(self._tensors)}")
+            raise ValueError(
+                f"there is no tensor {index}: the interpreter has {len(self._tensors)}"
+            )
         return self._tensors[index]
 
     def prepared_specs(self) -> list[Spec]:
@@ -167,7 +169,11 @@ class Interpreter:
         self._tensors[index], self._specs[index], self._values[index] = info, info.spec, value
 
     def add_node(
-        self, inputs: Sequence[int], outputs: Sequence[int], kernel: Kernel, op: Operation | None = None
+        self,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        kernel: Kernel,
+        op: Operation | None = None,
     ) -> int:
         """Add a node at the end of the plan, and return its number."""
         self._edit("add_node", [*inputs, *outputs])
@@ -308,7 +314,9 @@ class Interpreter:
 
     # Delegates
 
-    def modify_graph_with_delegate(self, delegate: Delegate, allow_dynamic_tensors: bool = False) -> None:
+    def modify_graph_with_delegate(
+        self, delegate: Delegate, allow_dynamic_tensors: bool = False
+    ) -> None:
         """Let `delegate` replace nodes.
 
         Without `allow_dynamic_tensors` every shape must be known, and from then on nothing can

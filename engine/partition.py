@@ -42,7 +42,9 @@ def partition(
     return result
 
 
-def _rounds(nodes: Sequence[Node], plan: Sequence[int], claimed: Collection[int]) -> list[list[int]]:
+def _rounds(
+    nodes: Sequence[Node], plan: Sequence[int], claimed: Collection[int]
+) -> list[list[int]]:
     """Each round takes all nodes of one kind that are or become ready, so no cycle can form."""
     followers: dict[int, list[int]] = defaultdict(list)
     waiting = []

@@ -42,7 +42,11 @@ def plan_run(
     fed = {tensor: planner.add_input(tensor) for tensor in feeds}
     # Feeding a variable changes only a direct fetch of it.
     frame = Frame({tensor: value for tensor, value in fed.items() if not is_variable(tensor)})
-    planner.plan_ops(frame, [fetch for fetch in fetches if not (isinstance(fetch, Tensor) and fetch in fed)], done)
+    planner.plan_ops(
+        frame,
+        [fetch for fetch in fetches if not (isinstance(fetch, Tensor) and fetch in fed)],
+        done,
+    )
     tensors = [fetch for fetch in fetches if isinstance(fetch, Tensor)]
     return planner.finish([fed[x] if x in fed else planner.read(frame, x, 0) for x in tensors])
 
@@ -55,7 +59,9 @@ class Planner:
 
     def add_input(self, tensor: Tensor) -> int:
         # With no shape, the first run counts as a resize, and nothing is trusted from the graph.
-        self.program.inputs.append(self.program.add_value(tensor.name, tensor.spec.with_shape(None)))
+        self.program.inputs.append(
+            self.program.add_value(tensor.name, tensor.spec.with_shape(None))
+        )
         return self.program.inputs[-1]
 
     def finish(self, outputs: list[int]) -> Program:
@@ -81,13 +87,17 @@ class Planner:
                 if tensor not in given:
                     frame.values[tensor] = value
 
-    def _plan_op(self, frame: Frame, op: Operation, ancestors: int) -> tuple[Sequence[int | Cell], int]:
+    def _plan_op(
+        self, frame: Frame, op: Operation, ancestors: int
+    ) -> tuple[Sequence[int | Cell], int]:
         """Returns the op's results, and the writes that it makes."""
         primitive = op.primitive
         if isinstance(primitive, Const):
             return [self.constant(op, primitive.value)], 0
         if isinstance(primitive, Placeholder):
-            raise op.error(InvalidArgumentError, f"needs a value of {op.values()[0].spec} to be fed")
+            raise op.error(
+                InvalidArgumentError, f"needs a value of {op.values()[0].spec} to be fed"
+            )
         if isinstance(primitive, NoOp):
             return [], 0
         if isinstance(primitive, VarHandleOp):

@@ -46,7 +46,9 @@ class Program:
         self.tensors.append(TensorInfo(name, spec, is_variable))
         return len(self.tensors) - 1
 
-    def emit(self, action: Primitive | HostAction, op: Operation, inputs: list[int], *results: Spec) -> tuple[int, ...]:
+    def emit(
+        self, action: Primitive | HostAction, op: Operation, inputs: list[int], *results: Spec
+    ) -> tuple[int, ...]:
         # A value that the graph has worked out may rest on a constant that this run feeds.
         outputs = tuple(
             self.add_value(f"{op.name}:{index}", spec.with_shape(spec.shape))

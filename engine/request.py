@@ -33,7 +33,9 @@ def resolve_feed(graph: Graph, key: Any) -> Tensor:
     except (KeyError, ValueError, TypeError) as error:
         raise TypeError(f"cannot feed {key!r}: {error.args[0]}") from None
     if not isinstance(element, Tensor):
-        raise TypeError(f"cannot feed the op '{element.name}'; feed a tensor, such as '{element.name}:0'")
+        raise TypeError(
+            f"cannot feed the op '{element.name}'; feed a tensor, such as '{element.name}:0'"
+        )
     if not graph.is_feedable(element):
         raise ValueError(f"'{element.name}' may not be fed: the graph relies on its value")
     return element
@@ -92,4 +94,6 @@ def _to_array(tensor: Tensor, value: Any) -> Array:
             return np.asarray(value, tensor.dtype.numpy)
     except (OverflowError, TypeError, ValueError) as error:
         kind_of_error = ValueError if isinstance(error, ValueError) else TypeError
-        raise kind_of_error(f"cannot feed that to '{tensor.name}' ({tensor.spec}): {error}") from None
+        raise kind_of_error(
+            f"cannot feed that to '{tensor.name}' ({tensor.spec}): {error}"
+        ) from None

@@ -27,7 +27,9 @@ class Runtime:
         interpreter.add_tensors(len(program.tensors))
         for index, info in enumerate(program.tensors):
             value = program.cells[index].array if info.is_variable else info.spec.value
-            interpreter.define_tensor(index, info, None if value is None else self.device.upload(value))
+            interpreter.define_tensor(
+                index, info, None if value is None else self.device.upload(value)
+            )
         for action, inputs, outputs, op in program.instructions:
             if isinstance(action, Primitive):
                 interpreter.add_node(inputs, outputs, PrimitiveKernel(action, op, self.device), op)

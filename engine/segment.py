@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,10 +15,10 @@ from .compiler.pipeline import compile_region
 from .compiler.region import Instruction, Region, shape_sources_of
 from .compiler.schedule import Schedule
 from .delegate import DelegateContext
-from .device import Executable, StepFailed
+from .device import Device, Executable, StepFailed
 from .fallback import warn_once
 from .interpreter import Interpreter, TensorInfo
-from .kernel import Kernel, Node
+from .kernel import Kernel, Node, PrimitiveKernel
 from .partition import Partition
 
 if TYPE_CHECKING:
@@ -58,19 +58,27 @@ class Segment(Kernel):
     owns_results = True
     uses_numpy = False  # its own interpreter sees to that
 
-    def __init__(self, delegate: CompilingDelegate, context: DelegateContext, partition: Partition) -> None:
+    def __init__(
+        self, delegate: CompilingDelegate, context: DelegateContext, partition: Partition
+    ) -> None:
         outer = context.interpreter
         self.nodes = [context.node(index) for index in partition.nodes]
         self._delegate = delegate
         self._partition = partition
         self._instructions = [_instruction(node) for node in self.nodes]
-        self._inner = _interpreter_of(self.nodes, partition.inputs, partition.outputs, outer)
+        tensors = [*partition.inputs, *[tensor for node in self.nodes for tensor in node.outputs]]
+        self._infos = {tensor: context.tensor(tensor) for tensor in tensors}
+        self._inner = _interpreter_of(
+            self.nodes, partition.inputs, partition.outputs, self._infos, outer.device
+        )
         infos = [context.tensor(index) for index in partition.inputs]
         self._fixed = [n for n, info in enumerate(infos) if info.is_constant or info.is_variable]
         self._varying = sorted(set(range(len(infos))).difference(self._fixed))
         sources = shape_sources_of(self._instructions)
         self._keyed = [
-            n for n, info in enumerate(infos) if partition.inputs[n] in sources and not info.is_constant
+            n
+            for n, info in enumerate(infos)
+            if partition.inputs[n] in sources and not info.is_constant
         ]
         self._on_host = set(outer.inputs + outer.outputs if outer.faces_host else ())
         self._resident = {partition.inputs[n] for n in self._fixed}
@@ -117,7 +125,10 @@ class Segment(Kernel):
         return [prepared[index] for index in self._inner.outputs], prepared
 
     def _find(self, specs: Sequence[Spec]) -> Variant:
-        key = (*[specs[n].shape for n in self._varying], *[specs[n].value.tobytes() for n in self._keyed])
+        key = (
+            *[specs[n].shape for n in self._varying],
+            *[specs[n].value.tobytes() for n in self._keyed],
+        )
         variant = self._variants.get(key)
         if variant is None:
             specs = self._relevant(specs)
@@ -151,7 +162,7 @@ class Segment(Kernel):
         try:
             results = variant.executable(values)
         except StepFailed as failure:
-            raise self._failure(*variant.checks[failure.code]) from None
+            raise self._failure(*variant.checks[failure.code], values) from None
         if self._unmarked:
             self._mark_initialized(len(self._instructions))
         return results
@@ -167,22 +178,27 @@ class Segment(Kernel):
         self._streak = self._streak + 1 if variant is self._previous else 1
         self._previous = variant
         # The more shapes a segment meets, the likelier a repeat is to be chance.
-        recurs = self._streak >= HOT_STREAK or variant.runs >= min(2 + len(self._variants), HOT_RUNS)
-        if not self._delegate.always and (self.why_op_by_op(variant) or not (recurs or variant.is_heavy)):
-            if recurs and not self._only_moves and not variant.refusal:
-                warn_once("compiler", f"{self.why_op_by_op(variant)}, so steps run op by op")
+        recurs = self._streak >= HOT_STREAK or variant.runs >= min(
+            2 + len(self._variants), HOT_RUNS
+        )
+        is_worth_it = (recurs or variant.is_heavy) and not (self._only_moves or variant.refusal)
+        if not (is_worth_it or self._delegate.always):
             return False
-        device, schedule = self._delegate.device, self.schedule(variant)
+        device = self._delegate.device
         try:
+            device.check_compiler()
+            schedule = self.schedule(variant)
             variant.executable = device.call(device.load, schedule, values)
         except CompileError as error:
             if self._delegate.always:
                 raise
-            warn_once("compile", f"a step runs op by op because compiling it failed: {error}")
-            variant.refusal = "compiling failed"
+            warn_once("compile", f"a step runs op by op, because {error}")
+            variant.refusal = str(error)
             return False
         except MemoryError as error:
-            raise ResourceExhaustedError(None, None, f"no memory for a compiled step: {error}") from None
+            raise ResourceExhaustedError(
+                None, None, f"no memory for a compiled step: {error}"
+            ) from None
         variant.checks = schedule.checks
         self._delegate.remember(variant, variant.executable.nbytes)
         return True
@@ -191,7 +207,11 @@ class Segment(Kernel):
         """The reason that the segment will not be compiled however hot it gets, if there is one."""
         if self._only_moves and not self._delegate.always:
             return "it only moves data"
-        return (variant and variant.refusal) or self._delegate.device.why_not_compile()
+        try:
+            self._delegate.device.check_compiler()
+        except CompileError as error:
+            return str(error)
+        return variant.refusal if variant else None
 
     @property
     def variant(self) -> Variant | None:
@@ -203,8 +223,19 @@ class Segment(Kernel):
         region = Region(self._instructions, specs, inputs, outputs, self._resident, self._on_host)
         return compile_region(region, self._delegate.device.target)
 
-    def _failure(self, position: int, message: str) -> OpError:
+    def _failure(self, position: int, message: str, values: Sequence[Array]) -> OpError:
+        """The error for a failed check. A kernel records only which one it was."""
         self._mark_initialized(position)
+        nodes = self.nodes[: position + 1]
+        if not any(node.kernel.has_effects for node in nodes[:-1]):
+            # Nothing has changed, so running that far op by op finds the offending value too.
+            replay = _interpreter_of(
+                nodes, self._partition.inputs, (), self._infos, self._inner.device
+            )
+            try:
+                replay.run(values)
+            except OpError as error:
+                return error
         return self._instructions[position].op.error(InvalidArgumentError, message)
 
     def _mark_initialized(self, end: int) -> None:
@@ -218,17 +249,25 @@ class Segment(Kernel):
 
 
 def _interpreter_of(
-    nodes: Sequence[Node], inputs: Sequence[int], outputs: Sequence[int], outer: Interpreter
+    nodes: Sequence[Node],
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+    infos: Mapping[int, TensorInfo],
+    device: Device,
 ) -> Interpreter:
-    """An interpreter of just these nodes. Its first tensors are the inputs."""
-    tensors = [*inputs, *[tensor for node in nodes for tensor in node.outputs]]
-    number = {tensor: index for index, tensor in enumerate(tensors)}
-    inner = Interpreter(outer.device, faces_host=False)
-    inner.add_tensors(len(tensors))
-    for tensor, index in number.items():
-        inner.define_tensor(index, TensorInfo("", outer.tensor_info(tensor).spec))
-    for node in nodes:
-        inner.add_node([number[t] for t in node.inputs], [number[t] for t in node.outputs], node.kernel, node.op)
-    inner.set_inputs(range(len(inputs)))
+    """An op-by-op interpreter of just these nodes, with `infos` renumbered from 0."""
+    number = {tensor: index for index, tensor in enumerate(infos)}
+    inner = Interpreter(device, faces_host=False)
+    inner.add_tensors(len(infos))
+    for index, info in enumerate(infos.values()):
+        inner.define_tensor(index, TensorInfo(info.name, info.spec))
+    for primitive, reads, writes, op, _ in map(_instruction, nodes):
+        inner.add_node(
+            [number[t] for t in reads],
+            [number[t] for t in writes],
+            PrimitiveKernel(primitive, op, device),
+            op,
+        )
+    inner.set_inputs([number[tensor] for tensor in inputs])
     inner.set_outputs([number[tensor] for tensor in outputs])
     return inner

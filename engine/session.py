@@ -56,7 +56,9 @@ class Session:
         if isinstance(target, Graph):
             raise TypeError("pass the graph by keyword: Session(graph=graph)")
         if target:
-            raise ValueError(f"a session runs in this process, so `target` must be empty, not {target!r}")
+            raise ValueError(
+                f"a session runs in this process, so `target` must be empty, not {target!r}"
+            )
         if graph is not None and not isinstance(graph, Graph):
             raise TypeError(f"expected a Graph, but got {graph!r}")
         mode = settings.compile_mode(compile)
@@ -103,7 +105,9 @@ class Session:
             )
         return self._runtime
 
-    def _request(self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any] | None) -> tuple[_Request, list[Array]]:
+    def _request(
+        self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any] | None
+    ) -> tuple[_Request, list[Array]]:
         feed_dict = {} if feed_dict is None else feed_dict
         try:
             key = (*fetches, None, *feed_dict)
@@ -123,7 +127,9 @@ class Session:
         earlier = self._requests.pop(key, None)
         request.plan = earlier.plan if earlier else None
         self._requests[key] = request
-        if len(self._requests) > MAX_PLANS and (evicted := self._requests.popitem(last=False)[1].plan):
+        if len(self._requests) > MAX_PLANS and (
+            evicted := self._requests.popitem(last=False)[1].plan
+        ):
             evicted.close()
         return request, request.feeds.convert(feed_dict.values())
 
@@ -136,10 +142,14 @@ class Session:
         if request.computes:
             self._absorb()
         if request.plan is None:
-            request.plan = Plan(plan_run(runtime.cells, request.feeds.tensors, request.fetches), runtime)
+            request.plan = Plan(
+                plan_run(runtime.cells, request.feeds.tensors, request.fetches), runtime
+            )
         results = iter(request.plan.run(values))
         download = runtime.device.download
-        return [for_caller(download(next(results))) if wanted else None for wanted in request.is_tensor]
+        return [
+            for_caller(download(next(results))) if wanted else None for wanted in request.is_tensor
+        ]
 
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Explanation:
         """Describe how this run executes once it is hot, without running or compiling it."""
@@ -148,13 +158,17 @@ class Session:
         def describe(request: _Request, values: list[Array]) -> Explanation:
             self._absorb()
             interpreter = Interpreter(runtime.device)
-            runtime.load(plan_run(runtime.cells, request.feeds.tensors, request.fetches), interpreter)
+            runtime.load(
+                plan_run(runtime.cells, request.feeds.tensors, request.fetches), interpreter
+            )
             return explain(interpreter, [Spec.of(value) for value in values], runtime)
 
         with runtime.lock:
             return runtime.device.call(describe, *self._request(nest.flatten(fetches), feed_dict))
 
-    def make_callable(self, fetches: Any, feed_list: Sequence[Any] | None = None) -> Callable[..., Any]:
+    def make_callable(
+        self, fetches: Any, feed_list: Sequence[Any] | None = None
+    ) -> Callable[..., Any]:
         """A function that runs `fetches`, taking the values of `feed_list` by position."""
         if feed_list is not None and not isinstance(feed_list, list | tuple):
             raise TypeError(f"feed_list must be a list or a tuple, but got {feed_list!r}")

@@ -97,7 +97,9 @@ class Versions:
         """Bring cells up to date with the writes among `ancestors`, by default all."""
         if not ancestors:
             return
-        due = {cell: (bit, op) for bit, (cell, op) in self._unstored.items() if ancestors >> bit & 1}
+        due = {
+            cell: (bit, op) for bit, (cell, op) in self._unstored.items() if ancestors >> bit & 1
+        }
         for cell, (bit, op) in due.items():
             history = self._history(cell)
             if cell.is_fixed:
@@ -145,7 +147,9 @@ def _drop_needless_snapshots(program: Program) -> None:
         action, inputs, outputs, _ = instruction
         if isinstance(action, Snapshot):
             lists = [changes[inputs[0]], changes[None]]
-            following = [at for found in lists for at in found[bisect.bisect(found, position) :][:1]]
+            following = [
+                at for found in lists for at in found[bisect.bisect(found, position) :][:1]
+            ]
             copies[outputs[0]] = inputs[0], min(following, default=end)
         elif not copies.keys().isdisjoint(inputs):
             # A view goes on reading its operand for as long as its result lives.
@@ -155,6 +159,7 @@ def _drop_needless_snapshots(program: Program) -> None:
     program.outputs = [source(value, end - 1) for value in program.outputs]
     used = {*program.outputs, *[value for each in program.instructions for value in each.inputs]}
     program.instructions = [
-        each for each in program.instructions
+        each
+        for each in program.instructions
         if not isinstance(each.action, Snapshot) or each.outputs[0] in used
     ]

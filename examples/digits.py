@@ -15,7 +15,9 @@ def load_digits(random):
     try:
         from sklearn import datasets
     except ImportError:
-        raise SystemExit("this example needs scikit-learn: install headrace's `examples` extra") from None
+        raise SystemExit(
+            "this example needs scikit-learn: install headrace's `examples` extra"
+        ) from None
     images, labels = datasets.load_digits(return_X_y=True)
     images = (images / 16).astype(np.float32)
     held_out, rest = np.split(random.permutation(len(images)), [len(images) // 5])
@@ -24,7 +26,7 @@ def load_digits(random):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=2000, help="training steps (default: 2000)")
+    parser.add_argument("--steps", type=int, default=1500, help="training steps (default: 1500)")
     parser.add_argument("--seed", type=int, default=0, help="for the split, weights and batches")
     options = parser.parse_args()
     if options.steps < 1 or options.seed < 0:
@@ -51,7 +53,9 @@ def main():
         with trange(options.steps, desc="training", unit="step") as progress:
             for step in progress:
                 batch = random.integers(len(images), size=BATCH)
-                value, _ = session.run([loss, train], {x: images[batch], y: labels[batch], drop: 0.3})
+                value, _ = session.run(
+                    [loss, train], {x: images[batch], y: labels[batch], drop: 0.3}
+                )
                 losses.append(value)
                 if step % 100 == 0:
                     progress.set_postfix(loss=f"{value:.3f}", refresh=False)

@@ -31,7 +31,9 @@ def gradients(
     that no y depends on gives None, or zeros with `unconnected_gradients="zero"`.
     """
     if unconnected_gradients not in ("none", "zero"):
-        raise ValueError(f"unconnected_gradients is 'none' or 'zero', not {unconnected_gradients!r}")
+        raise ValueError(
+            f"unconnected_gradients is 'none' or 'zero', not {unconnected_gradients!r}"
+        )
     ys, xs = _listed(ys), _listed(xs)
     weights = [None] * len(ys) if grad_ys is None else _listed(grad_ys)
     if len(weights) != len(ys):
@@ -44,7 +46,9 @@ def gradients(
         seeds = [(y, _seed(y, dy)) for y, dy in zip(targets, weights, strict=True)]
         found = backpropagate(seeds, sources, stops)
         if unconnected_gradients == "zero":
-            return [ops.zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)]
+            return [
+                ops.zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)
+            ]
         return found
 
 
@@ -100,7 +104,9 @@ def _apply_rule(op: Operation, dys: Sequence[Tensor | None]) -> Any:
         raise LookupError(op.describe(str(error))) from None
 
 
-def _between(ys: Sequence[Tensor], sources: Sequence[Tensor]) -> tuple[list[Operation], set[Tensor]]:
+def _between(
+    ys: Sequence[Tensor], sources: Sequence[Tensor]
+) -> tuple[list[Operation], set[Tensor]]:
     """The ops from `sources` to `ys`, consumers first, and the tensors that vary with `sources`."""
     readers: Counter[Operation] = Counter()
     stack = list(dict.fromkeys(y.op for y in ys))

@@ -356,7 +356,9 @@ class Graph(EdgeStore):
     def _check_acyclic(self) -> None:
         if self._may_have_cycle and not nx.is_directed_acyclic_graph(self._store):
             loops = nx.strongly_connected_components(self._store)
-            start = min(next((c for c in loops if len(c) > 1), nx.nodes_with_selfloops(self._store)))
+            start = min(
+                next((c for c in loops if len(c) > 1), nx.nodes_with_selfloops(self._store))
+            )
             names = [edge[0] for edge in nx.find_cycle(self._store, start)]
             path = " -> ".join(f"'{name}'" for name in [*names, names[0]])
             op = self.get_operation_by_name(names[0])

@@ -6,9 +6,11 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
+import numpy as np
+
 from ..shape import dtypes
 from ..shape.dtypes import DType
-from ..shape.spec import Spec
+from ..shape.spec import Array, Spec
 from .ir.operand import Operand, Requirement
 
 
@@ -114,7 +116,7 @@ class Case:
     """An example of an op, which the generic tests run on every back end.
 
     An operand is a shape, to be filled with random values from `domain` in each of `dtypes`, or an
-    exact array. Other keywords are the op's attributes.
+    exact array, for which a list of int32 or float32 will do. Other keywords are the op's attributes.
     """
 
     def __init__(
@@ -124,10 +126,15 @@ class Case:
         domain: tuple[float, float] = (-3, 3),
         **attrs: Any,
     ) -> None:
-        self.operands = operands
+        self.operands = [_exact(x) if isinstance(x, list) else x for x in operands]
         self.dtypes = dtypes
         self.domain = domain
         self.attrs = attrs
+
+
+def _exact(values: list[Any]) -> Array:
+    array = np.array(values)
+    return array.astype(np.float32 if array.dtype.kind == "f" and array.size else np.int32)
 
 
 EXAMPLES: list[tuple[Primitive, Case]] = []

@@ -103,9 +103,11 @@ def variable_scope(
         before = set(store.opened) if isinstance(name_or_scope, VariableScope) else None
         store.opened.add(scope.name)
         try:
-            with pushed(graph._scopes.variables, scope):
-                with graph.name_scope(label or graph._scopes.names[-1]):
-                    yield scope
+            with (
+                pushed(graph._scopes.variables, scope),
+                graph.name_scope(label or graph._scopes.names[-1]),
+            ):
+                yield scope
         finally:
             # Default names count afresh when a scope is opened again, so reuse finds the same ones.
             kept = {name for name in store.opened if not name.startswith(scope.name + "/")}
@@ -130,7 +132,9 @@ def get_variable(
     if name in variables:
         found = variables[name]
         if not scope.reuse:
-            raise ValueError(f"variable '{name}' exists already; to share it, set reuse in its scope")
+            raise ValueError(
+                f"variable '{name}' exists already; to share it, set reuse in its scope"
+            )
         if not algebra.compatible(found.dims, dims) or (dtype and found.dtype != dtype):
             asked = f"{as_dtype(dtype or found.dtype)}{algebra.show(dims)}"
             raise ValueError(f"variable '{name}' is {found.spec}, but was asked for as {asked}")
@@ -158,6 +162,8 @@ def get_variable(
 def _deferred(initializer: Any, shape: list[Any], dtype: dtypes.DType) -> Callable[[], Tensor]:
     if initializer is None:
         floating = dtype.is_floating
-        initializer = initializers.glorot_uniform_initializer if floating else initializers.zeros_initializer
+        initializer = (
+            initializers.glorot_uniform_initializer if floating else initializers.zeros_initializer
+        )
     build = initializer() if initializer in initializers.FACTORIES else initializer
     return lambda: ops.convert_to_tensor(build(shape, dtype=dtype))

@@ -88,15 +88,21 @@ class Variable(Symbolic):
         """The value in `session`, or in the default session."""
         return run_in_session(self, None, session)
 
-    def assign(self, value: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
+    def assign(
+        self, value: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
+    ) -> Any:
         """Write `value`. Returns the variable as of that write, or the bare op."""
         return self._write(None, value, name or "AssignVariableOp", read_value)
 
-    def assign_add(self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
+    def assign_add(
+        self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
+    ) -> Any:
         """Add `delta`, as `assign` writes."""
         return self._write(Accumulate(), delta, name or "AssignAddVariableOp", read_value)
 
-    def assign_sub(self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True) -> Any:
+    def assign_sub(
+        self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
+    ) -> Any:
         """Subtract `delta`, as `assign` writes."""
         return self._write(Accumulate(True), delta, name or "AssignSubVariableOp", read_value)
 

@@ -1,3 +1,18 @@
 """The errors that building and running can raise, and the warning for a fallback."""
 
-from ._src.shape.errors import (CancelledError, CompileError, FailedPreconditionError, FallbackWarning, GraphMutatedError, InternalError, InvalidArgumentError, NotFoundError, OpError, OutOfRangeError, ResourceExhaustedError, ShapeError, UnimplementedError, UnknownError)
+from ._src.shape.errors import (
+    CancelledError,
+    CompileError,
+    FailedPreconditionError,
+    FallbackWarning,
+    GraphMutatedError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    OpError,
+    OutOfRangeError,
+    ResourceExhaustedError,
+    ShapeError,
+    UnimplementedError,
+    UnknownError,
+)

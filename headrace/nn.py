@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ._src.graph import ops
-from ._src.graph.ops import pointwise, sigmoid, softmax as softmax_ops, tanh
+from ._src.graph.ops import pointwise, sigmoid, tanh
+from ._src.graph.ops import softmax as softmax_ops
 from ._src.graph.ops.constants import either, emit, integers, static_int
 from ._src.graph.scopes import name_scope
 from ._src.graph.tensor import Tensor
@@ -13,9 +14,21 @@ from ._src.shape import algebra, dtypes
 from ._src.shape.errors import ShapeError
 
 __all__ = [
-    "bias_add", "dropout", "embedding_lookup", "l2_loss", "log_softmax", "moments", "relu", "sigmoid",
-    "sigmoid_cross_entropy_with_logits", "softmax", "softmax_cross_entropy_with_logits",
-    "softmax_cross_entropy_with_logits_v2", "softplus", "sparse_softmax_cross_entropy_with_logits", "tanh",
+    "bias_add",
+    "dropout",
+    "embedding_lookup",
+    "l2_loss",
+    "log_softmax",
+    "moments",
+    "relu",
+    "sigmoid",
+    "sigmoid_cross_entropy_with_logits",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "softmax_cross_entropy_with_logits_v2",
+    "softplus",
+    "sparse_softmax_cross_entropy_with_logits",
+    "tanh",
 ]
 
 
@@ -49,7 +62,9 @@ def _require(labels: Any, logits: Any) -> None:
         raise ValueError("both `labels` and `logits` are required")
 
 
-def sparse_softmax_cross_entropy_with_logits(*, labels: Any = None, logits: Any = None, name: str | None = None) -> Tensor:
+def sparse_softmax_cross_entropy_with_logits(
+    *, labels: Any = None, logits: Any = None, name: str | None = None
+) -> Tensor:
     """The cross-entropy of each row of logits against a class number, which must be in range."""
     _require(labels, logits)
     with ops.graph_of([logits, labels]).as_default():
@@ -57,7 +72,9 @@ def sparse_softmax_cross_entropy_with_logits(*, labels: Any = None, logits: Any 
         return emit(loss, ops.convert_to_tensor(logits), integers(labels), name=name)
 
 
-def softmax_cross_entropy_with_logits_v2(labels: Any, logits: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
+def softmax_cross_entropy_with_logits_v2(
+    labels: Any, logits: Any, axis: Any = None, name: str | None = None, dim: Any = None
+) -> Tensor:
     """The cross-entropy of logits against a distribution along an axis, by default the last."""
     _require(labels, logits)
     with name_scope(name, "softmax_cross_entropy_with_logits", [logits, labels]) as name:
@@ -68,20 +85,31 @@ def softmax_cross_entropy_with_logits_v2(labels: Any, logits: Any, axis: Any = N
         return ops.negative(ops.reduce_sum(ops.cast(labels, logits.dtype) * logs, axis), name=name)
 
 
-def softmax_cross_entropy_with_logits(*, labels: Any = None, logits: Any = None, dim: Any = None, name: str | None = None, axis: Any = None) -> Tensor:
+def softmax_cross_entropy_with_logits(
+    *,
+    labels: Any = None,
+    logits: Any = None,
+    dim: Any = None,
+    name: str | None = None,
+    axis: Any = None,
+) -> Tensor:
     """Like the `_v2` form, but no gradient flows into `labels`."""
     _require(labels, logits)
     logits, labels = ops.tensors(logits, labels)
     return softmax_cross_entropy_with_logits_v2(ops.stop_gradient(labels), logits, axis, name, dim)
 
 
-def sigmoid_cross_entropy_with_logits(*, labels: Any = None, logits: Any = None, name: str | None = None) -> Tensor:
+def sigmoid_cross_entropy_with_logits(
+    *, labels: Any = None, logits: Any = None, name: str | None = None
+) -> Tensor:
     """The cross-entropy of each logit against a probability."""
     _require(labels, logits)
     with name_scope(name, "logistic_loss", [logits, labels]) as name:
         x, z = ops.tensors(logits, labels)
         if not algebra.compatible(x.dims, z.dims):
-            raise ShapeError(f"logits and labels must have one shape, but are {x.spec} and {z.spec}")
+            raise ShapeError(
+                f"logits and labels must have one shape, but are {x.spec} and {z.spec}"
+            )
         positive = x >= 0
         tail = ops.log1p(ops.exp(ops.where_v2(positive, -x, x)))
         return ops.add(ops.where_v2(positive, x, 0) - x * z, tail, name=name)
@@ -95,7 +123,14 @@ def bias_add(value: Any, bias: Any, *, name: str | None = None) -> Tensor:
     return ops.add(value, bias, name=name or "BiasAdd")
 
 
-def dropout(x: Any, keep_prob: Any = None, noise_shape: Any = None, seed: int | None = None, name: str | None = None, rate: Any = None) -> Tensor:
+def dropout(
+    x: Any,
+    keep_prob: Any = None,
+    noise_shape: Any = None,
+    seed: int | None = None,
+    name: str | None = None,
+    rate: Any = None,
+) -> Tensor:
     """Zero each element with probability `rate`, and scale up the rest. Or pass `keep_prob`."""
     if (rate is None) == (keep_prob is None):
         raise ValueError("dropout needs exactly one of `rate` and `keep_prob`")
@@ -105,7 +140,9 @@ def dropout(x: Any, keep_prob: Any = None, noise_shape: Any = None, seed: int | 
             raise ValueError(f"the dropout rate must be in [0, 1), but is {rate}")
         wide = dtypes.accumulator(x.dtype)
         rate = ops.cast(ops.tensors(x, rate)[1], wide)
-        noise = ops.random_uniform(ops.shape(x) if noise_shape is None else _filled(noise_shape, x), dtype=wide, seed=seed)
+        noise = ops.random_uniform(
+            ops.shape(x) if noise_shape is None else _filled(noise_shape, x), dtype=wide, seed=seed
+        )
         return ops.where_v2(noise >= rate, x * ops.cast(1 / (1 - rate), x.dtype), 0, name=name)
 
 
@@ -126,7 +163,14 @@ def l2_loss(t: Any, name: str | None = None) -> Tensor:
     return ops.multiply(ops.reduce_sum(ops.square(t)), 0.5, name=name or "L2Loss")
 
 
-def moments(x: Any, axes: Any, shift: Any = None, name: str | None = None, keep_dims: bool | None = None, keepdims: bool | None = None) -> tuple[Tensor, Tensor]:
+def moments(
+    x: Any,
+    axes: Any,
+    shift: Any = None,
+    name: str | None = None,
+    keep_dims: bool | None = None,
+    keepdims: bool | None = None,
+) -> tuple[Tensor, Tensor]:
     """The mean and the variance over `axes`. The variance is taken about the mean, so needs no `shift`."""
     keep = either("keepdims", keepdims, "keep_dims", keep_dims)
     with name_scope(name, "moments", [x]):

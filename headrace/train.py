@@ -18,8 +18,12 @@ from ._src.graph.variables import Variable
 from ._src.shape import dtypes
 
 __all__ = [
-    "AdamOptimizer", "GradientDescentOptimizer", "MomentumOptimizer", "Optimizer",
-    "get_global_step", "get_or_create_global_step",
+    "AdamOptimizer",
+    "GradientDescentOptimizer",
+    "MomentumOptimizer",
+    "Optimizer",
+    "get_global_step",
+    "get_or_create_global_step",
 ]
 
 
@@ -34,12 +38,24 @@ class Optimizer:
     def get_name(self) -> str:
         return self._name
 
-    def minimize(self, loss: Any, global_step: Variable | None = None, var_list: Any = None, *, name: str | None = None, grad_loss: Any = None) -> Operation:
+    def minimize(
+        self,
+        loss: Any,
+        global_step: Variable | None = None,
+        var_list: Any = None,
+        *,
+        name: str | None = None,
+        grad_loss: Any = None,
+    ) -> Operation:
         """An op that takes one step down `loss`, and then adds one to `global_step`."""
-        pairs = self.compute_gradients(loss, var_list=var_list, **({} if grad_loss is None else {"grad_loss": grad_loss}))
+        pairs = self.compute_gradients(
+            loss, var_list=var_list, **({} if grad_loss is None else {"grad_loss": grad_loss})
+        )
         return self.apply_gradients(pairs, global_step=global_step, name=name)
 
-    def compute_gradients(self, loss: Any, var_list: Any = None, *, grad_loss: Any = None) -> list[tuple[Tensor | None, Variable]]:
+    def compute_gradients(
+        self, loss: Any, var_list: Any = None, *, grad_loss: Any = None
+    ) -> list[tuple[Tensor | None, Variable]]:
         """Each of `var_list`, by default the trainable variables, with its gradient or None."""
         loss = ops.convert_to_tensor(loss)
         if not loss.dtype.is_floating:
@@ -49,9 +65,20 @@ class Optimizer:
         variables = list(dict.fromkeys(flatten(var_list)))
         if not variables:
             raise ValueError("there are no variables to optimize")
-        return list(zip(gradients(loss, variables, None if grad_loss is None else [grad_loss]), variables, strict=True))
+        return list(
+            zip(
+                gradients(loss, variables, None if grad_loss is None else [grad_loss]),
+                variables,
+                strict=True,
+            )
+        )
 
-    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Variable]], global_step: Variable | None = None, name: str | None = None) -> Operation:
+    def apply_gradients(
+        self,
+        grads_and_vars: Iterable[tuple[Any, Variable]],
+        global_step: Variable | None = None,
+        name: str | None = None,
+    ) -> Operation:
         """An op that applies each gradient that is not None to its variable."""
         given = list(grads_and_vars)
         for _, variable in given:
@@ -67,7 +94,11 @@ class Optimizer:
                 updates = []
                 for gradient, variable in pairs:
                     with name_scope(f"update_{variable.op.name}"):
-                        updates.append(self._apply_dense(ops.convert_to_tensor(gradient, variable.dtype), variable))
+                        updates.append(
+                            self._apply_dense(
+                                ops.convert_to_tensor(gradient, variable.dtype), variable
+                            )
+                        )
                 with graph.control_dependencies(updates):
                     updates += self._after_updates(graph)
                     if global_step is not None:
@@ -103,20 +134,28 @@ class Optimizer:
     def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
         slots = self._slots.setdefault(slot_name, {})
         if var.handle not in slots:
-            slots[var.handle] = self._new_variable(lambda: ops.zeros_like(var), f"{var.op.name}/{op_name}")
+            slots[var.handle] = self._new_variable(
+                lambda: ops.zeros_like(var), f"{var.op.name}/{op_name}"
+            )
         return slots[var.handle]
 
 
 def _like(value: Any, var: Variable) -> Tensor:
     """A hyperparameter in a variable's dtype."""
     value = value() if callable(value) else value
-    return ops.cast(value, var.dtype) if isinstance(value, Symbolic) else ops.constant(value, var.dtype)
+    return (
+        ops.cast(value, var.dtype)
+        if isinstance(value, Symbolic)
+        else ops.constant(value, var.dtype)
+    )
 
 
 class GradientDescentOptimizer(Optimizer):
     """variable -= learning_rate * gradient."""
 
-    def __init__(self, learning_rate: Any, use_locking: bool = False, name: str = "GradientDescent") -> None:
+    def __init__(
+        self, learning_rate: Any, use_locking: bool = False, name: str = "GradientDescent"
+    ) -> None:
         super().__init__(use_locking, name)
         self._learning_rate = learning_rate
 
@@ -127,7 +166,14 @@ class GradientDescentOptimizer(Optimizer):
 class MomentumOptimizer(Optimizer):
     """velocity = momentum * velocity + gradient; variable -= learning_rate * velocity."""
 
-    def __init__(self, learning_rate: Any, momentum: Any, use_locking: bool = False, name: str = "Momentum", use_nesterov: bool = False) -> None:
+    def __init__(
+        self,
+        learning_rate: Any,
+        momentum: Any,
+        use_locking: bool = False,
+        name: str = "Momentum",
+        use_nesterov: bool = False,
+    ) -> None:
         super().__init__(use_locking, name)
         self._learning_rate = learning_rate
         self._momentum = momentum
@@ -147,7 +193,15 @@ class MomentumOptimizer(Optimizer):
 class AdamOptimizer(Optimizer):
     """Adam, with the bias correction folded into the rate, and `epsilon` added after it."""
 
-    def __init__(self, learning_rate: Any = 0.001, beta1: Any = 0.9, beta2: Any = 0.999, epsilon: Any = 1e-8, use_locking: bool = False, name: str = "Adam") -> None:
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta1: Any = 0.9,
+        beta2: Any = 0.999,
+        epsilon: Any = 1e-8,
+        use_locking: bool = False,
+        name: str = "Adam",
+    ) -> None:
         super().__init__(use_locking, name)
         self._learning_rate = learning_rate
         self._betas = beta1, beta2
@@ -159,7 +213,9 @@ class AdamOptimizer(Optimizer):
         graph = var_list[0].graph
         if graph not in self._powers:
             betas = [beta() if callable(beta) else beta for beta in self._betas]
-            self._powers[graph] = [self._new_variable(beta, f"beta{n + 1}_power") for n, beta in enumerate(betas)]
+            self._powers[graph] = [
+                self._new_variable(beta, f"beta{n + 1}_power") for n, beta in enumerate(betas)
+            ]
         for var in var_list:
             self._zeros_slot(var, "m", self._name)
             self._zeros_slot(var, "v", self._name)
@@ -169,7 +225,11 @@ class AdamOptimizer(Optimizer):
         if var.dtype not in self._factors:
             power1, power2 = (_like(power, var) for power in self._powers[var.graph])
             rate = _like(self._learning_rate, var) * ops.sqrt(1 - power2) / (1 - power1)
-            self._factors[var.dtype] = rate, *[1 - _like(beta, var) for beta in self._betas], _like(self._epsilon, var)
+            self._factors[var.dtype] = (
+                rate,
+                *[1 - _like(beta, var) for beta in self._betas],
+                _like(self._epsilon, var),
+            )
         rate, share1, share2, epsilon = self._factors[var.dtype]
         m, v = (self._zeros_slot(var, slot, self._name) for slot in ("m", "v"))
         m = m.assign_add((grad - m) * share1)
@@ -178,7 +238,10 @@ class AdamOptimizer(Optimizer):
 
     def _after_updates(self, graph: Graph) -> list[Operation]:
         powers = self._powers[graph]
-        return [power.assign(power * _like(beta, power), read_value=False) for power, beta in zip(powers, self._betas, strict=True)]
+        return [
+            power.assign(power * _like(beta, power), read_value=False)
+            for power, beta in zip(powers, self._betas, strict=True)
+        ]
 
 
 def get_global_step(graph: Graph | None = None) -> Variable | None:
@@ -194,4 +257,11 @@ def get_or_create_global_step(graph: Graph | None = None) -> Variable:
         return step
     with (graph or ops.graph_of([])).as_default() as graph, graph.name_scope(None):
         collections = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP]
-        return get_variable("global_step", [], dtypes.int64, zeros_initializer, trainable=False, collections=collections)
+        return get_variable(
+            "global_step",
+            [],
+            dtypes.int64,
+            zeros_initializer,
+            trainable=False,
+            collections=collections,
+        )

@@ -7,6 +7,8 @@ import pytest
 
 import headrace as hr
 from headrace._src.engine import fallback
+from headrace._src.engine.cuda.device import CudaDevice
+from headrace._src.engine.native.device import CpuDevice
 from tests import gpusim
 from tests.support import BACKENDS
 
@@ -18,10 +20,14 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the long sweeps")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
     for item in items:
-        if "slow" in item.keywords and not config.getoption("--full"):
-            item.add_marker(pytest.mark.skip(reason="a long sweep; run `make test-full`"))
+        backend = item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
+        if "gpu" in item.fixturenames or backend.startswith("cuda"):
+            item.add_marker(pytest.mark.gpu)
 
 
 @pytest.fixture(autouse=True)
@@ -62,3 +68,17 @@ def session(backend, graph):
     opened = hr.Session(graph=graph)
     yield opened
     opened.close()
+
+
+@pytest.fixture
+def loaded(monkeypatch):
+    """The schedules that get compiled during the test."""
+    schedules = []
+    for kind in (CpuDevice, CudaDevice):
+
+        def load(device, schedule, inputs, original=kind.load):
+            schedules.append(schedule)
+            return original(device, schedule, inputs)
+
+        monkeypatch.setattr(kind, "load", load)
+    return schedules

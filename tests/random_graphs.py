@@ -65,12 +65,16 @@ class RandomProgram:
         return self._pick(matches) if matches and self._chance(0.7) else self._input(shape)
 
     def _add_unary(self, x):
-        return self._pick([hr.tanh, hr.sin, hr.negative, hr.sigmoid, hr.identity, hr.erf, lambda x: x * 0.5 + 1])(x)
+        return self._pick(
+            [hr.tanh, hr.sin, hr.negative, hr.sigmoid, hr.identity, hr.erf, lambda x: x * 0.5 + 1]
+        )(x)
 
     def _add_binary(self, x):
         shape = [1 if self._chance(0.25) else size for size in x.shape][self.random.integers(2) :]
         other = self._like(shape)
-        return self._pick([hr.add, hr.subtract, lambda a, b: a * hr.tanh(b), lambda a, b: a / (b * b + 1)])(x, other)
+        return self._pick(
+            [hr.add, hr.subtract, lambda a, b: a * hr.tanh(b), lambda a, b: a / (b * b + 1)]
+        )(x, other)
 
     _add_binary_again = _add_binary
 
@@ -91,7 +95,16 @@ class RandomProgram:
     def _add_slice(self, x):
         def part(size):
             start = int(self.random.integers(size)) if size else 0
-            return self._pick([slice(None), slice(start, None), slice(None, start + 1), slice(None, None, -1), slice(start, None, 2), slice(start, None, -3)])
+            return self._pick(
+                [
+                    slice(None),
+                    slice(start, None),
+                    slice(None, start + 1),
+                    slice(None, None, -1),
+                    slice(start, None, 2),
+                    slice(start, None, -3),
+                ]
+            )
 
         return x[tuple(part(size) for size in x.shape)]
 
@@ -100,18 +113,30 @@ class RandomProgram:
             return hr.stack([x, self._like([])])
         if self._chance(0.3):
             return hr.pad(x, self.random.integers(0, 3, (len(x.shape), 2)))
-        return hr.concat([x, self._like(x.shape), hr.sin(x)][: self.random.integers(2, 4)], self._axis(x))
+        return hr.concat(
+            [x, self._like(x.shape), hr.sin(x)][: self.random.integers(2, 4)], self._axis(x)
+        )
 
     def _add_reduction(self, x):
         axes = [axis for axis in range(len(x.shape)) if self._chance(0.5)]
         # Folded and compiled values may round differently, so ties in a maximum get no gradient.
-        kind = self._pick([hr.reduce_mean, lambda *a: hr.tanh(hr.reduce_sum(*a) * 0.1), lambda *a: hr.stop_gradient(hr.reduce_max(*a))])
+        kind = self._pick(
+            [
+                hr.reduce_mean,
+                lambda *a: hr.tanh(hr.reduce_sum(*a) * 0.1),
+                lambda *a: hr.stop_gradient(hr.reduce_max(*a)),
+            ]
+        )
         if self._chance(0.5):
             return x - kind(x, axes, True)
         return kind(x, axes, self._chance(0.5))
 
     def _add_softmax(self, x):
-        return self._pick([hr.nn.softmax, hr.nn.log_softmax])(x, self._axis(x)) if x.shape.rank else None
+        return (
+            self._pick([hr.nn.softmax, hr.nn.log_softmax])(x, self._axis(x))
+            if x.shape.rank
+            else None
+        )
 
     def _add_product(self, x):
         if len(x.shape) < 2:

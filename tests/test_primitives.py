@@ -7,9 +7,15 @@ import headrace as hr
 from headrace._src.graph.primitive import EXAMPLES, Primitive, as_tuple
 from tests.support import assert_same, open_session
 
-each_example = pytest.mark.parametrize(
-    ("primitive", "case"), EXAMPLES, ids=[f"{p.type}-{n}" for n, (p, _) in enumerate(EXAMPLES)]
-)
+
+def examples(wanted=lambda primitive, case: True):
+    chosen = [
+        pytest.param(p, c, id=f"{p.type}-{n}") for n, (p, c) in enumerate(EXAMPLES) if wanted(p, c)
+    ]
+    return pytest.mark.parametrize(("primitive", "case"), chosen)
+
+
+each_example = examples()
 
 
 def operand_values(case, dtype, seed=0):
@@ -40,7 +46,9 @@ def build(primitive, values, blur=lambda shape: shape):
         hr.constant(value) if n in static else hr.placeholder(value.dtype, blur(value.shape))
         for n, value in enumerate(values)
     ]
-    feeds = {x: value for n, (x, value) in enumerate(zip(inputs, values, strict=True)) if n not in static}
+    feeds = {
+        x: value for n, (x, value) in enumerate(zip(inputs, values, strict=True)) if n not in static
+    }
     return hr.get_default_graph().add_op(primitive, inputs).outputs, feeds
 
 
@@ -68,7 +76,11 @@ def test_inferred_shapes_and_dtypes_are_the_actual_ones(primitive, case):
         for y, result in zip(build(primitive, values)[0], actual, strict=True):
             assert y.dtype == result.dtype
             assert y.shape == result.shape or not primitive.can_lower
-        for blur in (lambda shape: [None] * len(shape), lambda shape: [None, *shape[1:]][: len(shape)], lambda _: None):
+        for blur in (
+            lambda shape: [None] * len(shape),
+            lambda shape: [None, *shape[1:]][: len(shape)],
+            lambda _: None,
+        ):
             for y, result in zip(build(primitive, values, blur)[0], actual, strict=True):
                 assert y.shape.is_compatible_with(result.shape)
 
@@ -99,33 +111,48 @@ def test_back_end_agrees_with_numpy(primitive, case, name, gpu):
             assert_same(actual, wanted)
 
 
-@each_example
-@pytest.mark.parametrize("blur", [lambda shape: shape, lambda shape: None], ids=["known", "unknown"])
+def widest_values(case):
+    return operand_values(case, hr.float64 if hr.float64 in case.dtypes else case.dtypes[0])
+
+
+def is_differentiable(primitive, case):
+    values = widest_values(case)
+    has_input = any(x.dtype == np.float64 and x.size for x in values)
+    return has_input and all(y.dtype == np.float64 for y in reference(primitive, values))
+
+
+@examples(is_differentiable)
+@pytest.mark.parametrize(
+    "blur", [lambda shape: shape, lambda shape: None], ids=["known", "unknown"]
+)
 def test_gradients_match_finite_differences(primitive, case, blur):
     """First and second derivatives, along random directions."""
-    values = operand_values(case, hr.float64 if hr.float64 in case.dtypes else case.dtypes[0])
+    values = widest_values(case)
     outputs, feeds = build(primitive, values, blur)
     xs = [x for x in feeds if x.dtype is hr.float64]
     results = reference(primitive, values)
-    if not xs or any(y.dtype is not hr.float64 for y in outputs):
-        pytest.skip("nothing to differentiate")
     random = np.random.default_rng(1)
     directions = [random.normal(size=feeds[x].shape) for x in xs]
-    value = hr.add_n([
-        hr.reduce_sum(hr.sin(y * 0.5) * random.normal(size=result.shape))
-        for y, result in zip(outputs, results, strict=True)
-    ])
+    value = hr.add_n(
+        [
+            hr.reduce_sum(hr.sin(y * 0.5) * random.normal(size=result.shape))
+            for y, result in zip(outputs, results, strict=True)
+        ]
+    )
     with open_session("numpy") as session:
 
         def at(tensor, step):
-            return session.run(tensor, feeds | {x: feeds[x] + step * d for x, d in zip(xs, directions, strict=True)})
+            return session.run(
+                tensor,
+                feeds | {x: feeds[x] + step * d for x, d in zip(xs, directions, strict=True)},
+            )
 
         for _ in range(2):
             slopes = hr.gradients(value, xs, unconnected_gradients="zero")
             assert [g.shape for g in at(slopes, 0)] == [feeds[x].shape for x in xs]
-            slope = hr.add_n([hr.reduce_sum(g * d) for g, d in zip(slopes, directions, strict=True)])
+            slope = hr.add_n(
+                [hr.reduce_sum(g * d) for g, d in zip(slopes, directions, strict=True)]
+            )
             estimate = (at(value, 1e-6) - at(value, -1e-6)) / 2e-6
             np.testing.assert_allclose(at(slope, 0), estimate, rtol=1e-5, atol=1e-6)
             value = slope
-
-

@@ -25,7 +25,9 @@ def compare(seed, names):
     for name in names:
         for number, (actual, wanted) in enumerate(zip(trace(program, name), expected, strict=True)):
             assert actual.shape == wanted.shape
-            np.testing.assert_allclose(actual, wanted, 1e-8, 1e-9, err_msg=f"{name}, value {number}")
+            np.testing.assert_allclose(
+                actual, wanted, 1e-8, 1e-9, err_msg=f"{name}, value {number}"
+            )
 
 
 @pytest.mark.parametrize("seed", seeds(12, 120))

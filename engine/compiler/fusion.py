@@ -169,7 +169,9 @@ def _refusal(group: Group, job: Job, reads: Sequence[Load]) -> str:
     if is_store(job):
         if job.target in group.writes:
             return "it must follow an earlier write of the variable"
-        if job.target in group.reads and (group.template is Template.ROW or not group.reads[job.target]):
+        if job.target in group.reads and (
+            group.template is Template.ROW or not group.reads[job.target]
+        ):
             return "other threads still read the variable's old value"
     return ""
 

@@ -49,7 +49,9 @@ class Lowered:
 
     def _buffer(self, value: int, role: Role, number: int = 0) -> Buffer:
         spec, on_host = self._region.specs[value], value in self._region.on_host
-        return Buffer(math.prod(spec.sizes), spec.dtype, role, number, spec.sizes, on_host, spec.constant)
+        return Buffer(
+            math.prod(spec.sizes), spec.dtype, role, number, spec.sizes, on_host, spec.constant
+        )
 
     def _operand(self, value: int) -> Operand:
         if value not in self._operands:
@@ -71,7 +73,9 @@ class Lowered:
         if isinstance(primitive, Store):
             self._store(operands[0], operands[1], op)
             return
-        for value, result in zip(instruction.outputs, as_tuple(primitive.lower(*operands)), strict=True):
+        for value, result in zip(
+            instruction.outputs, as_tuple(primitive.lower(*operands)), strict=True
+        ):
             spec = self._region.specs[value]
             assert result.shape == spec.shape and result.dtype is spec.dtype, (op, result, spec)
             self._operands[value] = result
@@ -121,7 +125,8 @@ class Lowered:
         if not isinstance(source, Stage):
             source = shared(Map, value.size, value.dtype, value.body)
         passed = [
-            EQUAL.scalar(load(word, Index()), literal(NO_FAILURE, dtypes.uint32)) for word in self.words
+            EQUAL.scalar(load(word, Index()), literal(NO_FAILURE, dtypes.uint32))
+            for word in self.words
         ]
         body = load(source, element(value.size))
         if passed:

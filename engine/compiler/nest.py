@@ -128,7 +128,10 @@ class Nest:
 
     def split(self, axis: Axis, inner_extent: int) -> Nest:
         """The same nest with one axis as two, of which the second has `inner_extent`."""
-        pair = Axis(axis.name + "0", axis.extent // inner_extent), Axis(axis.name + "1", inner_extent)
+        pair = (
+            Axis(axis.name + "0", axis.extent // inner_extent),
+            Axis(axis.name + "1", inner_extent),
+        )
         values = {axis.name: Index.of(pair[0]) * inner_extent + Index.of(pair[1])}
 
         def axes(old: tuple[Axis, ...]) -> tuple[Axis, ...]:

@@ -27,7 +27,9 @@ class _Builder:
         self._shared = shared
         self._keeps_rows = group.extent <= target.longest_resident_row
         first = group.jobs[0].stage
-        self._outer: tuple[Axis, ...] = (Axis("r", first.width if isinstance(first, Scatter) else group.rows),)
+        self._outer: tuple[Axis, ...] = (
+            Axis("r", first.width if isinstance(first, Scatter) else group.rows),
+        )
         if isinstance(first, Contract):
             batch = first.size // (first.rows * first.columns)
             self._outer = Axis("b", batch), Axis("m", first.rows), Axis("n", first.columns)
@@ -60,11 +62,15 @@ class _Builder:
         at = self._position(job)
 
         def reload(source: Source, index: Index, *shift: Expr) -> Expr:
-            return self._read(source, phase) if source in self._values else load(source, index, *shift)
+            return (
+                self._read(source, phase) if source in self._values else load(source, index, *shift)
+            )
 
         value = rewrite(job.body, {ELEMENT: at, REDUCED: self._column}, reload)
         if isinstance(stage, Write):
-            self._phases[phase].append(Assign(job.target, value, stage.index.substitute({ELEMENT: at})))
+            self._phases[phase].append(
+                Assign(job.target, value, stage.index.substitute({ELEMENT: at}))
+            )
         elif isinstance(stage, Check):
             self._phases[phase].append(Require(job.target, value, stage.code))
         elif isinstance(stage, Scatter):

@@ -101,7 +101,8 @@ class Printer:
 
     def values(self, roots: Sequence[Expr]) -> tuple[list[str], list[str]]:
         """Declarations that compute `roots`, and a name for each."""
-        lines, names = [], {}
+        lines = []
+        names: dict[Expr, str] = {}
         for expr in walk(roots):
             if isinstance(expr, Literal):
                 names[expr] = literal_code(expr)

@@ -42,7 +42,9 @@ def _split(job: Job, target: Target) -> Iterator[Job]:
     total = reduction(stage.size, load(partials.target, index), count, None if rest else job.target)
     yield from _split(total, target)
     if rest:
-        tail = reduction(stage.size, rewrite(job.body, {REDUCED: reduced(rest) + count * chunk}), rest)
+        tail = reduction(
+            stage.size, rewrite(job.body, {REDUCED: reduced(rest) + count * chunk}), rest
+        )
         halves = [load(part.target, element(stage.size)) for part in (total, tail)]
         body = apply(stage.combine, stage.dtype, *halves)
         yield tail

@@ -10,7 +10,9 @@ from .schedule import Launch
 _LAUNCH_COST = 2_000_000  # in `Nest.work`: about what a GPU does in the time that a launch takes
 
 
-def assign_streams(nests: Sequence[Nest], after: Sequence[Sequence[int]], count: int) -> list[Launch]:
+def assign_streams(
+    nests: Sequence[Nest], after: Sequence[Sequence[int]], count: int
+) -> list[Launch]:
     """`after[n]` lists the kernels that kernel n depends on, all of which come before it."""
     costs = [_LAUNCH_COST + nest.work for nest in nests]
     critical = _critical_path(costs, after)
@@ -44,7 +46,12 @@ def _critical_path(costs: Sequence[int], after: Sequence[Sequence[int]]) -> set[
 
 
 def _launch(
-    nest: Nest, stream: int, previous: int, sources: Sequence[int], launches: Sequence[Launch], count: int
+    nest: Nest,
+    stream: int,
+    previous: int,
+    sources: Sequence[int],
+    launches: Sequence[Launch],
+    count: int,
 ) -> Launch:
     clock, waits = [-1] * count, []
     # Latest first, since waiting for a later launch often implies an earlier one.

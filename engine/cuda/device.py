@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ...cuda_kernels import nvrtc
 from ...shape.errors import CompileError, InternalError
 from ...shape.spec import Array
 from ..compiler.schedule import Schedule
@@ -26,7 +27,11 @@ _DRIVER_FILES = ("/proc/driver/nvidia/version", "/dev/nvidiactl", "/usr/lib/wsl/
 
 def _driver_may_exist() -> bool:
     """Importing CuPy takes over a second, which a machine with no driver need not spend."""
-    return sys.modules.get("cupy") is not None or sys.platform == "win32" or any(map(os.path.exists, _DRIVER_FILES))
+    return (
+        sys.modules.get("cupy") is not None
+        or sys.platform == "win32"
+        or any(map(os.path.exists, _DRIVER_FILES))
+    )
 
 
 def count_gpus(required: bool) -> int:
@@ -41,8 +46,13 @@ def count_gpus(required: bool) -> int:
         problem = f"CUDA found no usable GPU ({error})"
     if required:
         raise RuntimeError(f"a GPU was asked for, but {problem}")
-    if any(map(os.path.exists, _DRIVER_FILES)) and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
-        warn_once("gpu", f"this machine has an NVIDIA driver, but runs on the CPU because {problem}")
+    if any(map(os.path.exists, _DRIVER_FILES)) and os.environ.get("CUDA_VISIBLE_DEVICES") not in (
+        "",
+        "-1",
+    ):
+        warn_once(
+            "gpu", f"this machine has an NVIDIA driver, but runs on the CPU because {problem}"
+        )
     return 0
 
 
@@ -84,8 +94,8 @@ class CudaDevice(Device):
             return np.empty(0, np.uint8)
         return np.frombuffer(self.xp.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
 
-    def why_not_compile(self) -> str | None:
-        return None
+    def check_compiler(self) -> None:
+        nvrtc.toolchain(self.arch)
 
     def load(self, schedule: Schedule, inputs: Sequence[Array]) -> Executable:
         captures = selfcheck.capture_works(self)

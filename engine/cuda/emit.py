@@ -26,7 +26,9 @@ def _reduction_chunk(template: Template, results: int, extent: int) -> int | Non
     return 256 if extent > (4096 if results >= _BUSY_BLOCKS * WARP else 512) else None
 
 
-TARGET = Target(streams=4, alignment=256, longest_resident_row=8192, reduction_chunk=_reduction_chunk)
+TARGET = Target(
+    streams=4, alignment=256, longest_resident_row=8192, reduction_chunk=_reduction_chunk
+)
 
 
 class CudaKernel(NamedTuple):
@@ -57,7 +59,9 @@ class _Printer(Printer):
         before, after = [], []
         for each in loop.accumulations:
             name, kind = self.names[each.target], value_type(each.target.dtype)
-            combine = f"[]({kind} a, {kind} b) -> {kind} {{ return {self.combined(each, 'a', 'b')}; }}"
+            combine = (
+                f"[]({kind} a, {kind} b) -> {kind} {{ return {self.combined(each, 'a', 'b')}; }}"
+            )
             before.append(f"{name} = {literal_code(each.identity)};")
             after.append(f"{name} = {across}({name}, {combine});")
         return before + sweep + after
@@ -75,8 +79,13 @@ def _blocks(count: int, per_block: int) -> int:
 
 def _map(nest: Nest, printer: _Printer) -> _Launch:
     threads = min(THREADS, _blocks(nest.points, WARP) * WARP)
-    lines = [f"const index r = (index)blockIdx.x * {threads} + threadIdx.x;", f"if (r >= {nest.points}) return;"]
-    return _Launch(lines + printer.statements(nest.statements), _blocks(nest.points, threads), threads)
+    lines = [
+        f"const index r = (index)blockIdx.x * {threads} + threadIdx.x;",
+        f"if (r >= {nest.points}) return;",
+    ]
+    return _Launch(
+        lines + printer.statements(nest.statements), _blocks(nest.points, threads), threads
+    )
 
 
 def _row(nest: Nest, printer: _Printer) -> _Launch:
@@ -114,7 +123,9 @@ def _column(nest: Nest, printer: _Printer) -> _Launch:
     lines = [
         f"const index r = (index)blockIdx.x * {WARP} + threadIdx.x % {WARP};",
         *printer.declare_locals(),
-        *printer.reduce(loop, block(head, printer.statements(loop.statements)), f"across_warps<{warps}>"),
+        *printer.reduce(
+            loop, block(head, printer.statements(loop.statements)), f"across_warps<{warps}>"
+        ),
         *block(f"if (threadIdx.x < {WARP} && r < {nest.points})", finish),
     ]
     return _Launch(lines, _blocks(nest.points, WARP), warps * WARP)
@@ -135,10 +146,17 @@ def _gemm(nest: Nest, printer: _Printer) -> _Launch:
 
     def operand(name: str, axis: str, factor: Expr) -> list[str]:
         lines, (value,) = printer.values([factor])
-        return [*block(f"const auto {name} = [=](index {axis}, index c) -> {kind}", [*lines, f"return {value};"]), ";"]
+        return [
+            *block(
+                f"const auto {name} = [=](index {axis}, index c) -> {kind}",
+                [*lines, f"return {value};"],
+            ),
+            ";",
+        ]
 
     along = ", ".join(
-        str(any(abs(x.index.stride("c")) == 1 for x in loads(factor))).lower() for factor in total.value.args
+        str(any(abs(x.index.stride("c")) == 1 for x in loads(factor))).lower()
+        for factor in total.value.args
     )
     finish = f"const auto finish = [=](index m, index n, {kind} {printer.names[total.target]})"
     lines = [
@@ -189,7 +207,11 @@ _TEMPLATES: dict[Template, Callable[[Nest, _Printer], _Launch]] = {
 def emit(nest: Nest) -> CudaKernel:
     printer = _Printer(nest)
     lines, blocks, threads = _TEMPLATES[nest.template](nest, printer)
-    reach = [nest.points, *[array.size for array in nest.arrays], *[loop.extent for loop in nest.loops]]
+    reach = [
+        nest.points,
+        *[array.size for array in nest.arrays],
+        *[loop.extent for loop in nest.loops],
+    ]
     if nest.template in (Template.ROW, Template.COLUMN):
         reach.append(nest.points * max(loop.extent for loop in nest.loops))
     reach += [digit.base.high for index in nest.indices() for digit in index.digits()]

@@ -65,14 +65,21 @@ class CudaExecutable:
     so one copy brings in the feeds and clears the status, and one takes out the status and results.
     """
 
-    def __init__(self, schedule: Schedule, inputs: Sequence[Array], device: CudaDevice, captures: bool) -> None:
+    def __init__(
+        self, schedule: Schedule, inputs: Sequence[Array], device: CudaDevice, captures: bool
+    ) -> None:
         self._device = device
         self._schedule = schedule
         kernels = [emit(launch.nest) for launch in schedule.launches]
         loaded = _load_kernels(kernels, device)
         addresses = self._place(inputs)
         self._launches = [
-            (loaded[kernel.name], (kernel.blocks,), (kernel.threads,), tuple(np.uint64(addresses[x]) for x in launch.nest.arrays))
+            (
+                loaded[kernel.name],
+                (kernel.blocks,),
+                (kernel.threads,),
+                tuple(np.uint64(addresses[x]) for x in launch.nest.arrays),
+            )
             for kernel, launch in zip(kernels, schedule.launches, strict=True)
         ]
         self.nbytes += _LOADED_KERNEL_BYTES * len(kernels)
@@ -86,7 +93,12 @@ class CudaExecutable:
         buffers = schedule.buffers
         feeds = [x for x in buffers if x.role is Role.INPUT]
         passed = [x for x in (*feeds, *schedule.outputs) if not x.on_host]
-        sections = [passed, [x for x in feeds if x.on_host], schedule.words, [x for x in schedule.outputs if x.on_host]]
+        sections = [
+            passed,
+            [x for x in feeds if x.on_host],
+            schedule.words,
+            [x for x in schedule.outputs if x.on_host],
+        ]
         offsets, bounds = dict(schedule.offsets), [schedule.arena_bytes]
         for section in sections:
             end = bounds[-1]
@@ -97,10 +109,23 @@ class CudaExecutable:
         _, feeds_at, words_at, results_at, end = bounds
         self._scratch = device.scratch(end)
         base = self._scratch.data.ptr
-        self._staged_in, self._staged_out = device.pinned(results_at - feeds_at), device.pinned(end - words_at)
+        self._staged_in, self._staged_out = (
+            device.pinned(results_at - feeds_at),
+            device.pinned(end - words_at),
+        )
         self._staged_in[words_at - feeds_at :] = 0xFF
-        self._upload = base + feeds_at, self._staged_in.ctypes.data, self._staged_in.size, _TO_DEVICE
-        self._download = self._staged_out.ctypes.data, base + words_at, self._staged_out.size, _TO_HOST
+        self._upload = (
+            base + feeds_at,
+            self._staged_in.ctypes.data,
+            self._staged_in.size,
+            _TO_DEVICE,
+        )
+        self._download = (
+            self._staged_out.ctypes.data,
+            base + words_at,
+            self._staged_out.size,
+            _TO_HOST,
+        )
 
         def view(buffer: Buffer, staging: Array, start: int) -> Array:
             dtype, at = buffer.dtype.numpy, offsets[buffer]
@@ -142,7 +167,9 @@ class CudaExecutable:
 
     def _copy(self, to: int, source: int, nbytes: int, kind: int) -> None:
         if nbytes:  # CuPy's own copies refuse to be captured
-            self._device.xp.cuda.runtime.memcpyAsync(to, source, nbytes, kind, self._device.streams[0].ptr)
+            self._device.xp.cuda.runtime.memcpyAsync(
+                to, source, nbytes, kind, self._device.streams[0].ptr
+            )
 
     def _capture(self) -> Any:
         main = self._device.streams[0]
@@ -162,7 +189,9 @@ class CudaExecutable:
     def _step(self, inputs: Sequence[Array]) -> list[Array]:
         device, main = self._device, self._device.streams[0]
         for number, on_host, view in self._feeds:
-            view[...] = device.download(inputs[number]) if on_host else device.upload(inputs[number])
+            view[...] = (
+                device.download(inputs[number]) if on_host else device.upload(inputs[number])
+            )
         try:
             if self._graph is None:
                 self._enqueue()

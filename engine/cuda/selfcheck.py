@@ -31,12 +31,16 @@ def capture_works(device: CudaDevice) -> bool:
     """Whether steps can be captured. Raises CompileError if not even plain launches work."""
     runtime = device.xp.cuda.runtime
     gpu = runtime.getDeviceProperties(device.number)["name"]
-    machine = cache.digest(gpu, str(runtime.driverGetVersion()), VERSION, nvrtc.toolchain(device.arch))
+    machine = cache.digest(
+        gpu, str(runtime.driverGetVersion()), VERSION, nvrtc.toolchain(device.arch)
+    )
     if machine not in _verdicts:
         _verdicts[machine] = _try_routes(device, machine)
     problems = _verdicts[machine]
     if problems.get("launch"):
-        raise CompileError(f"generated kernels failed their self-check on {device.name}: {problems['launch']}")
+        raise CompileError(
+            f"generated kernels failed their self-check on {device.name}: {problems['launch']}"
+        )
     if problems.get("capture"):
         warn_once(
             "capture",

@@ -12,7 +12,7 @@ from ..compiler.schedule import Schedule
 from ..device import Device, Executable
 from .emit import TARGET
 from .executable import NativeExecutable
-from .toolchain import find_compiler, get_toolchain
+from .toolchain import get_toolchain
 
 
 class CpuDevice(Device):
@@ -30,8 +30,8 @@ class CpuDevice(Device):
         start = -block.ctypes.data % TARGET.alignment
         return block[start : start + nbytes]
 
-    def why_not_compile(self) -> str | None:
-        return None if find_compiler() else "no C compiler was found (install gcc or clang, or set CC)"
+    def check_compiler(self) -> None:
+        get_toolchain()
 
     def load(self, schedule: Schedule, inputs: Sequence[Array]) -> Executable:
         return NativeExecutable(schedule, inputs, self, get_toolchain())

@@ -24,7 +24,9 @@ def _reduction_chunk(template: Template, results: int, extent: int) -> int | Non
     return 1024 if extent > 4096 else None
 
 
-TARGET = Target(streams=1, alignment=64, longest_resident_row=4096, reduction_chunk=_reduction_chunk)
+TARGET = Target(
+    streams=1, alignment=64, longest_resident_row=4096, reduction_chunk=_reduction_chunk
+)
 
 
 class CKernel(NamedTuple):
@@ -50,7 +52,9 @@ def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
     elif template is Template.SCATTER:
         body, units = loops.scatter_body(nest, printer, threads)
     else:
-        layout = {Template.MAP: loops.map_body, Template.ROW: loops.row_body}.get(template, loops.column_body)
+        layout = {Template.MAP: loops.map_body, Template.ROW: loops.row_body}.get(
+            template, loops.column_body
+        )
         body, units = layout(nest, printer)
     checks = list(enumerate(printer.requirements))
     lines = [
@@ -58,8 +62,13 @@ def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
         *[f"void *const core = table[slots[{len(nest.arrays)}]];"] * (core is not None),
         *[f"i32 failed{n} = 0;" for n, _ in checks],
         *loops.loop("unit", "end", body, start="begin"),
-        *[f"if (failed{n}) record_failure({printer.names[x.target]}, {x.code});" for n, x in checks],
+        *[
+            f"if (failed{n}) record_failure({printer.names[x.target]}, {x.code});"
+            for n, x in checks
+        ],
     ]
-    text = "\n".join(block("(void *const *table, const i64 *slots, i64 begin, i64 end, void *scratch)", lines))
+    text = "\n".join(
+        block("(void *const *table, const i64 *slots, i64 begin, i64 end, void *scratch)", lines)
+    )
     name = f"{template.value}_{digest(text)[:12]}"
     return CKernel(name, f"void {name}{text}\n", units, min(threads, units), core)

@@ -30,23 +30,34 @@ _permanent: dict[tuple[str, str], Library] = {}
 def thread_count() -> int:
     """As many as the CPU affinity allows, and no more than OMP_NUM_THREADS."""
     limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return min(cache.usable_cores(), MAX_THREADS, int(limit) if limit.isdecimal() and int(limit) else MAX_THREADS)
+    return min(
+        cache.usable_cores(),
+        MAX_THREADS,
+        int(limit) if limit.isdecimal() and int(limit) else MAX_THREADS,
+    )
 
 
 class NativeExecutable:
-    def __init__(self, schedule: Schedule, inputs: Sequence[Array], device: Device, toolchain: Toolchain) -> None:
+    def __init__(
+        self, schedule: Schedule, inputs: Sequence[Array], device: Device, toolchain: Toolchain
+    ) -> None:
         threads = thread_count()
         kernels = [emit(launch.nest, toolchain, threads) for launch in schedule.launches]
         entries = self._load(kernels, toolchain)
         addresses = self._place(schedule, inputs, device)
         slot_of = {array: slot for slot, array in enumerate(addresses)}
-        table, slots, starts = list(addresses.values()), [], []
+        table, starts = list(addresses.values()), []
+        slots: list[int] = []
         for kernel, launch in zip(kernels, schedule.launches, strict=True):
             starts.append(len(slots))
             slots += [slot_of[array] for array in launch.nest.arrays]
             if kernel.core:
                 slots.append(len(table))
-                table.append(_permanent[toolchain.identity, core_source(kernel.core, toolchain)].address("block_product"))
+                table.append(
+                    _permanent[toolchain.identity, core_source(kernel.core, toolchain)].address(
+                        "block_product"
+                    )
+                )
         # These mirror the structs of runtime.h.
         self._table, self._slots = np.array(table, np.uint64), np.array(slots, np.int64)
         tasks = [
@@ -55,7 +66,14 @@ class NativeExecutable:
         ]
         self._tasks = np.array(tasks, np.uint64)
         threads = max([1, *[kernel.parts for kernel in kernels]])
-        step = self._tasks.ctypes.data, len(tasks), threads, self._table.ctypes.data, self._scratch.ctypes.data, 0
+        step = (
+            self._tasks.ctypes.data,
+            len(tasks),
+            threads,
+            self._table.ctypes.data,
+            self._scratch.ctypes.data,
+            0,
+        )
         self._step = np.array(step, np.uint64)
         self._step_address = ctypes.c_void_p(self._step.ctypes.data)
         self._run = _permanent[toolchain.identity, _RUNTIME].dll["run_step"]  # releases the GIL
@@ -69,9 +87,16 @@ class NativeExecutable:
     def _load(self, kernels: Sequence[CKernel], toolchain: Toolchain) -> dict[str, int]:
         sources = {kernel.name: kernel.source for kernel in kernels}
         batches = cache.batches(sources)
-        units = ["\n".join(['#include "prelude.h"\n', *[sources[name] for name in names]]) for names in batches]
+        units = [
+            "\n".join(['#include "prelude.h"\n', *[sources[name] for name in names]])
+            for names in batches
+        ]
         cores = {core_source(kernel.core, toolchain) for kernel in kernels if kernel.core}
-        missing = [source for source in (*cores, _RUNTIME) if (toolchain.identity, source) not in _permanent]
+        missing = [
+            source
+            for source in (*cores, _RUNTIME)
+            if (toolchain.identity, source) not in _permanent
+        ]
         paths = cache.build_all(units + missing, toolchain.build)
         for source, path in zip(missing, paths[len(units) :], strict=True):
             _permanent.setdefault((toolchain.identity, source), Library(path))
@@ -80,7 +105,9 @@ class NativeExecutable:
         pairs = zip(batches, self._libraries, strict=True)
         return {name: library.address(name) for names, library in pairs for name in names}
 
-    def _place(self, schedule: Schedule, inputs: Sequence[Array], device: Device) -> dict[Source, int]:
+    def _place(
+        self, schedule: Schedule, inputs: Sequence[Array], device: Device
+    ) -> dict[Source, int]:
         """Scratch holds the calling thread's workspace, the arena, and the small inputs and outputs."""
         offsets = {array: SCRATCH_BYTES + offset for array, offset in schedule.offsets.items()}
         end, passed = SCRATCH_BYTES + schedule.arena_bytes, []
@@ -93,7 +120,7 @@ class NativeExecutable:
             if buffer.role is Role.RESIDENT:
                 self._held[buffer] = inputs[buffer.number]
             elif buffer.role is Role.FOLDED:
-                self._held[buffer] = np.require(buffer.value, requirements="CA")
+                self._held[buffer] = np.require(buffer.value, requirements=["C", "A"])
                 self.nbytes += nbytes
             elif buffer.role is Role.STATUS:
                 self._held[buffer] = self._words[buffer.number :]
@@ -103,7 +130,9 @@ class NativeExecutable:
             else:
                 addresses[buffer] = 0  # filled in for each step
         self._scratch = device.scratch(end)
-        self._views = {x: np.ndarray(x.shape, x.dtype.numpy, self._scratch, offsets[x]) for x in passed}
+        self._views = {
+            x: np.ndarray(x.shape, x.dtype.numpy, self._scratch, offsets[x]) for x in passed
+        }
         base = self._scratch.ctypes.data
         addresses.update({array: base + offset for array, offset in offsets.items()})
         addresses.update({buffer: array.ctypes.data for buffer, array in self._held.items()})
@@ -114,7 +143,7 @@ class NativeExecutable:
             view[...] = inputs[number]
         lent, fresh = [], {}
         for number, slot in self._lent:
-            lent.append(np.require(inputs[number], requirements="CA"))
+            lent.append(np.require(inputs[number], requirements=["C", "A"]))
             self._table[slot] = lent[-1].ctypes.data
         for buffer, slot in self._fresh:
             fresh[buffer.number] = np.empty(buffer.shape, buffer.dtype.numpy)

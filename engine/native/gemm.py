@@ -31,7 +31,10 @@ def core_source(dtype: DType, toolchain: Toolchain) -> str:
         "TILE_ROWS": TILE_ROWS,
         "TILE_VECTORS": _tile_vectors(toolchain),
     }
-    return "".join(f"#define {name} {value}\n" for name, value in macros.items()) + '#include "gemm.h"\n'
+    return (
+        "".join(f"#define {name} {value}\n" for name, value in macros.items())
+        + '#include "gemm.h"\n'
+    )
 
 
 def _even(total: int, parts: int, multiple: int) -> int:
@@ -50,7 +53,9 @@ def _block_shape(batch: int, rows: int, columns: int, panel: int, threads: int) 
     down, across = ceil_div(rows, _MAX_ROWS), ceil_div(columns, _MAX_COLUMNS)
     heights = {_even(rows, down + extra, TILE_ROWS) for extra in range(threads + 1)}
     widths = {_even(columns, across + extra, panel) for extra in range(threads + 1)}
-    return min(((height, width) for height in sorted(heights) for width in sorted(widths)), key=burden)
+    return min(
+        ((height, width) for height in sorted(heights) for width in sorted(widths)), key=burden
+    )
 
 
 class _Strided(NamedTuple):
@@ -65,18 +70,29 @@ def _strided(factor: Expr, axis: str, printer: CPrinter) -> _Strided | None:
     if not isinstance(factor, Load) or factor.args:
         return None
     for term, _ in factor.index.terms:
-        if isinstance(term, Digit) and term.base.substitute({axis: Index(), "c": Index()}) != term.base:
+        if (
+            isinstance(term, Digit)
+            and term.base.substitute({axis: Index(), "c": Index()}) != term.base
+        ):
             return None
-    corner = factor.index.substitute({name: Index.of(Axis(f"{name}_first", 2)) for name in (axis, "c")})
+    corner = factor.index.substitute(
+        {name: Index.of(Axis(f"{name}_first", 2)) for name in (axis, "c")}
+    )
     pointer = f"{printer.names[factor.source]} + {index_code(corner)}"
     return _Strided(pointer, factor.index.stride(axis), factor.index.stride("c"))
 
 
-def _pack(factor: Expr, axis: str, count: str, width: int, lanes: int, into: str, printer: CPrinter) -> list[str]:
+def _pack(
+    factor: Expr, axis: str, count: str, width: int, lanes: int, into: str, printer: CPrinter
+) -> list[str]:
     """Copy an operand into strips `width` across, padded with zeros to a multiple of `lanes`."""
     lines, (value,) = printer.values([factor])
     cell = f"{into}[strip * depth + step * {width} + at]"
-    copy = [f"const index_t {axis} = {axis}_first + strip + at, c = c_first + step;", *lines, f"{cell} = {value};"]
+    copy = [
+        f"const index_t {axis} = {axis}_first + strip + at, c = c_first + step;",
+        *lines,
+        f"{cell} = {value};",
+    ]
 
     def strip(filled: object) -> list[str]:
         if any(abs(x.index.stride(axis)) == 1 for x in loads(factor)):
@@ -85,7 +101,14 @@ def _pack(factor: Expr, axis: str, count: str, width: int, lanes: int, into: str
 
     padded = f"({count} - strip + {lanes - 1}) / {lanes} * {lanes}"
     zeros = loop("step", "depth", loop("at", padded, [f"{cell} = 0;"])) if lanes > 1 else []
-    body = [f"if (strip + {width} <= {count}) {{", *strip(width), "} else {", *zeros, *strip(f"{count} - strip"), "}"]
+    body = [
+        f"if (strip + {width} <= {count}) {{",
+        *strip(width),
+        "} else {",
+        *zeros,
+        *strip(f"{count} - strip"),
+        "}",
+    ]
     return loop("strip", count, body, step=width)
 
 
@@ -99,11 +122,18 @@ def gemm_body(nest: Nest, printer: CPrinter, toolchain: Toolchain, threads: int)
     height, width = _block_shape(batch.extent, rows.extent, columns.extent, panel, threads)
     # Only the depth of a block affects rounding, and it depends on nothing but the shape.
     depth = _even(product.extent, ceil_div(product.extent, _MAX_DEPTH), 1)
-    down, across = Axis("down", ceil_div(rows.extent, height)), Axis("across", ceil_div(columns.extent, width))
+    down, across = (
+        Axis("down", ceil_div(rows.extent, height)),
+        Axis("across", ceil_div(columns.extent, width)),
+    )
     sums = printer.names[total.target]
 
     def extent(whole: int, size: int, first: str) -> object:
-        return min(whole, size) if whole % size == 0 or whole < size else f"least({size}, {whole} - {first})"
+        return (
+            min(whole, size)
+            if whole % size == 0 or whole < size
+            else f"least({size}, {whole} - {first})"
+        )
 
     block = [f"const index_t depth = {extent(product.extent, depth, 'c_first')};"]
     a, b = _strided(left, "m", printer), _strided(right, "n", printer)
@@ -113,12 +143,19 @@ def gemm_body(nest: Nest, printer: CPrinter, toolchain: Toolchain, threads: int)
     else:
         block += _pack(left, "m", "rows", TILE_ROWS, 1, "packed_a", printer)
         a_args = f"packed_a, {TILE_ROWS} * depth, 1, {TILE_ROWS}"
-    if b and b.across == 1 and columns.extent % lanes == 0 and (abs(b.along) * depth <= 16384 or height <= 4 * TILE_ROWS):
+    if (
+        b
+        and b.across == 1
+        and columns.extent % lanes == 0
+        and (abs(b.along) * depth <= 16384 or height <= 4 * TILE_ROWS)
+    ):
         b_args = f"{b.pointer}, {panel}, {b.along}"
     else:
         block += _pack(right, "n", "columns", panel, lanes, "packed_b", printer)
         b_args = f"packed_b, {panel} * depth, {panel}"
-    block.append(f"multiply(rows, columns, depth, {a_args}, {b_args}, {sums}, {width}, c_first > 0);")
+    block.append(
+        f"multiply(rows, columns, depth, {a_args}, {b_args}, {sums}, {width}, c_first > 0);"
+    )
     printer.scalar_lane = f"[(m - m_first) * {width} + lane]"
     finish = vector_loop("n", "n_first", "columns", printer.statements(epilogue.statements))
     lines = [

@@ -26,7 +26,9 @@ class CPrinter(Printer):
     scalar_lane = ""
 
     def local(self, local: Source, index: Index) -> str:
-        return self.names[local] + (f"[{index_code(index)}]" if local.size > 1 else self.scalar_lane)
+        return self.names[local] + (
+            f"[{index_code(index)}]" if local.size > 1 else self.scalar_lane
+        )
 
     def accumulator(self, local: Source) -> str:
         return self.names[local] + self.lane
@@ -71,7 +73,9 @@ def position(number: str, axes: Sequence[Axis]) -> list[str]:
     return lines
 
 
-def loop(name: str, end: object, lines: Sequence[str], start: object = 0, step: int = 1) -> list[str]:
+def loop(
+    name: str, end: object, lines: Sequence[str], start: object = 0, step: int = 1
+) -> list[str]:
     return block(f"for (index_t {name} = {start}; {name} < {end}; {name} += {step})", lines)
 
 
@@ -82,16 +86,24 @@ def nested(axes: Sequence[Axis], lines: list[str]) -> list[str]:
 
 
 def vector_loop(axis: str, first: object, count: object, lines: Sequence[str]) -> list[str]:
-    return ["INDEPENDENT", *loop("lane", count, [f"const index_t {axis} = {first} + lane;", *lines])]
+    return [
+        "INDEPENDENT",
+        *loop("lane", count, [f"const index_t {axis} = {first} + lane;", *lines]),
+    ]
 
 
 def _blocks(outer: Sequence[Axis], largest: int) -> tuple[list[str], int, int]:
     """Units that each take `count` points from `first` on the last axis. Also returns the most points."""
     *rest, last = outer
-    size = min(last.extent, ceil_div(ceil_div(last.extent, ceil_div(last.extent, largest)), 16) * 16)
+    size = min(
+        last.extent, ceil_div(ceil_div(last.extent, ceil_div(last.extent, largest)), 16) * 16
+    )
     blocks = Axis("block", ceil_div(last.extent, size))
     count = size if last.extent % size == 0 else f"least({size}, {last.extent} - first)"
-    lines = [*position("unit", [*rest, blocks]), f"const index_t first = block * {size}, count = {count};"]
+    lines = [
+        *position("unit", [*rest, blocks]),
+        f"const index_t first = block * {size}, count = {count};",
+    ]
     return lines, math.prod(axis.extent for axis in rest) * blocks.extent, size
 
 
@@ -110,7 +122,12 @@ def column_body(nest: Nest, printer: CPrinter) -> Body:
         return vector_loop(nest.outer[-1].name, "first", "count", body)
 
     lines += [f"{value_type(local.dtype)} {printer.names[local]}[{size}];" for local in nest.locals]
-    lines += across([f"{printer.accumulator(x.target)} = {literal_code(x.identity)};" for x in sweep.accumulations])
+    lines += across(
+        [
+            f"{printer.accumulator(x.target)} = {literal_code(x.identity)};"
+            for x in sweep.accumulations
+        ]
+    )
     lines += nested(sweep.axes, across(printer.statements(sweep.statements)))
     return lines + across(printer.statements(epilogue.statements)), units
 
@@ -119,7 +136,9 @@ def row_body(nest: Nest, printer: CPrinter) -> Body:
     printer.lane = "_lanes[lane]"
     lines = position("unit", nest.outer)
     for local in nest.locals:
-        lines.append(f"{value_type(local.dtype)} {printer.names[local]}{f'[{local.size}]' * (local.size > 1)};")
+        lines.append(
+            f"{value_type(local.dtype)} {printer.names[local]}{f'[{local.size}]' * (local.size > 1)};"
+        )
     for each in nest.loops:
         lines += _sweep(each, printer) if each.axes else printer.statements(each.statements)
     return lines, nest.points
@@ -143,7 +162,9 @@ def _sweep(sweep: Loop, printer: CPrinter) -> list[str]:
         width = lanes
         while width > 1:
             other = f"{name}_lanes[lane + {ceil_div(width, 2)}]"
-            after += loop("lane", width // 2, [f"{partial} = {printer.combined(total, partial, other)};"])
+            after += loop(
+                "lane", width // 2, [f"{partial} = {printer.combined(total, partial, other)};"]
+            )
             width = ceil_div(width, 2)
         after.append(f"{name} = {name}_lanes[0];")
     return before + nested(rest, turns) + after
@@ -159,7 +180,12 @@ def scatter_body(nest: Nest, printer: CPrinter, threads: int) -> Body:
     find, (row,) = printer.values(statement.value.args[:1])
     compute, (update,) = printer.values(statement.value.args[1:])
     cell = f"{out}[{row} * {width} + r]"
-    add = vector_loop("r", 0, width, [*compute, f"{cell} = {printer.added(statement.target.dtype, cell, update)};"])
+    add = vector_loop(
+        "r",
+        0,
+        width,
+        [*compute, f"{cell} = {printer.added(statement.target.dtype, cell, update)};"],
+    )
     lines = [
         f"const index_t top = unit * {band}, bottom = least(top + {band}, {height});",
         *loop("at", f"bottom * {width}", [f"{out}[at] = 0;"], start=f"top * {width}"),

@@ -51,21 +51,21 @@ class Toolchain:
 
 def _run(command: list[str], source: str = "") -> str:
     try:
-        done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
+        done = subprocess.run(
+            command, input=source, capture_output=True, text=True, errors="replace", check=False
+        )
     except OSError as error:
         raise CompileError(f"cannot run {command[0]}: {error}") from None
     if done.returncode:
-        raise CompileError(f"{command[0]} exited with status {done.returncode}:\n{done.stderr[-2000:]}")
+        raise CompileError(
+            f"{command[0]} exited with status {done.returncode}:\n{done.stderr[-2000:]}"
+        )
     return done.stdout
-
-
-def find_compiler() -> tuple[str, ...] | None:
-    """$CC if it is set, or else the first of cc, gcc and clang on the PATH."""
-    return _find_compiler(os.environ.get("CC", ""), os.environ.get("PATH", ""))
 
 
 @functools.cache
 def _find_compiler(wanted: str, path: str) -> tuple[str, ...] | None:
+    """The one that is wanted, or else the first of cc, gcc and clang on the path."""
     whole = [wanted] if shutil.which(wanted, path=path) else shlex.split(wanted)
     for program, *arguments in [whole] if whole else [["cc"], ["gcc"], ["clang"]]:
         if found := shutil.which(program, path=path):
@@ -74,16 +74,20 @@ def _find_compiler(wanted: str, path: str) -> tuple[str, ...] | None:
 
 
 def get_toolchain() -> Toolchain:
-    compiler = find_compiler()
+    compiler = _find_compiler(os.environ.get("CC", ""), os.environ.get("PATH", ""))
     if compiler is None:
-        raise CompileError("no C compiler was found: install gcc or clang, or set CC")
+        raise CompileError("no C compiler was found (install gcc or clang, or set CC)")
     return _probe(compiler, os.environ.get("HEADRACE_CFLAGS", ""))
 
 
 @functools.cache
 def _probe(compiler: tuple[str, ...], extra: str) -> Toolchain:
     """Ask the compiler for its predefined macros, which give its version and this CPU's features."""
-    choices = [[]] if "-march=" in extra or "-mcpu=" in extra else [["-march=native"], ["-mcpu=native"], []]
+    choices = (
+        [[]]
+        if "-march=" in extra or "-mcpu=" in extra
+        else [["-march=native"], ["-mcpu=native"], []]
+    )
     for cpu in choices:
         flags = [*cpu, *shlex.split(extra)]
         try:
@@ -98,7 +102,10 @@ def _probe(compiler: tuple[str, ...], extra: str) -> Toolchain:
     flags[:0] = [*_FLAGS, *_GCC_FLAGS * ("__clang__" not in defined), f"-DVECTOR_BYTES={width}"]
     if width > 16:
         flags.append(f"-mprefer-vector-width={8 * width}")
-    headers = [header("scalar.h"), *[(_HERE / name).read_text(encoding="utf-8") for name in _HEADERS]]
+    headers = [
+        header("scalar.h"),
+        *[(_HERE / name).read_text(encoding="utf-8") for name in _HEADERS],
+    ]
     identity = cache.digest(*sorted(macros.splitlines()), *compiler[1:], *flags, *headers)
     return Toolchain((*compiler, *flags), identity, width, registers)
 

@@ -141,9 +141,7 @@ def cost(*roots: Expr) -> int:
     )
 
 
-def rewrite(
-    root: Expr, axes: Mapping[str, Index], reload: Callable[..., Expr] = load
-) -> Expr:
+def rewrite(root: Expr, axes: Mapping[str, Index], reload: Callable[..., Expr] = load) -> Expr:
     """Substitute `axes` in every index, and build each load anew by calling `reload`."""
     new: dict[Expr, Expr] = {}
     for expr in walk([root]):

@@ -23,7 +23,18 @@ from .expr import (
     rewrite,
 )
 from .index import Index, flatten, unflatten
-from .stage import ELEMENT, Assembly, Contract, Map, Reduce, Scatter, Write, element, reduced, shared
+from .stage import (
+    ELEMENT,
+    Assembly,
+    Contract,
+    Map,
+    Reduce,
+    Scatter,
+    Write,
+    element,
+    reduced,
+    shared,
+)
 
 Shape = tuple[int, ...]
 _PAIR = ScalarFunction("pair", "", cost=0)  # holds two expressions together and is never printed
@@ -77,9 +88,11 @@ class Operand:
     def in_memory(self) -> Source:
         """A source that holds exactly these elements, for loads at run-time positions."""
         body = self.body
-        if isinstance(body, Load) and body.source.size == self.size:
-            if body.index == element(self.size):
-                return body.source
+        if isinstance(body, Load) and (body.source.size, body.index) == (
+            self.size,
+            element(self.size),
+        ):
+            return body.source
         return shared(Map, self.size, self.dtype, body)
 
 

@@ -128,7 +128,9 @@ def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
     return add(functools.reduce(add, first), last, name=name or "AddN")
 
 
-def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Tensor:
+def clip_by_value(
+    t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
+) -> Tensor:
     """Limit `t` to a range."""
     with name_scope(name, "clip_by_value", [t, clip_value_min, clip_value_max]) as name:
         return maximum(minimum(t, clip_value_max), clip_value_min, name=name)

@@ -88,7 +88,9 @@ def _fits(array: Array, dtype: DType) -> bool:
     return not dtype.is_integer or dtype.min <= int(array.min()) <= int(array.max()) <= dtype.max
 
 
-def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None = "Const") -> Tensor:
+def constant(
+    value: Any, dtype: Any = None, shape: Any = None, name: str | None = "Const"
+) -> Tensor:
     """A tensor that holds a copy of `value`. With `shape`, the last element fills the rest."""
     if any(isinstance(leaf, Symbolic) for leaf in nest.flatten(value)):
         raise TypeError("a constant needs values, not tensors; use convert_to_tensor or stack")
@@ -183,7 +185,9 @@ def either(name: str, value: Any, old_name: str, old_value: Any) -> Any:
     return old_value if value is None else value
 
 
-def placeholder(dtype: Any, shape: Sequence[int | None] | Any = None, name: str | None = None) -> Tensor:
+def placeholder(
+    dtype: Any, shape: Sequence[int | None] | Any = None, name: str | None = None
+) -> Tensor:
     """A tensor that must be fed. `None` is an unknown size, or as `shape` an unknown rank."""
     return emit(Placeholder(as_dtype(dtype), as_dims(shape)), name=name)
 

@@ -60,14 +60,14 @@ def _around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
-_REPEATS = np.int32([[4, 0, 4], [1, 4, 4]])
+_REPEATS = [[4, 0, 4], [1, 4, 4]]
 
 
 @primitive(
     Case((5, 3), _REPEATS, dtypes=dtypes.ALL),
-    Case((2, 5, 3), np.int64([3, 3, 0]), axis=-2),
+    Case((2, 5, 3), np.array([3, 3, 0], np.int64), axis=-2),
     Case((5,), np.uint8(2)),
-    Case((0, 3), np.int32([])),
+    Case((0, 3), []),
 )
 class GatherV2(Primitive):
     axis: int = 0
@@ -105,10 +105,10 @@ class GatherV2(Primitive):
 
 
 @primitive(
-    Case((2, 3, 4), _REPEATS, np.int32([5, 4]), dtypes=dtypes.NUMBERS),
-    Case((2, 3, 3), np.int64([3, 3, 0]), np.int32([2, 5, 3]), axis=-2),
-    Case((0, 3), np.int32([]), np.int32([2, 3])),
-    Case((150, 2), np.arange(150) ** 2 % 70, np.int32([70, 2])),
+    Case((2, 3, 4), _REPEATS, [5, 4], dtypes=dtypes.NUMBERS),
+    Case((2, 3, 3), np.array([3, 3, 0], np.int64), [2, 5, 3], axis=-2),
+    Case((0, 3), [], [2, 3]),
+    Case((150, 2), np.arange(150) ** 2 % 70, [70, 2]),
 )
 class GatherGrad(Primitive):
     """Zeros of a given shape, plus each slice of the operand at its index. The order is fixed."""
@@ -157,7 +157,11 @@ class GatherGrad(Primitive):
 
 
 def gather(
-    params: Any, indices: Any, validate_indices: Any = None, name: str | None = None, axis: Any = None
+    params: Any,
+    indices: Any,
+    validate_indices: Any = None,
+    name: str | None = None,
+    axis: Any = None,
 ) -> Tensor:
     """The slices of `params` at `indices` along an axis. Indices are always validated."""
     with ops.graph_of([params, indices]).as_default():

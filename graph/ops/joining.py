@@ -53,7 +53,9 @@ class ConcatV2(Primitive):
 
     def gradient(self, dy: Tensor, y: Tensor, *parts: Tensor) -> list[Tensor]:
         sizes = [part.dims and part.dims[self.axis] for part in parts]
-        found = [ops.shape(p)[self.axis] if n is None else n for p, n in zip(parts, sizes, strict=True)]
+        found = [
+            ops.shape(p)[self.axis] if n is None else n for p, n in zip(parts, sizes, strict=True)
+        ]
         pieces = split(dy, found, self.axis)
         for piece, part in zip(pieces, parts, strict=True):
             piece.set_shape(part.dims)
@@ -68,9 +70,7 @@ class ConcatV2(Primitive):
         return assemble(_resized(first.shape, axis, total), first.dtype, blocks)
 
 
-@primitive(
-    Case((2, 6), axis=1, num_split=3), Case((7, 2), np.int32([2, -1, 0]), axis=-2, num_split=3)
-)
+@primitive(Case((2, 6), axis=1, num_split=3), Case((7, 2), [2, -1, 0], axis=-2, num_split=3))
 class Split(Primitive):
     """Equal parts, or parts whose sizes a second operand gives."""
 
@@ -83,7 +83,9 @@ class Split(Primitive):
     def _sizes(self, whole: int | None, given: Sequence[Spec]) -> Sequence[int | None]:
         if not given:
             if self.num_split < 1 or (whole is not None and whole % self.num_split):
-                raise ShapeError(f"cannot split a size of {whole} into {self.num_split} equal parts")
+                raise ShapeError(
+                    f"cannot split a size of {whole} into {self.num_split} equal parts"
+                )
             return [None if whole is None else whole // self.num_split] * self.num_split
         sizes = given[0].entries() or (None,) * self.num_split
         known = [size for size in sizes if size is not None and size != -1]
@@ -142,7 +144,11 @@ def stack(values: Any, axis: Any = 0, name: str | None = "stack") -> Tensor:
 
 
 def split(
-    value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = None, name: str | None = "split"
+    value: Any,
+    num_or_size_splits: Any,
+    axis: Any = 0,
+    num: int | None = None,
+    name: str | None = "split",
 ) -> list[Tensor]:
     """Cut into that many equal parts, or into parts of those sizes, one of which may be -1."""
     graph = graph_of([value, num_or_size_splits])
@@ -158,7 +164,9 @@ def split(
         return graph.add_op(Split(static_int(axis, "axis"), num), inputs, name).outputs
 
 
-def unstack(value: Any, num: int | None = None, axis: Any = 0, name: str | None = "unstack") -> list[Tensor]:
+def unstack(
+    value: Any, num: int | None = None, axis: Any = 0, name: str | None = "unstack"
+) -> list[Tensor]:
     """The slices along an axis, as a list."""
     x, axis = convert_to_tensor(value), static_int(axis, "axis")
     if num is None and x.dims is not None:

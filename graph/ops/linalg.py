@@ -53,15 +53,15 @@ class MatMul(Primitive):
             hint = "; it would fit with the second transposed" if inner == columns else ""
             raise ShapeError(f"needs equal inner sizes, but got {inner} and {other}{hint}")
         batch = algebra.broadcast(left[:-2], right[:-2]) or ()
-        # An operand of unknown rank is taken for a matrix unless the other one is a batch.
-        unknown = batch and None in (a.shape, b.shape)
-        return Spec(dtype, None if unknown else (*batch, rows, columns))
+        return Spec(dtype, None if None in (a.shape, b.shape) else (*batch, rows, columns))
 
     def reference(self, xp: Any, a: Array, b: Array) -> Array:
         left = widened(a.swapaxes(-1, -2) if self.transpose_a else a)
         right = widened(b.swapaxes(-1, -2) if self.transpose_b else b)
         if right.ndim == 2 < left.ndim:  # one large product is faster than a batch of them
-            product = xp.matmul(as_matrix(left, -1), right).reshape(left.shape[:-1] + right.shape[1:])
+            product = xp.matmul(as_matrix(left, -1), right).reshape(
+                left.shape[:-1] + right.shape[1:]
+            )
         else:
             product = xp.matmul(left, right)
         return product.astype(a.dtype, copy=False)

@@ -61,7 +61,7 @@ _POSITIVE = (0.2, 4)
 _SIGNED = FLOATS + SIGNED
 _BOOL = [bool_]
 _LOWEST = np.iinfo(np.int32).min
-_DIVISIONS = [Case(np.int32([7, -7, 7, -7, _LOWEST, 0]), np.int32([3, 3, -3, -3, -1, -5]))]
+_DIVISIONS = [Case([7, -7, 7, -7, _LOWEST, 0], [3, 3, -3, -3, -1, -5])]
 
 # fmt: off
 EQUAL = Pointwise("Equal", "equal", "{0} == {1}", accepts=ALL, result=bool_)
@@ -114,7 +114,7 @@ NEG = Pointwise(
 ABS = Pointwise(
     "Abs", "abs", "fabs_{t}({0})", lambda dy, y, x: dy * SIGN(x),
     integer_code="{0} < 0 ? 0 - ({u}){0} : ({u}){0}", accepts=_SIGNED)
-SIGN = Pointwise(
+SIGN: Pointwise = Pointwise(
     "Sign", lambda xp, x: xp.where(x != x, x, xp.sign(x)), "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
     lambda dy, *_: ops.zeros_like(dy), accepts=_SIGNED)
 SQUARE = Pointwise(
@@ -153,7 +153,8 @@ ERF = Pointwise(
     "Erf", special.erf, "erf_{t}({0})", lambda dy, y, x: dy * (2 / math.pi**0.5) * EXP(-SQUARE(x)),
     accepts=FLOATS, cost=30)
 SIN = Pointwise("Sin", "sin", "sin_{t}({0})", lambda dy, y, x: dy * COS(x), accepts=FLOATS, cost=30)
-COS = Pointwise("Cos", "cos", "cos_{t}({0})", lambda dy, y, x: -dy * SIN(x), accepts=FLOATS, cost=30)
+COS: Pointwise = Pointwise(
+    "Cos", "cos", "cos_{t}({0})", lambda dy, y, x: -dy * SIN(x), accepts=FLOATS, cost=30)
 
 RIGHT_SHIFT = Pointwise(
     "RightShift", "right_shift", "{1} < 8 * sizeof({0}) ? {0} >> {1} : 0",

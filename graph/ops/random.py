@@ -71,7 +71,9 @@ def _unit(bits: Tensor, dtype: DType) -> Tensor:
     if not dtype.is_floating:
         raise TypeError(f"this distribution needs a float dtype, but got {dtype}")
     precision = _PRECISION[dtype]
-    whole = cast(RIGHT_SHIFT(bits, 64 - precision), dtypes.int32 if precision < 32 else dtypes.int64)
+    whole = cast(
+        RIGHT_SHIFT(bits, 64 - precision), dtypes.int32 if precision < 32 else dtypes.int64
+    )
     return cast(whole, dtype) * 2.0**-precision
 
 
@@ -123,7 +125,17 @@ def random_normal(
 
 # The normal quantile at (1 + x) / 2, over x, as a polynomial in -log(1 - x**2), highest power
 # first. It is a Chebyshev fit for two standard deviations, with a relative error below 1e-9.
-_QUANTILE = (1.68237629436e-07, -2.12745780736e-06, 4.13314988929e-06, 6.44703308437e-05, -0.000180067723847, -0.00330274783522, 0.0163333251027, 0.328116866223, 1.25331413743)
+_QUANTILE = (
+    1.68237629436e-07,
+    -2.12745780736e-06,
+    4.13314988929e-06,
+    6.44703308437e-05,
+    -0.000180067723847,
+    -0.00330274783522,
+    0.0163333251027,
+    0.328116866223,
+    1.25331413743,
+)
 
 
 def truncated_normal(

@@ -21,8 +21,21 @@ from ..scopes import name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, either, emit, static_int, static_ints
 from .elementwise import Pointwise, cast, converted
-from .pointwise import ABS, ADD, AND, DIV, EQUAL, FLOOR_DIV, MAXIMUM, MINIMUM, MUL, NOT_EQUAL, OR
-from .pointwise import SELECT, SIGN
+from .pointwise import (
+    ABS,
+    ADD,
+    AND,
+    DIV,
+    EQUAL,
+    FLOOR_DIV,
+    MAXIMUM,
+    MINIMUM,
+    MUL,
+    NOT_EQUAL,
+    OR,
+    SELECT,
+    SIGN,
+)
 from .shapes import iota
 from .views import ExpandDims
 
@@ -136,7 +149,9 @@ class Mean(Sum):
         return converted(mean, x.dtype)
 
 
-@primitive(*_cases(domain=(0.8, 1.2)), Case(np.float64([[2, 0, 3], [0, 0, 5]]), axes=(1,)))
+@primitive(
+    *_cases(domain=(0.8, 1.2)), Case(np.array([[2, 0, 3], [0, 0, 5]], np.float64), axes=(1,))
+)
 class Prod(_Reduction):
     combine = MUL
 
@@ -159,7 +174,7 @@ class Prod(_Reduction):
         return (self._aligned(dy) * factor * (emit(Prod(self.axes, True), nonzero) / nonzero),)
 
 
-@primitive(*_cases(), Case(np.float32([[1, np.nan, 3], [-np.inf, -np.inf, -np.inf]]), axes=(1,)))
+@primitive(*_cases(), Case([[1, np.nan, 3], [-np.inf, -np.inf, -np.inf]], axes=(1,)))
 class Max(_Reduction):
     method, combine = "max", MAXIMUM
 
@@ -195,7 +210,7 @@ class AnyTrue(All):
         return False
 
 
-@primitive(Case((4, 3, 5), np.int32([3, 1])), Case((2, 3), np.int32([2, 3])), Case((0,), np.int32([])))
+@primitive(Case((4, 3, 5), [3, 1]), Case((2, 3), [2, 3]), Case((0,), []))
 class SumTo(Primitive):
     """Undo a broadcast, by shapes that may be known only at run time."""
 
@@ -215,7 +230,9 @@ class SumTo(Primitive):
 
     def reference(self, xp: Any, x: Array, shape: Array) -> Array:
         wanted = tuple(shape.tolist())
-        return x if wanted == x.shape else self._sum(x.shape, wanted).reference(xp, x).reshape(wanted)
+        return (
+            x if wanted == x.shape else self._sum(x.shape, wanted).reference(xp, x).reshape(wanted)
+        )
 
     def gradient(self, dy: Tensor, y: Tensor, x: Tensor, shape: Tensor) -> tuple[Tensor]:
         return (ops.broadcast_to(dy, ops.shape(x)),)
@@ -234,7 +251,7 @@ def sum_like(x: Tensor, like: Tensor) -> Tensor:
 
 @primitive(
     Case((3, 40, 2), axis=1, dtypes=dtypes.NUMBERS),
-    Case(np.float32([[2, 5, 5], [1, np.nan, np.nan]]), axis=-1, output_type=dtypes.int32),
+    Case([[2, 5, 5], [1, np.nan, np.nan]], axis=-1, output_type=dtypes.int32),
 )
 class ArgMax(Primitive):
     """The first of equal extremes wins, and a NaN beats any number."""
@@ -252,7 +269,9 @@ class ArgMax(Primitive):
         return result
 
     def reference(self, xp: Any, x: Array) -> Array:
-        return getattr(x, "arg" + self.extreme.method)(axis=self.axis).astype(self.output_type.numpy)
+        return getattr(x, "arg" + self.extreme.method)(axis=self.axis).astype(
+            self.output_type.numpy
+        )
 
     def lower(self, x: Operand) -> Operand:
         axis = resolve_axis(self.axis, len(x.shape))
@@ -263,7 +282,7 @@ class ArgMax(Primitive):
         return converted(first, self.output_type)
 
 
-@primitive(Case((3, 40), axis=0), Case(np.float32([0, -0.0, 1])))
+@primitive(Case((3, 40), axis=0), Case([0, -0.0, 1]))
 class ArgMin(ArgMax):
     extreme = Min
 
@@ -326,14 +345,22 @@ def _position(kind: type[ArgMax], x: Any, axis: Any, output_type: Any, name: str
 
 
 def argmax(
-    input: Any, axis: Any = None, name: str | None = None, dimension: Any = None, output_type: Any = dtypes.int64
+    input: Any,
+    axis: Any = None,
+    name: str | None = None,
+    dimension: Any = None,
+    output_type: Any = dtypes.int64,
 ) -> Tensor:
     """The position of the first maximum along an axis, by default the first axis."""
     return _position(ArgMax, input, either("axis", axis, "dimension", dimension), output_type, name)
 
 
 def argmin(
-    input: Any, axis: Any = None, name: str | None = None, dimension: Any = None, output_type: Any = dtypes.int64
+    input: Any,
+    axis: Any = None,
+    name: str | None = None,
+    dimension: Any = None,
+    output_type: Any = dtypes.int64,
 ) -> Tensor:
     """The position of the first minimum along an axis, by default the first axis."""
     return _position(ArgMin, input, either("axis", axis, "dimension", dimension), output_type, name)

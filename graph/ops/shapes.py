@@ -52,7 +52,9 @@ class Shape(Primitive):
 
 
 @primitive(
-    Case(*np.int32([3, 200, 2])), Case(*np.float32([1, -9, -0.125])), Case(*np.int64([4, 4, 1]))
+    Case(*map(np.int32, [3, 200, 2])),
+    Case(*map(np.float32, [1, -9, -0.125])),
+    Case(*map(np.int64, [4, 4, 1])),
 )
 class Range(Primitive):
     static_operands = slice(0, 3)
@@ -160,7 +162,7 @@ def range(
     start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = "range"
 ) -> Tensor:
     """The numbers from `start` up to but not including `limit`. Alone, `start` is the limit."""
-    bounds = [0, start, delta] if limit is None else [start, limit, delta]
+    bounds: list[Any] = [0, start, delta] if limit is None else [start, limit, delta]
     with name_scope(name, "range", bounds) as name:
         if dtype is None:
             widening = [*dtypes.INTEGERS, *dtypes.FLOATS]

@@ -124,9 +124,9 @@ class StridedSlice(Primitive):
 
 
 @primitive(
-    Case((4, 7), np.int32([5, 6, 7]), key=_KEYS[0]),
-    Case((5, 6, 1, 4), np.int32([5, 6, 7]), key=_KEYS[1]),
-    Case((0, 2), np.int32([5, 2]), key=_KEYS[2]),
+    Case((4, 7), [5, 6, 7], key=_KEYS[0]),
+    Case((5, 6, 1, 4), [5, 6, 7], key=_KEYS[1]),
+    Case((0, 2), [5, 2], key=_KEYS[2]),
 )
 class StridedSliceGrad(Primitive):
     """Zeros of a given shape, with the operand in the place that the key picks."""
@@ -167,7 +167,7 @@ class StridedSliceGrad(Primitive):
         return _surround(compute(spans, dy.dtype, spread), corner, sizes, zero)
 
 
-@primitive(Case((4, 5), np.int32([1, 2]), np.int32([2, -1])))
+@primitive(Case((4, 5), [1, 2], [2, -1]))
 class Slice(Primitive):
     static_operands = builtins.slice(1, None)
     is_view = True
@@ -210,8 +210,8 @@ class Slice(Primitive):
 
 
 @primitive(
-    Case((2, 3), (), np.int32([[1, 0], [2, 3]]), dtypes=dtypes.ALL),
-    Case((0, 2), (), np.int32([[1, 1], [0, 0]])),
+    Case((2, 3), (), [[1, 0], [2, 3]], dtypes=dtypes.ALL),
+    Case((0, 2), (), [[1, 1], [0, 0]]),
 )
 class Pad(Primitive):
     static_operands = builtins.slice(2, 3)
@@ -243,7 +243,7 @@ class Pad(Primitive):
         )
 
     def lower(self, x: Operand, value: Operand, paddings: Operand) -> Operand:
-        shape = (paddings.value.sum(axis=1, dtype=np.int64) + np.int64(x.shape)).tolist()
+        shape = (paddings.value.sum(axis=1, dtype=np.int64) + np.array(x.shape, np.int64)).tolist()
         return _surround(x, paddings.value[:, 0].tolist(), shape, value)
 
 
@@ -293,7 +293,11 @@ def subscript(tensor: Any, key: Any, name: str | None = None) -> Tensor:
                 parts = (item.start, item.stop, item.step)
                 bounds += [part.as_tensor() for part in parts if isinstance(part, Symbolic)]
                 item = tuple(
-                    GIVEN if isinstance(part, Symbolic) else None if part is None else _plain_int(part)
+                    GIVEN
+                    if isinstance(part, Symbolic)
+                    else None
+                    if part is None
+                    else _plain_int(part)
                     for part in parts
                 )
             elif item is not None and item is not ...:

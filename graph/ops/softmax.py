@@ -45,7 +45,7 @@ _CASES = [
     Case((2, 3, 4), axis=1),
     Case((2, 1100)),
     Case((0, 3)),
-    Case(np.float32([[1000, 0, -np.inf], [-1000, -1000, -1000]])),
+    Case([[1000, 0, -np.inf], [-1000, -1000, -1000]]),
 ]
 
 
@@ -86,10 +86,10 @@ class LogSoftmax(Softmax):
 
 
 @primitive(
-    Case((4, 5), np.int32([4, 0, 2, 2])),
-    Case((2, 1, 3), np.int64([[0], [2]])),
-    Case((0, 3), np.int32([])),
-    Case(np.float32([[900, -np.inf, 0]]), np.int32([2])),
+    Case((4, 5), [4, 0, 2, 2]),
+    Case((2, 1, 3), np.array([[0], [2]], np.int64)),
+    Case((0, 3), []),
+    Case([[900, -np.inf, 0]], [2]),
 )
 class SparseSoftmaxCrossEntropyWithLogits(Primitive):
     def infer(self, logits: Spec, labels: Spec) -> Spec:

@@ -43,7 +43,9 @@ class ReadVariableOp(Primitive):
 
 def _check_write(variable: Spec, value: Spec) -> None:
     if value.dtype is not variable.dtype or not algebra.compatible(variable.shape, value.shape):
-        raise ShapeError(f"cannot write {value.dtype}{show(value.shape)} to a variable of {variable}")
+        raise ShapeError(
+            f"cannot write {value.dtype}{show(value.shape)} to a variable of {variable}"
+        )
 
 
 @primitive(Case((2, 3), (2, 3), dtypes=dtypes.NUMBERS), Case((4,), (4,), subtract=True))

@@ -71,9 +71,7 @@ class EnsureShape(_Reshaping):
         return algebra.merge(dims, self.shape)
 
 
-@primitive(
-    Case((2, 3, 4), np.int32([4, -1])), Case((1,), np.int32([])), Case((0, 3), np.int64([3, 0]))
-)
+@primitive(Case((2, 3, 4), [4, -1]), Case((1,), []), Case((0, 3), np.array([3, 0], np.int64)))
 class Reshape(_Reshaping):
     def target(self, dims: Dims, wanted: Dims) -> Dims:
         if wanted is None:
@@ -135,7 +133,9 @@ class Transpose(Primitive):
 
     def infer(self, x: Spec) -> Spec:
         dims = (None,) * len(self.perm) if x.shape is None and self.perm is not None else x.shape
-        return x.with_shape(None if dims is None else tuple(dims[a] for a in self._order(len(dims))))
+        return x.with_shape(
+            None if dims is None else tuple(dims[a] for a in self._order(len(dims)))
+        )
 
     def reference(self, xp: Any, x: Array) -> Array:
         return x.transpose(self._order(x.ndim))
@@ -150,7 +150,7 @@ class Transpose(Primitive):
         return compute([x.shape[a] for a in order], x.dtype, lambda i: x[[i[a] for a in back]])
 
 
-@primitive(Case((3, 1), np.int32([2, 3, 4])), Case((), np.int32([0, 2])))
+@primitive(Case((3, 1), [2, 3, 4]), Case((), [0, 2]))
 class BroadcastTo(Primitive):
     static_operands = slice(1, 2)
     is_view = True
@@ -160,7 +160,9 @@ class BroadcastTo(Primitive):
         wanted = shape.as_shape()
         if wanted is None or not x.shape:
             return x.with_shape(wanted)
-        least = (None,) * (len(wanted) - len(x.shape)) + tuple(None if n == 1 else n for n in x.shape)
+        least = (None,) * (len(wanted) - len(x.shape)) + tuple(
+            None if n == 1 else n for n in x.shape
+        )
         if not algebra.compatible(least, wanted):
             raise ShapeError(f"cannot broadcast shape {show(x.shape)} to {show(wanted)}")
         return x.with_shape(algebra.merge(least, wanted))
@@ -226,7 +228,9 @@ def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
         x, counts = convert_to_tensor(input), ops.cast(integers(multiples), dtypes.int32)
         rank = algebra.count(counts.dims) if x.dims is None else len(x.dims)
         if rank is None or not algebra.compatible(counts.dims, (rank,)):
-            raise ShapeError(f"tile needs one multiple per axis, but got {counts.spec} for {x.spec}")
+            raise ShapeError(
+                f"tile needs one multiple per axis, but got {counts.spec} for {x.spec}"
+            )
         sizes = ops.shape(ensure_shape(x, [None] * rank))
         spread = emit(ExpandDims(tuple(range(0, 2 * rank, 2))), x)
         copies = broadcast_to(spread, reshape(ops.stack([counts, sizes], 1), [2 * rank]))

@@ -49,14 +49,18 @@ def _on_device(name, function, operands, target=None):
     """Run `function` on the operands' contents, as the next work of the current stream."""
     stream, read, results = current_stream(), [], []
     if stream.capture:
-        raise RuntimeError(f"{name} is not simulated during a capture, where CuPy's may allocate or copy")
+        raise RuntimeError(
+            f"{name} is not simulated during a capture, where CuPy's may allocate or copy"
+        )
     views = _unwrap(operands, read)
 
     def run():
         with np.errstate(all="ignore"):
             results.append(function(*views))
         touched = [(array, READ) for array in read] + [(target, WRITE)] * (target is not None)
-        return [Access.of(x._allocation, kind, *byte_bounds(x._view)) for x, kind in touched if x.size]
+        return [
+            Access.of(x._allocation, kind, *byte_bounds(x._view)) for x, kind in touched if x.size
+        ]
 
     machine.counts["array operations"] += 1
     with machine.lock:
@@ -80,7 +84,11 @@ def _wrapped_key(key, shape):
     """CuPy wraps array indices that are out of range, where NumPy raises."""
     sizes = iter(shape)
     return tuple(
-        item if item is None else item % size if (size := next(sizes, 0)) and _is_index(item) else item
+        item
+        if item is None
+        else item % size
+        if (size := next(sizes, 0)) and _is_index(item)
+        else item
         for item in key
     )
 
@@ -129,7 +137,10 @@ class ndarray:
     def __getitem__(self, key):
         key = key if isinstance(key, tuple) else (key,)
         if not any(isinstance(item, ndarray | np.ndarray) for item in key):
-            return _wrap(self._view[key if any(item is ... for item in key) else (*key, ...)], self._allocation)
+            return _wrap(
+                self._view[key if any(item is ... for item in key) else (*key, ...)],
+                self._allocation,
+            )
         return _adopt(_on_device("index", lambda x, at: x[_wrapped_key(at, x.shape)], (self, key)))
 
     def __setitem__(self, key, value):
@@ -161,7 +172,11 @@ _BINARY = "add sub mul truediv floordiv and or xor lshift rshift"
 _OTHER_OPERATORS = "neg invert eq ne lt le gt ge"
 for _name in _METHODS.split():
     setattr(ndarray, _name, _method(_name))
-for _name in [*_BINARY.split(), *[f"r{name}" for name in _BINARY.split()], *_OTHER_OPERATORS.split()]:
+for _name in [
+    *_BINARY.split(),
+    *[f"r{name}" for name in _BINARY.split()],
+    *_OTHER_OPERATORS.split(),
+]:
     setattr(ndarray, f"__{_name}__", _method(f"__{_name}__"))
 
 

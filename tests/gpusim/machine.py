@@ -122,7 +122,9 @@ class Machine:
                 ready = [
                     queue
                     for number, queue in self._busy.items()
-                    if all(self._is_done(*p) for p in queue.pending[0].clock.items() if p[0] != number)
+                    if all(
+                        self._is_done(*p) for p in queue.pending[0].clock.items() if p[0] != number
+                    )
                 ]
                 queue = self.random.choice(ready)
                 task = queue.pending.popleft()
@@ -139,10 +141,14 @@ class Machine:
                 elif other != number:
                     ordered = max(task.clock.get(other, 0), self._host.get(other, 0))
                     for sequence, name, kind, spans in entries:
-                        if sequence > ordered and access.conflicts_with(Access(access.allocation, kind, spans)):
+                        if sequence > ordered and access.conflicts_with(
+                            Access(access.allocation, kind, spans)
+                        ):
                             raise Fault(f"race between {name} and {task.name} on different streams")
         for allocation, kind, spans in accesses:
-            allocation.history.setdefault(number, []).append((task.clock[number], task.name, kind, spans))
+            allocation.history.setdefault(number, []).append(
+                (task.clock[number], task.name, kind, spans)
+            )
 
     def synchronize(self, clock):
         with self.lock:

@@ -76,7 +76,9 @@ class _Program:
 
 def createProgram(src, name, headers, include_names):
     twin = {"ptx.cuh": (_HERE / "ptx.cuh").read_text()}
-    return _Program(src, dict(zip(include_names, headers, strict=True)) | twin)
+    return _Program(
+        src, {n.decode(): h.decode() for n, h in zip(include_names, headers, strict=True)} | twin
+    )
 
 
 def compileProgram(prog, options):
@@ -109,7 +111,16 @@ def destroyProgram(prog):
 
 NVRTC = {
     each.__name__: each
-    for each in (NVRTCError, getVersion, createProgram, compileProgram, getCUBIN, getPTX, getProgramLog, destroyProgram)
+    for each in (
+        NVRTCError,
+        getVersion,
+        createProgram,
+        compileProgram,
+        getCUBIN,
+        getPTX,
+        getProgramLog,
+        destroyProgram,
+    )
 }
 
 
@@ -157,10 +168,16 @@ class RawKernel:
         if [len(each) for each in passed] != [abs(width) for width in self._widths]:
             raise Fault(f"the arguments of {self.name} do not have the widths of its parameters")
         machine.counts["kernel launches"] += 1
-        current_stream().submit(self.name, functools.partial(self._run, max(blocks, 1), threads, passed))
+        current_stream().submit(
+            self.name, functools.partial(self._run, max(blocks, 1), threads, passed)
+        )
 
     def _run(self, blocks, threads, passed):
-        pointers = [int.from_bytes(x, "little") for x, width in zip(passed, self._widths, strict=True) if width < 0]
+        pointers = [
+            int.from_bytes(x, "little")
+            for x, width in zip(passed, self._widths, strict=True)
+            if width < 0
+        ]
         allocations = list(dict.fromkeys(machine.find(address) for address in pointers if address))
         for each in allocations:
             if each.shadow is None:
@@ -168,7 +185,14 @@ class RawKernel:
         regions = np.array([(x.start, x.end, x.shadow.ctypes.data) for x in allocations], np.uint64)
         slots = b"".join(each.ljust(8, b"\0") for each in passed)
         fault = _runtime().sim_launch(
-            self._entry, slots, self._module.image, blocks, threads, regions.tobytes(), len(allocations), machine.random.getrandbits(1)
+            self._entry,
+            slots,
+            self._module.image,
+            blocks,
+            threads,
+            regions.tobytes(),
+            len(allocations),
+            machine.random.getrandbits(1),
         )
         if fault:
             raise Fault(f"{self.name}: {fault.decode()}")
@@ -176,4 +200,6 @@ class RawKernel:
         address = _runtime().sim_spans(ctypes.byref(count))
         spans = np.frombuffer(ctypes.string_at(address, 32 * count.value), np.int64).reshape(-1, 4)
         groups = np.split(spans, 1 + np.flatnonzero(np.diff(spans[:, :2], axis=0).any(axis=1)))
-        return [Access(allocations[rows[0, 0]], rows[0, 1], rows[:, 2:]) for rows in groups if len(rows)]
+        return [
+            Access(allocations[rows[0, 0]], rows[0, 1], rows[:, 2:]) for rows in groups if len(rows)
+        ]

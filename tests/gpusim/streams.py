@@ -97,7 +97,11 @@ class Stream:
         if event.capture is None and self.capture is None:
             self.queue.clock = merged(self.queue.clock, event.clock)
             return
-        if event.capture is None or not event.capture.streams or self.capture not in (None, event.capture):
+        if (
+            event.capture is None
+            or not event.capture.streams
+            or self.capture not in (None, event.capture)
+        ):
             (self.capture or event.capture).refuse()
         if self.capture is None:
             self.capture, self._reached = event.capture, 0
@@ -147,11 +151,15 @@ class Graph:
     def _replay(self):
         waiting, done, accesses = dict(enumerate(self.nodes)), 0, {}
         while waiting:
-            number = machine.random.choice([n for n, x in waiting.items() if not x.ancestors & ~done])
+            number = machine.random.choice(
+                [n for n, x in waiting.items() if not x.ancestors & ~done]
+            )
             node = waiting.pop(number)
             mine = node.run()
             for other, theirs in accesses.items():
-                if not node.ancestors >> other & 1 and any(a.conflicts_with(b) for a in mine for b in theirs):
+                if not node.ancestors >> other & 1 and any(
+                    a.conflicts_with(b) for a in mine for b in theirs
+                ):
                     raise Fault(f"race between {self.nodes[other].name} and {node.name} in a graph")
             accesses[number] = mine
             done |= 1 << number
@@ -216,6 +224,12 @@ RUNTIME = {
     "streamCaptureModeThreadLocal": 1,
     **{
         each.__name__: each
-        for each in (CUDARuntimeError, memcpyAsync, getDeviceCount, getDeviceProperties, driverGetVersion)
+        for each in (
+            CUDARuntimeError,
+            memcpyAsync,
+            getDeviceCount,
+            getDeviceProperties,
+            driverGetVersion,
+        )
     },
 }

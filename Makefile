@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+LAYERS := shape graph function cuda_kernels engine
+INSTALLED := build/installed
+export PYTHONPATH := $(CURDIR)
+
+# cuda12 or cuda13 if there is an NVIDIA driver, by the newest CUDA that it supports.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]*Version: *\([0-9]*\).*/\1/p' | awk '{ print ($$1 >= 13 ? "cuda13" : $$1 == 12 ? "cuda12" : ""); exit }')
+comma := ,
+
+.PHONY: train test test-full lint format bench gpu-check clean
+
+train: $(VENV)/.train$(CUDA)
+	@$(BIN)/python examples/digits.py
+
+test: $(VENV)/.dev$(CUDA)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+test-full: $(VENV)/.dev$(CUDA)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --full
+
+# mypy and import-linter need the layers where a wheel puts them.
+lint: $(VENV)/.dev$(CUDA)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf $(INSTALLED) && mkdir -p $(INSTALLED)
+	cp -R headrace pyproject.toml $(INSTALLED) && cp -R $(LAYERS) $(INSTALLED)/headrace/_src
+	cd $(INSTALLED) && PYTHONPATH= ../../$(BIN)/mypy --cache-dir ../mypy -p headrace
+	cd $(INSTALLED) && PYTHONPATH=. ../../$(BIN)/lint-imports --no-cache
+
+format: $(VENV)/.dev$(CUDA)
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format --quiet .
+
+bench: $(VENV)/.dev$(CUDA)
+	$(BIN)/python -m pytest -q bench
+
+# Runs offline, on the machine's own Python and CuPy.
+gpu-check:
+	$(PYTHON) -m tests.gpu_check
+
+clean:
+	rm -rf build dist *.egg-info $(VENV)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "headrace needs Python 3.11 or later; set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.train$(CUDA): pyproject.toml | $(BIN)/python
+	$(PIP) install --editable '.[examples$(if $(CUDA),$(comma)$(CUDA))]'
+	@touch $@
+
+$(VENV)/.dev$(CUDA): pyproject.toml | $(BIN)/python
+	$(PIP) install --editable '.[dev,$(or $(CUDA),compile-check)]'
+	@touch $@

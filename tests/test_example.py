@@ -1,0 +1,78 @@
+"""examples/digits.py, run as a user runs it."""
+
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+
+from tests.support import ROOT, python
+
+DIGITS = ROOT / "examples" / "digits.py"
+WITHOUT_CUPY = """
+import runpy, sys
+sys.modules["cupy"] = None
+runpy.run_path(sys.argv.pop(), run_name="__main__")
+"""
+
+
+def accuracy(done):
+    return float(re.fullmatch(r"test accuracy: (\d\.\d{3})", done.stdout.splitlines()[-1])[1])
+
+
+def test_the_digits_train_compiled():
+    done = python(DIGITS)
+    assert accuracy(done) >= 0.97
+    assert (
+        "tier: compiled" in done.stdout and "100%" in done.stderr and "Warning" not in done.stderr
+    )
+
+
+def test_the_digits_train_with_no_c_compiler_and_no_cupy(tmp_path):
+    done = python("-c", WITHOUT_CUPY, DIGITS, PATH=str(tmp_path), CC="")
+    assert accuracy(done) >= 0.97
+    assert "device: cpu, tier: op by op" in done.stdout
+    assert done.stderr.count("no C compiler was found") == 1
+
+
+def test_the_digits_have_numpys_losses_on_the_simulated_gpu():
+    simulated = python("-m", "tests.gpusim", DIGITS, "--steps", 12)
+    plain = python(DIGITS, "--steps", 12, HEADRACE_DEVICE="cpu", HEADRACE_COMPILE="never")
+    assert (
+        "device: cuda:0, tier: compiled" in simulated.stdout and "Warning" not in simulated.stderr
+    )
+    figures = [
+        [float(x) for x in re.findall(r"\d\.\d+", done.stdout)] for done in (simulated, plain)
+    ]
+    assert len(figures[0]) == 3
+    np.testing.assert_allclose(*figures, rtol=1e-4)
+
+
+def test_a_wheel_runs_the_example_beside_a_users_own_engine_and_graph(tmp_path):
+    source, site, project = tmp_path / "source", tmp_path / "site", tmp_path / "project"
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info")
+    )
+    subprocess.run(
+        [sys.executable, "-m", "build", "--outdir", tmp_path, source],
+        check=True,
+        capture_output=True,
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["headrace"]
+    layers = ["shape", "graph", "function", "cuda_kernels", "engine"]
+    wanted = {
+        path.relative_to(ROOT)
+        for layer in layers
+        for path in (ROOT / layer).rglob("*")
+        if path.suffix in (".py", ".h", ".cuh")
+    }
+    assert [path for path in wanted if not (site / "headrace" / "_src" / path).exists()] == []
+    project.mkdir()
+    for name in layers:
+        (project / f"{name}.py").write_text("raise ImportError('the project has its own')")
+    done = python(shutil.copy(DIGITS, project), cwd=project, PYTHONPATH=str(site))
+    assert accuracy(done) >= 0.97 and "tier: compiled" in done.stdout

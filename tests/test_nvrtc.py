@@ -1,0 +1,121 @@
+"""What can be held against the real CuPy and NVRTC on a machine with no GPU."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from headrace._src.cuda_kernels import nvrtc
+from headrace._src.engine import segment
+from headrace._src.engine.cuda.emit import emit
+from headrace._src.graph.primitive import EXAMPLES
+from tests import gpusim
+from tests.models import MODELS, losses, training
+from tests.support import open_session
+from tests.test_primitives import build, dtypes_of, operand_values
+
+pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="there is no CuPy for macOS")
+ARCHITECTURES = ["sm_80", "sm_90"]
+
+
+@pytest.fixture(autouse=True)
+def real_cupy():
+    if not hasattr(importlib.import_module("cupy"), "__version__"):
+        pytest.skip("the whole run is on the simulator")
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch):
+    sources, compile_region = set(), segment.compile_region
+
+    def record(region, target):
+        schedule = compile_region(region, target)
+        sources.update(emit(launch.nest).source for launch in schedule.launches)
+        return schedule
+
+    monkeypatch.setattr(segment, "compile_region", record)
+    with gpusim.installed(), open_session("cuda") as session:
+        for primitive, case in EXAMPLES:
+            built = [build(primitive, operand_values(case, dtype)) for dtype in dtypes_of(case)]
+            session.explain(
+                [y for y, _ in built], {x: v for _, feeds in built for x, v in feeds.items()}
+            )
+    assert len(sources) > 200
+    assert nvrtc.compile_cubin(nvrtc.translation_unit(sorted(sources)), arch).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_each_launch_passes_what_its_compiled_kernel_declares(model, monkeypatch):
+    passed, units = {}, []
+    call, unit = gpusim.modules.RawKernel.__call__, nvrtc.translation_unit
+
+    def record_call(kernel, grid, block, args):
+        passed.setdefault(kernel.name, set()).add(tuple(8 * np.asarray(x).nbytes for x in args))
+        call(kernel, grid, block, args)
+
+    monkeypatch.setattr(gpusim.modules.RawKernel, "__call__", record_call)
+    monkeypatch.setattr(
+        nvrtc, "translation_unit", lambda kernels: units.append(unit(kernels)) or units[-1]
+    )
+    with gpusim.installed(), open_session("cuda") as session:
+        losses(session, *training(model), 1)
+    for arch in ARCHITECTURES:
+        ptx = "".join(nvrtc.compile_ptx(source, arch) for source in units)
+        declared = {
+            name: {tuple(int(bits) for bits in re.findall(r"\.param \.[ubfs](\d+)", parameters))}
+            for name, parameters in re.findall(r"\.entry (\w+)\((.*?)\)", ptx, re.DOTALL)
+        }
+        assert declared == passed
+
+
+def test_a_kernel_that_does_not_compile_is_reported_with_the_log():
+    with pytest.raises(hr.errors.CompileError, match="missing"):
+        nvrtc.compile_cubin("__global__ void k() { missing(); }", "sm_90")
+
+
+def parameter_names(function):
+    """Cython's functions have theirs only in the first line of the docstring."""
+    with contextlib.suppress(ValueError):
+        if "args" not in (names := list(inspect.signature(function).parameters)):
+            return names
+    found = re.search(r"\((.*)\)", (function.__doc__ or "").strip().partition("\n")[0])
+    parts = re.sub(r"\(.*?\)|\[.*?\]", "", found[1]).split(",") if found else []
+    return [re.split("[=:]", part)[0].split()[-1].lstrip("*") for part in parts if part.strip(" *")]
+
+
+def stand_in_members():
+    for module, members in gpusim.stand_ins().items():
+        for name, member in members.items():
+            yield module, name, member
+    for kind in (gpusim.streams.Stream, gpusim.streams.Graph):
+        for name in sorted(CUPY_METHODS & vars(kind).keys()):
+            yield "cupy.cuda", f"{kind.__name__}.{name}", getattr(kind, name)
+    for name, member in vars(gpusim.arrays.ndarray).items():
+        if not name.startswith("_"):
+            yield "cupy", f"ndarray.{name}", member
+
+
+CUPY_METHODS = {"synchronize", "record", "wait_event", "begin_capture", "end_capture", "launch"}
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "member"),
+    list(stand_in_members()),
+    ids=lambda x: x if isinstance(x, str) else "",
+)
+def test_the_stand_in_has_real_cupys_names_and_parameters(module, name, member):
+    real = functools.reduce(
+        getattr, f"{module}.{name}".split(".")[1:], importlib.import_module("cupy")
+    )
+    if not callable(member):
+        assert isinstance(member, property) or member == real
+    elif not name.endswith("Error") and name != "Graph":  # never constructed by the back end
+        ours = [n for n in parameter_names(member) if n not in ("self", "args", "kwargs")]
+        theirs = [n for n in parameter_names(real) if n != "self"]
+        assert [n for n in theirs if n in ours] == ours
