@@ -52,9 +52,12 @@ class Cells:
         self._cells: dict[Hashable, Cell] = {}
 
     def variable(self, op: Operation) -> Cell:
-        if op not in self._cells:
-            self._cells[op] = Cell(op, op.primitive.infer(), self._device)
-        return self._cells[op]
+        if op.primitive not in self._cells:
+            self._cells[op.primitive] = Cell(op, op.primitive.infer(), self._device)
+        return self._cells[op.primitive]
+
+    def variables(self) -> list[Cell]:
+        return [cell for key, cell in self._cells.items() if isinstance(key, Primitive)]
 
     def random_state(
         self, op: Operation, seed: int | None, callers: Sequence[Operation]

@@ -24,6 +24,7 @@ class CompilingDelegate(Delegate):
         self._nbytes = 0
 
     def prepare(self, context: DelegateContext) -> None:
+        self.device.max_threads = context.interpreter.num_threads
         refused = self.refusals(context.interpreter)
         claimed = [index for index in context.execution_plan() if index not in refused]
         context.replace_nodes(claimed, functools.partial(Segment, self))
@@ -36,7 +37,7 @@ class CompilingDelegate(Delegate):
         refused = {}
         for index, node in nodes.items():
             if node.primitive is None:
-                refused[index] = "it runs on the host"
+                refused[index] = node.kernel.why_op_by_op
             elif not node.primitive.can_lower:
                 refused[index] = "the shape of its result depends on the data"
             elif isinstance(node.primitive, Store) and interpreter.device.xp is not self.device.xp:

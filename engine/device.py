@@ -41,6 +41,7 @@ class Device:
     name: str
     xp: Any
     target: Target
+    max_threads: int | None = None
 
     def __init__(self) -> None:
         self._scratch: Array = None

@@ -83,7 +83,7 @@ def explain(interpreter: Interpreter, specs: Sequence[Spec], runtime: Runtime) -
 
 
 def _add_segment(result: Explanation, segment: Segment) -> None:
-    reason = segment.why_op_by_op(segment.variant)
+    reason = segment.refusal(segment.variant)
     if reason or segment.variant is None:
         reason = reason or "its shapes are known only when it runs; it is compiled if they recur"
         result.op_by_op += [Unfused(node.name, reason) for node in segment.nodes]

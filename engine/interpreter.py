@@ -15,7 +15,7 @@ from ..shape import algebra, dtypes
 from ..shape.spec import Array, Spec
 from .delegate import ApplicationError, Delegate, DelegateContext, DelegateError, InterpreterError
 from .device import Device
-from .kernel import Kernel, Node
+from .kernel import Kernel, Node, PrimitiveKernel
 from .partition import Partition
 
 
@@ -66,10 +66,12 @@ class Interpreter:
     """
 
     preserves_all_tensors = False
+    num_threads: int | None = None
+    faces_host = False  # its inputs come from the host, and its outputs go there
+    repeats = False  # it runs inside a loop
 
-    def __init__(self, device: Device, faces_host: bool = True) -> None:
+    def __init__(self, device: Device) -> None:
         self.device = device
-        self.faces_host = faces_host  # its inputs come from the host, and its outputs go there
         self._state = State.UNINVOKABLE
         self._tensors: list[TensorInfo] = []
         # These two end in an extra None, which is what tensor -1, an omitted operand, reads.
@@ -179,8 +181,10 @@ class Interpreter:
         self._edit("add_node", [*inputs, *outputs])
         if not isinstance(kernel, Kernel):
             raise TypeError(f"a node needs a Kernel, but got {kernel!r}")
-        if -1 in outputs or not set(inputs).isdisjoint(outputs):
-            self._inconsistent("a node cannot omit an output, or write to its own input")
+        if -1 in outputs:
+            self._inconsistent("a node cannot omit an output")
+        if isinstance(kernel, PrimitiveKernel) and not set(inputs).isdisjoint(outputs):
+            self._inconsistent("a built-in node cannot write to its own input")
         self._nodes.append(Node(kernel, tuple(inputs), tuple(outputs), op))
         self._plan.append(len(self._nodes) - 1)
         if self._undelegated:
@@ -381,6 +385,9 @@ class Interpreter:
         was_allocated = self._state is not State.UNINVOKABLE
         for index in self._delegate_of:
             self._nodes[index].kernel.free()
+            self._nodes[index] = Node(
+                Kernel(), (), ()
+            )  # it keeps its number if later nodes were added
         count, plan = self._undelegated
         del self._nodes[max([count, *[index + 1 for index in plan]]) :]
         self._delegate_of, self._undelegated, self._state = {}, None, State.UNINVOKABLE

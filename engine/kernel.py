@@ -26,6 +26,10 @@ class Kernel:
     in_place = False
     # It computes with NumPy, whose warnings about inf and NaN are to be silenced.
     uses_numpy = True
+    why_op_by_op = "it runs on the host"
+    # Set `temporaries` in `prepare`, and a `lite.Interpreter` puts arrays for them in `workspace`.
+    temporaries: Sequence[Spec] = ()
+    workspace: Sequence[Array] = ()
 
     def prepare(self, *specs: Spec) -> Sequence[Spec] | None:
         """Check the inputs' specs and return the outputs'. It is called again when they change.

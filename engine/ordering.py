@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import heapq
-from collections import defaultdict
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Container, Iterable
 
 from ..graph.operation import Operation
 from ..graph.ops.constants import Placeholder
 from ..graph.ops.state import AssignVariableOp, VarHandleOp
+from ..graph.ordering import in_order
 from ..graph.tensor import Tensor
 
 Sources = dict[Operation, list[Operation]]
@@ -32,7 +31,7 @@ def order_ops(
             if isinstance(element, Tensor):
                 if element not in fed:
                     found.append(element.op)
-            elif not (isinstance(element.primitive, Placeholder) and element.values()[0] in fed):
+            elif not (isinstance(element.primitive, Placeholder) and element.results[0] in fed):
                 found.append(element)
         return [op for op in dict.fromkeys(found) if op not in done]
 
@@ -44,7 +43,7 @@ def order_ops(
             sources[op] = needed([*op.inputs, *op.control_inputs])
             stack += sources[op]
     _chain_initializers(sources)
-    return {op: sources[op] for op in _sorted(sources)}
+    return {op: sources[op] for op in in_order(sources)}
 
 
 def _chain_initializers(sources: Sources) -> None:
@@ -62,22 +61,3 @@ def _chain_initializers(sources: Sources) -> None:
         stack += fresh
         earlier = [initializers[x] for x in op.inputs if x in initializers]
         sources[op] += [initializer for initializer in earlier if initializer.id < op.id]
-
-
-def _sorted(sources: Sources) -> Collection[Operation]:
-    if all(source.id < op.id for op, earlier in sources.items() for source in earlier):
-        return sorted(sources, key=lambda op: op.id)
-    followers = defaultdict(list)
-    for op, earlier in sources.items():
-        for source in earlier:
-            followers[source].append(op)
-    waiting = {op: len(earlier) for op, earlier in sources.items()}
-    ready = sorted((op.id, op) for op, count in waiting.items() if not count)
-    order = []
-    while ready:
-        order.append(heapq.heappop(ready)[1])
-        for op in followers[order[-1]]:
-            waiting[op] -= 1
-            if not waiting[op]:
-                heapq.heappush(ready, (op.id, op))
-    return order

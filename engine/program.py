@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,6 +22,7 @@ class HostAction(NamedTuple):
 
     make_kernel: Callable[[Runtime], Kernel]
     writes_any_variable: bool = False  # or lets other threads do so
+    writes: Sequence[Cell] = ()  # the variables that it is known to write
 
 
 class Instruction(NamedTuple):
@@ -35,6 +36,8 @@ class Instruction(NamedTuple):
 class Program:
     """Each value is written once. Control edges are gone: their effect is the order."""
 
+    faces_host: bool = False  # its inputs come from the caller, and its outputs go there
+    repeats: bool = False  # it is inside a loop
     tensors: list[TensorInfo] = field(default_factory=list)
     instructions: list[Instruction] = field(default_factory=list)
     inputs: list[int] = field(default_factory=list)
@@ -56,3 +59,11 @@ class Program:
         )
         self.instructions.append(Instruction(action, tuple(inputs), outputs, op))
         return outputs
+
+
+class Subprogram(NamedTuple):
+    """A branch, or a loop's step or condition."""
+
+    program: Program
+    operands: Sequence[int]  # which of the instruction's operands are its inputs
+    is_taped: bool

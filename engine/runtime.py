@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ..graph.primitive import Primitive
 from ..shape.spec import Array
@@ -22,8 +23,21 @@ class Runtime:
         self.delegate = None if mode == "never" else CompilingDelegate(device, mode == "always")
         self.lock = threading.Lock()
 
+    @contextmanager
+    def unlocked(self) -> Iterator[None]:
+        """Let other runs go ahead, such as one that a callback starts."""
+        is_held = self.lock.locked()  # an interpreter that has no session takes no lock
+        if is_held:
+            self.lock.release()
+        try:
+            yield
+        finally:
+            if is_held:
+                self.lock.acquire()
+
     def load(self, program: Program, interpreter: Interpreter) -> None:
         """Build `program` in an empty interpreter."""
+        interpreter.faces_host, interpreter.repeats = program.faces_host, program.repeats
         interpreter.add_tensors(len(program.tensors))
         for index, info in enumerate(program.tensors):
             value = program.cells[index].array if info.is_variable else info.spec.value
@@ -42,17 +56,16 @@ class Runtime:
 class Plan:
     """Runs a program on an interpreter with the device's delegate applied."""
 
-    def __init__(self, program: Program, runtime: Runtime, faces_host: bool = True) -> None:
+    def __init__(self, program: Program, runtime: Runtime) -> None:
         self._program = program
         self._runtime = runtime
-        self._faces_host = faces_host
         self._unchecked = program.needs_initialized
         # There is more than one only if a callback lets a second run start during the first.
         self._idle: list[Interpreter] = []
 
     def interpreter(self) -> Interpreter:
         if not self._idle:
-            interpreter = Interpreter(self._runtime.device, self._faces_host)
+            interpreter = Interpreter(self._runtime.device)
             self._runtime.load(self._program, interpreter)
             if self._runtime.delegate:
                 interpreter.modify_graph_with_delegate(self._runtime.delegate, True)

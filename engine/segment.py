@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 # When to compile is decided by counts and estimates, never by the clock, so runs repeat exactly.
 HOT_STREAK = 3  # runs in a row with the same shapes
 HOT_RUNS = 32  # runs in all, however many other shapes come between
+HOT_ITERATIONS = 64  # inside a loop, where a few repeats do not yet make a run worth waiting for
 HEAVY_WORK = 2e10  # arithmetic operations that are worth compiling at once
 HEAVY_BYTES = 1 << 30  # and likewise bytes of results
 MAX_VARIANTS = 1024
@@ -98,6 +99,7 @@ class Segment(Kernel):
         self._variant: Variant | None = None  # None: it depends on values that come with each run
         self._previous: Variant | None = None
         self._streak = 0
+        self._least_runs = HOT_ITERATIONS if outer.repeats else 0
 
     def prepare(self, *specs: Spec) -> Sequence[Spec]:
         if self._specs and any(specs[n] is not self._specs[n] for n in self._fixed):
@@ -181,6 +183,7 @@ class Segment(Kernel):
         recurs = self._streak >= HOT_STREAK or variant.runs >= min(
             2 + len(self._variants), HOT_RUNS
         )
+        recurs &= variant.runs >= self._least_runs
         is_worth_it = (recurs or variant.is_heavy) and not (self._only_moves or variant.refusal)
         if not (is_worth_it or self._delegate.always):
             return False
@@ -203,7 +206,7 @@ class Segment(Kernel):
         self._delegate.remember(variant, variant.executable.nbytes)
         return True
 
-    def why_op_by_op(self, variant: Variant | None) -> str | None:
+    def refusal(self, variant: Variant | None) -> str | None:
         """The reason that the segment will not be compiled however hot it gets, if there is one."""
         if self._only_moves and not self._delegate.always:
             return "it only moves data"
@@ -227,7 +230,7 @@ class Segment(Kernel):
         """The error for a failed check. A kernel records only which one it was."""
         self._mark_initialized(position)
         nodes = self.nodes[: position + 1]
-        if not any(node.kernel.has_effects for node in nodes[:-1]):
+        if not any(isinstance(node.primitive, Store) for node in nodes):
             # Nothing has changed, so running that far op by op finds the offending value too.
             replay = _interpreter_of(
                 nodes, self._partition.inputs, (), self._infos, self._inner.device
@@ -257,7 +260,7 @@ def _interpreter_of(
 ) -> Interpreter:
     """An op-by-op interpreter of just these nodes, with `infos` renumbered from 0."""
     number = {tensor: index for index, tensor in enumerate(infos)}
-    inner = Interpreter(device, faces_host=False)
+    inner = Interpreter(device)
     inner.add_tensors(len(infos))
     for index, info in enumerate(infos.values()):
         inner.define_tensor(index, TensorInfo(info.name, info.spec))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -14,16 +15,18 @@ from ..graph import nest
 from ..graph.defaults import pushed, stacks
 from ..graph.graph import Graph, get_default_graph
 from ..graph.tensor import Tensor
-from ..shape.errors import GraphMutatedError
+from ..shape.errors import GraphMutatedError, InvalidArgumentError
 from ..shape.spec import Array, Spec
 from . import settings
 from .explain import Explanation, explain
 from .interpreter import Interpreter
+from .partial import PartialRun
 from .planner import plan_run
 from .request import Feeds, flatten_feeds, resolve_feed, resolve_fetch
 from .runtime import Plan, Runtime
 
 MAX_PLANS = 256
+_handles = itertools.count()
 
 
 class _Request:
@@ -67,6 +70,7 @@ class Session:
         self._device_name = self._runtime.device.name
         self._watch = self._graph._watch()
         self._requests: OrderedDict[Hashable, _Request] = OrderedDict()
+        self._partial_runs: dict[str, PartialRun] = {}
         self._entered: dict[int, list[ExitStack]] = {}  # by thread
 
     @property
@@ -145,11 +149,7 @@ class Session:
             request.plan = Plan(
                 plan_run(runtime.cells, request.feeds.tensors, request.fetches), runtime
             )
-        results = iter(request.plan.run(values))
-        download = runtime.device.download
-        return [
-            for_caller(download(next(results))) if wanted else None for wanted in request.is_tensor
-        ]
+        return _results(runtime, request, request.plan.run(values))
 
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Explanation:
         """Describe how this run executes once it is hot, without running or compiling it."""
@@ -186,6 +186,45 @@ class Session:
 
         return call
 
+    def partial_run_setup(self, fetches: Any, feeds: Any = None) -> str:
+        """Declare one execution, to be completed over several calls of `partial_run`.
+
+        Returns its handle, which expires when all of `feeds` are fed and all of `fetches` fetched.
+        """
+        runtime = self._usable()
+        request = _Request(
+            self._graph, nest.flatten(fetches), [] if feeds is None else nest.flatten(feeds)
+        )
+        with runtime.lock:
+            self._absorb()
+            handle = f"partial run {next(_handles)}"
+            self._partial_runs[handle] = PartialRun(request.fetches, request.feeds.tensors)
+        return handle
+
+    def partial_run(
+        self, handle: str, fetches: Any, feed_dict: Mapping[Any, Any] | None = None
+    ) -> Any:
+        """Feed and fetch some more of a declared execution. No op runs twice in it."""
+        runtime, feed_dict = self._usable(), flatten_feeds(feed_dict or {})
+        request = _Request(self._graph, nest.flatten(fetches), list(feed_dict))
+        feeds = dict(
+            zip(request.feeds.tensors, request.feeds.convert(feed_dict.values()), strict=True)
+        )
+
+        def step() -> list[Any]:
+            if not isinstance(handle, str) or handle not in self._partial_runs:
+                raise InvalidArgumentError(
+                    None, None, f"{handle!r} is no partial run, or it has finished"
+                )
+            run = self._partial_runs[handle]
+            values = run.step(runtime, request.fetches, feeds)
+            if run.is_finished:
+                del self._partial_runs[handle]
+            return _results(runtime, request, values)
+
+        with runtime.lock:
+            return nest.rebuild(fetches, iter(runtime.device.call(step)))
+
     def as_default(self) -> AbstractContextManager[Session]:
         """Make this the session that `eval` and `Operation.run` use, without closing it after."""
         return pushed(stacks.sessions, self)
@@ -197,6 +236,7 @@ class Session:
             with runtime.lock:
                 self._runtime = None
                 self._graph._unwatch(self._watch)
+                self._partial_runs.clear()
                 while self._requests:
                     if plan := self._requests.popitem()[1].plan:
                         runtime.device.call(plan.close)
@@ -213,7 +253,12 @@ class Session:
         self.close()
 
 
-def for_caller(value: Array) -> Any:
+def _results(runtime: Runtime, request: _Request, values: list[Array]) -> list[Any]:
+    found, download = iter(values), runtime.device.download
+    return [_for_caller(download(next(found))) if wanted else None for wanted in request.is_tensor]
+
+
+def _for_caller(value: Array) -> Any:
     """A scalar as a NumPy scalar, and an array in C order."""
     if not value.ndim:
         return value[()]

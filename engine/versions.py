@@ -25,6 +25,7 @@ class _History:
     start: int | None = None  # its value when the program starts
     latest: int | None = None  # None: whatever the cell holds
     writes: int = 0
+    is_assigned: bool = False  # whether it certainly has a value by now
     versions: dict[int, int] = field(default_factory=dict)  # by the write's bit number
 
 
@@ -54,6 +55,8 @@ class Versions:
     def read(self, cell: Cell, ancestors: int) -> int:
         history = self._history(cell)
         if seen := ancestors & history.writes:
+            if not history.is_assigned:
+                self._program.needs_initialized.append(cell)
             return history.versions[seen.bit_length() - 1]
         if history.start is None:
             history.start = self._snapshot(cell)
@@ -69,8 +72,8 @@ class Versions:
         history = self._history(cell)
         if history.latest is None:
             history.latest = self._snapshot(cell)
-            if not history.writes:
-                self._program.needs_initialized.append(cell)
+        if not history.is_assigned:
+            self._program.needs_initialized.append(cell)
         return history.latest
 
     def write(self, cell: Cell, op: Operation, value: int, update: Accumulate | None) -> int:
@@ -80,6 +83,7 @@ class Versions:
         else:
             (value,) = self._program.emit(EnsureShape(cell.spec.shape), op, [value], cell.spec)
         self._unstored[self._count] = cell, op
+        self._history(cell).is_assigned = True
         return self._record(cell, value)
 
     def written_in_place(self, cell: Cell) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 from ..shape import algebra
 from . import ops
 from .operation import Operation
+from .ops.tapes import add_gradients
 from .scopes import name_scope
 from .tensor import Tensor
 from .variables import Variable
@@ -80,28 +81,29 @@ def backpropagate(
     def total(tensor: Tensor) -> Tensor | None:
         if tensor not in parts:
             return None
-        parts[tensor] = [functools.reduce(ops.add, parts[tensor])]
+        parts[tensor] = [functools.reduce(add_gradients, parts[tensor])]
         return parts[tensor][0]
 
     order, varying = _between(list(parts), sources)
     stopped = set(stops)
     for op in order:
-        dys = [None if y in stopped else total(y) for y in op.values()]
+        dys = [None if y in stopped else total(y) for y in op.results]
         if all(dy is None for dy in dys):
             continue
         with ops.graph_of([]).name_scope(f"{op.name}_grad"):
-            for x, dx in zip(op.inputs, _apply_rule(op, dys), strict=False):
+            for x, dx in zip(op.inputs, _apply_rule(op, dys, varying), strict=False):
                 if x in varying and (dx := dx() if callable(dx) else dx) is not None:
                     parts[x].append(dx)
     return [total(source) for source in sources]
 
 
-def _apply_rule(op: Operation, dys: Sequence[Tensor | None]) -> Any:
-    results = (dys[0], op.values()[0]) if len(dys) == 1 else (dys, op.values())
+def _apply_rule(op: Operation, dys: Sequence[Tensor | None], varying: set[Tensor]) -> Any:
+    results = (dys[0], op.results[0]) if len(dys) == 1 else (dys, op.results)
     try:
-        return op.primitive.gradient(*results, *op.inputs)
+        found = op.primitive.gradient(*results, *op.inputs)
     except LookupError as error:
         raise LookupError(op.describe(str(error))) from None
+    return found([x in varying for x in op.inputs]) if callable(found) else found
 
 
 def _between(
@@ -135,6 +137,6 @@ def _between(
     between = []
     for op in reversed(order):
         if not varying.isdisjoint(op.inputs):
-            varying.update(y for y in op.values() if y.dtype.is_differentiable)
+            varying.update(y for y in op.results if y.dtype.is_differentiable)
             between.append(op)
     return between[::-1], varying

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import networkx as nx
 
@@ -18,6 +18,7 @@ from ..shape.errors import InvalidArgumentError, ShapeError
 from ..shape.tensor_shape import as_dims
 from .defaults import pushed, stacks
 from .edges import EdgeStore
+from .library import Definition, Library
 from .names import NameTable, qualify
 from .operation import Operation
 from .primitive import Primitive
@@ -70,8 +71,11 @@ class _Scopes(threading.local):
 class Graph(EdgeStore):
     """A dataflow graph. Adding ops is always safe; editing one stops the sessions that saw it."""
 
+    outer: Graph | None = None  # for the body of a function, the graph that it is traced in
+
     def __init__(self) -> None:
         super().__init__()
+        self._library = Library()
         self.seed: int | None = None
         self._ops: list[Operation] = []
         self._names = NameTable()
@@ -98,6 +102,11 @@ class Graph(EdgeStore):
         return read_only_view(self._store)
 
     @property
+    def outermost(self) -> Graph:
+        """The graph that owns the variables, the seed and the functions."""
+        return self.outer.outermost if self.outer else self
+
+    @property
     def finalized(self) -> bool:
         return self._finalized
 
@@ -109,7 +118,7 @@ class Graph(EdgeStore):
         if self._finalized:
             raise RuntimeError("the graph is finalized and cannot be changed")
 
-    def as_default(self) -> AbstractContextManager[Graph]:
+    def as_default(self) -> AbstractContextManager[Self]:
         """Make this the graph that new ops join, in this thread."""
         return pushed(stacks.graphs, self)
 
@@ -144,7 +153,12 @@ class Graph(EdgeStore):
     def adopt(self, tensor: Tensor) -> Tensor:
         """The tensor by which an op of this graph reads `tensor`."""
         if tensor.graph is not self:
-            raise ValueError(f"'{tensor.name}' belongs to another graph")
+            where = (
+                "a branch, loop or function that has ended"
+                if tensor.graph.outer
+                else "another graph"
+            )
+            raise ValueError(f"'{tensor.name}' belongs to {where}")
         return tensor
 
     def next_random_op(self) -> int:
@@ -193,12 +207,12 @@ class Graph(EdgeStore):
         controls = self._scopes.controls
         if control_inputs is None:
             return pushed(controls, [])
-        sources = [self._control_source(item) for item in control_inputs]
+        sources = [op for item in control_inputs for op in self._control_sources(item)]
         return pushed(controls, [*controls[-1], _ControlScope(sources)])
 
-    def _control_source(self, item: Any) -> Operation:
+    def _control_sources(self, item: Any) -> list[Operation]:
         element = self.as_graph_element(item.op if isinstance(item, Symbolic) else item)
-        return element if isinstance(element, Operation) else element.op
+        return [element if isinstance(element, Operation) else element.op]
 
     # Looking things up
 
@@ -252,6 +266,28 @@ class Graph(EdgeStore):
         if scope is None:
             return list(items)
         return [item for item in items if hasattr(item, "name") and re.match(scope, item.name)]
+
+    # Functions
+
+    @property
+    def functions(self) -> Mapping[str, Any]:
+        """The library's functions by name."""
+        return self.outermost._library.functions
+
+    def add_function(self, fn: Definition, gradient: Definition | None = None) -> None:
+        """Add a copy of `fn` and of all that it calls, or else nothing. Calling it does this too.
+
+        `gradient` takes its inputs and then its outputs' gradients, and gives its inputs' gradients.
+        """
+        self._check_open()
+        with self.outermost._lock:
+            self.outermost._library.add(fn, gradient)
+
+    def remove_function(self, name: str) -> None:
+        """Take a function out of the library. Calls that exist keep their definition."""
+        self._check_open()
+        with self.outermost._lock:
+            self.outermost._library.remove(name)
 
     # Feeding and fetching
 

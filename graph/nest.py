@@ -1,7 +1,7 @@
 """Nestings of lists, tuples, named tuples and dicts."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 
@@ -37,3 +37,7 @@ def flatten_like(template: Any, nest: Any) -> list[Any]:
     if not isinstance(nest, list | tuple) or len(nest) != len(template):
         raise ValueError(f"expected a sequence of {len(template)} items, but got {nest!r}")
     return [leaf for pair in zip(template, nest, strict=True) for leaf in flatten_like(*pair)]
+
+
+def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
+    return rebuild(nest, map(function, flatten(nest)))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..shape import algebra
+from ..shape import algebra, dtypes
 from ..shape.errors import InvalidArgumentError, OpError, OutOfRangeError
 from ..shape.spec import Spec, frozen_array
 from . import evaluation
@@ -91,9 +91,14 @@ class Operation:
 
     @property
     def outputs(self) -> list[Tensor]:
-        return list(self._outputs)
+        return [tensor for tensor in self._outputs if tensor.dtype is not dtypes.tape]
 
     def values(self) -> tuple[Tensor, ...]:
+        return tuple(self.outputs)
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        """The outputs, and any tape that the op keeps for its gradient."""
         return self._outputs
 
     @property
@@ -117,7 +122,7 @@ class Operation:
         attrs = self._primitive.attrs() | self._extra_attrs
         if name not in attrs:
             raise ValueError(f"{self} has no attribute '{name}'")
-        return _freeze(attrs[name])
+        return freeze(attrs[name])
 
     def run(self, feed_dict: Any = None, session: Runner | None = None) -> None:
         """Run this op in `session`, or in the default session."""
@@ -190,7 +195,7 @@ class Operation:
 
     def set_attr(self, name: str, value: Any) -> None:
         """Set an attribute. One that the op does not declare is stored and has no effect."""
-        value = _freeze(value)
+        value = freeze(value)
         declared = name in self._primitive.attrs()
         primitive = self._with_attr(name, value) if declared else self._primitive
         with self._graph._editing(self, f"setting attribute '{name}'"):
@@ -232,12 +237,12 @@ class Operation:
     _set_device = set_device
 
 
-def _freeze(value: Any) -> Any:
+def freeze(value: Any) -> Any:
     """A value that nobody can change afterwards."""
     if isinstance(value, np.ndarray):
         return frozen_array(value)
     if type(value) in (list, tuple):
-        return tuple(_freeze(item) for item in value)
+        return tuple(freeze(item) for item in value)
     if isinstance(value, dict):
-        return MappingProxyType({key: _freeze(item) for key, item in value.items()})
+        return MappingProxyType({key: freeze(item) for key, item in value.items()})
     return frozenset(value) if isinstance(value, set) else value

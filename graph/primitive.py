@@ -73,7 +73,8 @@ class Primitive:
         """`(dy, y, *inputs)` to a sequence with the gradient of each input.
 
         An entry is None if nothing flows, and may be a function that builds the gradient, which is
-        called only if it is wanted. Trailing Nones may be left out.
+        called only if it is wanted. Trailing Nones may be left out. A rule that builds them all at
+        once returns instead a function of one flag for each input, saying whether it is wanted.
         """
         raise LookupError(f"{self.type} has no gradient")
 

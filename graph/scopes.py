@@ -10,8 +10,9 @@ from .tensor import Symbolic
 
 
 def graph_of(values: Iterable[Any]) -> Graph:
-    """The graph that an op on `values` joins: theirs, or else the default one."""
-    return _first_graph(values) or get_default_graph()
+    """The graph that an op on `values` joins: a body that is being traced, theirs, or the default."""
+    default = get_default_graph()
+    return default if default.outer else _first_graph(values) or default
 
 
 def _first_graph(values: Iterable[Any]) -> Graph | None:

@@ -57,7 +57,7 @@ def _store(graph: Graph) -> _Store:
 
 def get_variable_scope() -> VariableScope:
     """The innermost variable scope of the default graph, in this thread."""
-    stack = get_default_graph()._scopes.variables
+    stack = get_default_graph().outermost._scopes.variables
     if not stack:
         stack.append(VariableScope())
     scope: VariableScope = stack[-1]
@@ -104,7 +104,7 @@ def variable_scope(
         store.opened.add(scope.name)
         try:
             with (
-                pushed(graph._scopes.variables, scope),
+                pushed(graph.outermost._scopes.variables, scope),
                 graph.name_scope(label or graph._scopes.names[-1]),
             ):
                 yield scope
@@ -127,7 +127,7 @@ def get_variable(
 
     `initializer` is an initializer, or the initial value itself. The default is Glorot uniform.
     """
-    graph, scope = get_default_graph(), get_variable_scope()
+    graph, scope = get_default_graph().outermost, get_variable_scope()
     name, dims, variables = _inside(scope, name), as_dims(shape), _store(graph).variables
     if name in variables:
         found = variables[name]
@@ -154,8 +154,9 @@ def get_variable(
     with graph.name_scope(None):
         variable = variables[name] = Variable(value, trainable, collections, name=name, dtype=dtype)
     regularizer = regularizer or scope.regularizer
-    if regularizer and (penalty := regularizer(ops.convert_to_tensor(variable))) is not None:
-        graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, penalty)
+    with graph.as_default():
+        if regularizer and (penalty := regularizer(variable.read_value())) is not None:
+            graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, penalty)
     return variable
 
 

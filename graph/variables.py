@@ -9,7 +9,7 @@ from ..shape.dtypes import as_dtype
 from ..shape.errors import ShapeError
 from ..shape.spec import Spec
 from ..shape.tensor_shape import as_dims
-from . import ops
+from . import nest, ops
 from .defaults import Runner, run_in_session
 from .graph import GraphKeys
 from .operation import Operation
@@ -39,7 +39,12 @@ class Variable(Symbolic):
     ) -> None:
         if initial_value is None:
             raise ValueError("a variable needs an initial_value")
-        graph = graph_of([initial_value])
+        graph = graph_of([initial_value]).outermost
+        if any(isinstance(x, Tensor) and x.graph.outer for x in nest.flatten(initial_value)):
+            raise ValueError(
+                "a variable outlives the branch, loop or function that makes it, so it cannot start "
+                "from a tensor made there; pass a function that builds the initial value"
+            )
         with (
             graph.as_default(),
             graph.control_dependencies(None),

@@ -1,7 +1,12 @@
 """headrace: a static-graph training engine with the API of TensorFlow's graph mode."""
 
-from . import errors, layers, nn, train
+from . import errors, layers, lite, nn, train
 from ._src.engine.session import Session
+from ._src.function.branch import cond
+from ._src.function.conversion import graph_to_function
+from ._src.function.decorator import function
+from ._src.function.function import Function
+from ._src.function.loop import while_loop
 from ._src.graph.defaults import get_default_session
 from ._src.graph.gradients import gradients
 from ._src.graph.graph import Graph, GraphKeys, get_default_graph, reset_default_graph
@@ -18,11 +23,13 @@ from ._src.graph.initializers import (
 )
 from ._src.graph.operation import Operation
 from ._src.graph.ops import (
+    Assert,
     abs,
     add,
     add_n,
     argmax,
     argmin,
+    boolean_mask,
     broadcast_to,
     cast,
     ceil,
@@ -72,6 +79,7 @@ from ._src.graph.ops import (
     placeholder,
     placeholder_with_default,
     pow,
+    py_func,
     random_normal,
     random_uniform,
     range,
@@ -109,6 +117,7 @@ from ._src.graph.ops import (
     truediv,
     truncated_normal,
     tuple,
+    unique,
     unstack,
     where,
     where_v2,

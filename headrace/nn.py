@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 from ._src.graph import ops
 from ._src.graph.ops import pointwise, sigmoid, tanh
 from ._src.graph.ops import softmax as softmax_ops
 from ._src.graph.ops.constants import either, emit, integers, static_int
+from ._src.graph.ops.views import Flatten
 from ._src.graph.scopes import name_scope
 from ._src.graph.tensor import Tensor
 from ._src.shape import algebra, dtypes
@@ -120,6 +122,8 @@ def bias_add(value: Any, bias: Any, *, name: str | None = None) -> Tensor:
     value, bias = ops.tensors(value, bias)
     if not algebra.compatible(bias.dims, value.dims[-1:] if value.dims else (None,)):
         raise ShapeError(f"a bias of {bias.spec} does not fit the last axis of {value.spec}")
+    if not (algebra.is_defined(bias.dims) and value.dims and value.dims[-1] is not None):
+        bias = emit(Flatten(), bias, ops.shape(value)[-1:])  # checked in each run
     return ops.add(value, bias, name=name or "BiasAdd")
 
 
@@ -136,10 +140,10 @@ def dropout(
         raise ValueError("dropout needs exactly one of `rate` and `keep_prob`")
     with name_scope(name, "dropout", [x, rate, keep_prob]) as name:
         x, rate = ops.convert_to_tensor(x), 1 - keep_prob if rate is None else rate
-        if isinstance(rate, int | float) and not 0 <= rate < 1:
+        if isinstance(rate, numbers.Real) and not 0 <= float(rate) < 1:
             raise ValueError(f"the dropout rate must be in [0, 1), but is {rate}")
         wide = dtypes.accumulator(x.dtype)
-        rate = ops.cast(ops.tensors(x, rate)[1], wide)
+        rate = ops.ensure_shape(ops.cast(ops.tensors(x, rate)[1], wide), [])
         noise = ops.random_uniform(
             ops.shape(x) if noise_shape is None else _filled(noise_shape, x), dtype=wide, seed=seed
         )
@@ -155,12 +159,20 @@ def _filled(noise_shape: Any, x: Tensor) -> Any:
 
 def embedding_lookup(params: Any, ids: Any, *, name: str | None = None) -> Tensor:
     """The rows of `params` at `ids`."""
+    if isinstance(params, list | tuple):
+        if len(params) != 1:
+            raise ValueError(
+                f"embedding_lookup takes one table, not a list of {len(params)} shards"
+            )
+        (params,) = params
     return ops.gather(params, ids, name=name or "embedding_lookup")
 
 
 def l2_loss(t: Any, name: str | None = None) -> Tensor:
     """Half the sum of squares."""
-    return ops.multiply(ops.reduce_sum(ops.square(t)), 0.5, name=name or "L2Loss")
+    t = ops.convert_to_tensor(t)
+    half = ops.reduce_sum(ops.square(ops.cast(t, dtypes.accumulator(t.dtype)))) * 0.5
+    return ops.identity(ops.cast(half, t.dtype), name=name or "L2Loss")
 
 
 def moments(

@@ -88,7 +88,7 @@ class Optimizer:
         if not pairs:
             raise ValueError(f"the loss has no gradient for any of {[v.name for _, v in given]}")
         with ops.graph_of([pairs[0][1]]).as_default() as graph:
-            with graph.name_scope(None):
+            with graph.outermost.name_scope(None):
                 self._create_slots([variable for _, variable in pairs])
             with name_scope(name, self._name) as name:
                 updates = []
@@ -237,7 +237,7 @@ class AdamOptimizer(Optimizer):
         return var.assign_sub(m * rate / (ops.sqrt(v) + epsilon), read_value=False)
 
     def _after_updates(self, graph: Graph) -> list[Operation]:
-        powers = self._powers[graph]
+        powers = self._powers[graph.outermost]
         return [
             power.assign(power * _like(beta, power), read_value=False)
             for power, beta in zip(powers, self._betas, strict=True)

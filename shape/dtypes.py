@@ -17,7 +17,7 @@ class DType:
         self.is_floating = self.numpy.kind == "f"
         self.is_integer = self.numpy.kind in "iu"
         self.is_unsigned = self.numpy.kind == "u"
-        self.is_differentiable = self.is_floating
+        self.is_differentiable = self.numpy.kind in "fO"
 
     @property
     def as_numpy_dtype(self) -> Any:
@@ -64,6 +64,7 @@ float16, float32, float64 = FLOATS = DType("float16"), DType("float32"), DType("
 int8, int16, int32, int64 = SIGNED = tuple(DType(f"int{bits}") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = UNSIGNED = tuple(DType(f"uint{bits}") for bits in (8, 16, 32, 64))
 bool_ = DType("bool")
+tape = DType("tape", "object")  # what a function keeps for its gradient; users never see one
 
 INTEGERS = SIGNED + UNSIGNED
 NUMBERS = FLOATS + INTEGERS

@@ -12,6 +12,7 @@ from typing import Any
 
 import networkx as nx
 
+from .dtypes import tape
 from .errors import ShapeError
 from .spec import Spec
 from .tensor_shape import TensorShape
@@ -19,7 +20,7 @@ from .tensor_shape import TensorShape
 
 def annotate(node: dict[str, Any], specs: Sequence[Spec]) -> None:
     node["specs"] = tuple(specs)
-    node["shapes"] = tuple([TensorShape(spec.shape) for spec in specs])
+    node["shapes"] = tuple([TensorShape(spec.shape) for spec in specs if spec.dtype is not tape])
 
 
 def infer_shapes(digraph: nx.DiGraph[str]) -> None:

@@ -196,3 +196,46 @@ def test_a_long_chain_compiles_without_recursion(session):
     for _ in range(1200):
         y = y[::-1] + 1
     assert session.run(y, {x: [0, 1, 2]}).tolist() == [1200, 1201, 1202]
+
+
+def test_a_variable_that_decides_a_shape_is_still_written(session):
+    n = initialized(session, 2)
+    fetches = [hr.reduce_sum(hr.range(n)), n.assign(5 - n)]
+    assert [session.run(fetches) for _ in range(4)] == [[1, 3], [3, 2]] * 2
+
+
+def test_positions_past_32_bits_in_a_small_kernel(gpu):
+    zero = hr.placeholder(hr.int64, [])
+    y = hr.range(2**32, dtype=hr.int64)[:: 2**25] + zero
+    for name in ("native", "cuda"):
+        assert open_session(name).run(y, {zero: 0})[-1] == 2**32 - 2**25
+
+
+def test_a_guarded_store_of_a_row_kernels_result(session):
+    x, i, v = (
+        floats([3, 9]),
+        hr.placeholder(hr.int32, []),
+        initialized(session, np.zeros((3, 9), "f")),
+    )
+    y = x * hr.gather([1.0, 2.0], i)
+    session.run(v.assign(y - hr.reduce_sum(y, 1, True)).op, {x: np.ones((3, 9)), i: 1})
+    assert (session.run(v) == -16).all()
+
+
+@pytest.mark.parametrize("between", [lambda x: x, lambda x: x + 2])
+def test_indices_stay_short_through_many_shuffles(session, between):
+    x = y = floats([210])
+    expected = np.arange(210.0)
+    for shape in [(6, 35), (10, 21), (15, 14)] * 15:
+        y, expected = (
+            between(hr.transpose(hr.reshape(y, shape))),
+            between(expected.reshape(shape).T),
+        )
+    np.testing.assert_array_equal(session.run(y, {x: np.arange(210)}), expected)
+
+
+def test_a_failure_in_shape_arithmetic_is_an_ordinary_error(session):
+    x = floats([None, None])
+    y = hr.reshape(x, [hr.shape(x)[0] // (hr.shape(x)[1] - 3), -1]) + 1
+    with pytest.raises(hr.errors.InvalidArgumentError, match="by zero"):
+        session.run(y, {x: np.ones((2, 3))})

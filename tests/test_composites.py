@@ -68,3 +68,23 @@ def test_a_shape_error_names_the_op_the_shapes_and_the_users_line():
         "hr.matmul(hidden",
     ):
         assert part in str(caught.value)
+
+
+def test_lists_that_hold_numpy_scalars_keep_their_dtype_and_lose_nothing():
+    assert hr.constant([np.float32(1), 2.5]).dtype == hr.float32
+    assert hr.constant([1, np.int16(2)]).dtype == hr.int16
+    with pytest.raises(TypeError):
+        hr.constant([1, 2]) * [np.float32(1.5), 2.5]
+
+
+@pytest.mark.parametrize("combine", [lambda a, b: hr.add_n([a, b]), hr.nn.bias_add])
+def test_ops_that_must_not_broadcast_check_in_each_run(combine):
+    a, b = floats([None]), floats([None])
+    with pytest.raises(hr.errors.InvalidArgumentError):
+        open_session("numpy").run(combine(a, b), {a: [1, 2, 3], b: [1]})
+
+
+def test_embedding_lookup_takes_one_table():
+    assert open_session("numpy").run(hr.nn.embedding_lookup([X], [1])).tolist() == [X[1].tolist()]
+    with pytest.raises(ValueError, match="shards"):
+        hr.nn.embedding_lookup([X, X], [1])

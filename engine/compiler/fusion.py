@@ -169,9 +169,8 @@ def _refusal(group: Group, job: Job, reads: Sequence[Load]) -> str:
     if is_store(job):
         if job.target in group.writes:
             return "it must follow an earlier write of the variable"
-        if job.target in group.reads and (
-            group.template is Template.ROW or not group.reads[job.target]
-        ):
+        is_read = job.target in group.reads or any(read.source is job.target for read in reads)
+        if is_read and (group.template is Template.ROW or not group.reads.get(job.target, True)):
             return "other threads still read the variable's old value"
     return ""
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...graph.ir.expr import Expr, Load, Source, cost, load, loads, rewrite, walk
-from ...graph.ir.index import Index
+from ...graph.ir.index import MAX_LENGTH, Index
 from ...graph.ir.stage import ELEMENT, Contract, Map, Scatter, element
 from .jobs import Buffer, Job, Role
 from .schedule import Target
@@ -38,7 +38,10 @@ def inline(jobs: Sequence[Job], target: Target) -> list[Job]:
         is_inlined = (
             isinstance(job.stage, Map)
             and job.target not in pinned
-            and all(nodes[host] + size <= MAX_NODES for host, _ in places)
+            and all(
+                nodes[host] + size <= MAX_NODES and at.length < MAX_LENGTH for host, at in places
+            )
+            and all(read.index.length <= MAX_LENGTH for read in reads)
         )
         redone = 0
         if is_inlined and (len(places) > 1 or _is_broadcast(job, next(iter(places))[0])):

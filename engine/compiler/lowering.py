@@ -39,6 +39,8 @@ class Lowered:
         self._listed: set[Source] = set()
         self._word_is_read = True
         self._input_numbers = {value: number for number, value in enumerate(region.inputs)}
+        # A variable that decides a shape has a known value, but must still be stored to.
+        self._written = {x.inputs[0] for x in region.instructions if isinstance(x.primitive, Store)}
         producers = {}
         for instruction in region.instructions:
             self._lower(instruction)
@@ -57,7 +59,12 @@ class Lowered:
         if value not in self._operands:
             spec, number = self._region.specs[value], self._input_numbers.get(value)
             known = spec.constant
-            if known is not None and known.size and _is_uniform(known):
+            if (
+                known is not None
+                and known.size
+                and value not in self._written
+                and _is_uniform(known)
+            ):
                 operand = full(spec.sizes, known.flat[0], spec.dtype)
             else:
                 role = Role.FOLDED if known is not None else Role.INPUT

@@ -12,7 +12,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from ...graph.ir.expr import Expr, ScalarFunction, Source, cost, loads, rewrite
+from ...graph.ir.expr import (
+    Expr,
+    Load,
+    Position,
+    ScalarFunction,
+    Source,
+    cost,
+    loads,
+    rewrite,
+    walk,
+)
 from ...graph.ir.index import Axis, Index
 from ...graph.operation import Operation
 from ...shape.dtypes import DType
@@ -123,8 +133,9 @@ class Nest:
         for statement in self.statements:
             if isinstance(statement, Assign):
                 yield statement.at
-        for read in loads(*[statement.value for statement in self.statements]):
-            yield read.index
+        for expr in walk([statement.value for statement in self.statements]):
+            if isinstance(expr, Load | Position):
+                yield expr.index
 
     def split(self, axis: Axis, inner_extent: int) -> Nest:
         """The same nest with one axis as two, of which the second has `inner_extent`."""

@@ -6,10 +6,13 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from ...graph import evaluation
 from ...graph.operation import Operation
-from ...graph.primitive import Primitive
+from ...graph.primitive import CheckFailed, Primitive
 from ...shape import algebra
+from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Spec
 from ..kernel import infer_at_run_time
 
@@ -63,8 +66,18 @@ def fold_constants(region: Region) -> Region:
         results = infer_at_run_time(each.primitive, each.op, operands, limit)
         specs.update(zip(each.outputs, results, strict=True))
         if not results or any(result.constant is None for result in results):
+            if not needed.isdisjoint(each.outputs):
+                _raise_failure(each, operands)
             kept.append(each._replace(position=position))
     return dataclasses.replace(region, instructions=kept, specs=specs)
+
+
+def _raise_failure(each: Instruction, operands: Sequence[Spec]) -> None:
+    """A value that a shape depends on can only be unknown here if computing it fails."""
+    try:
+        each.primitive.reference(np, *[spec.value for spec in operands])
+    except CheckFailed as failure:
+        raise each.op.error(InvalidArgumentError, str(failure), *operands) from None
 
 
 def prune(region: Region) -> Region:

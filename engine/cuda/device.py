@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -23,6 +24,8 @@ from .executable import CudaExecutable
 _T = TypeVar("_T")
 _INSTALL = 'install it with `pip install "headrace[cuda13]"`, or `cuda12` for a CUDA 12 driver'
 _DRIVER_FILES = ("/proc/driver/nvidia/version", "/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1")
+# CuPy's pool keeps freed memory by stream, so a new session takes over a closed one's streams.
+_spare_streams: dict[tuple[Any, int], list[list[Any]]] = {}
 
 
 def _driver_may_exist() -> bool:
@@ -71,7 +74,12 @@ class CudaDevice(Device):
         self._faults = cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
         with cupy.cuda.Device(number) as gpu:
             self.arch = f"sm_{gpu.compute_capability}"
-            self.streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(TARGET.streams)]
+            spare = _spare_streams.setdefault((cupy, number), [])
+            try:
+                self.streams = spare.pop()
+            except IndexError:
+                self.streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(TARGET.streams)]
+        weakref.finalize(self, spare.append, self.streams)
 
     def call(self, function: Callable[..., _T], *args: Any) -> _T:
         try:

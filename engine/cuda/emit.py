@@ -214,7 +214,8 @@ def emit(nest: Nest) -> CudaKernel:
     ]
     if nest.template in (Template.ROW, Template.COLUMN):
         reach.append(nest.points * max(loop.extent for loop in nest.loops))
-    reach += [digit.base.high for index in nest.indices() for digit in index.digits()]
+    for index in nest.indices():
+        reach += [index.high, -index.low, *[digit.base.high for digit in index.digits()]]
     # Half the range is kept spare for the threads and tiles that overhang the end.
     lines = [f"typedef {'i32' if max(reach) < 2**30 else 'i64'} index;", *lines]
     text = "\n".join(block(f"({', '.join(printer.parameters('__restrict__'))})", lines))

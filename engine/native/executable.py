@@ -41,7 +41,7 @@ class NativeExecutable:
     def __init__(
         self, schedule: Schedule, inputs: Sequence[Array], device: Device, toolchain: Toolchain
     ) -> None:
-        threads = thread_count()
+        threads = min(thread_count(), device.max_threads or MAX_THREADS)
         kernels = [emit(launch.nest, toolchain, threads) for launch in schedule.launches]
         entries = self._load(kernels, toolchain)
         addresses = self._place(schedule, inputs, device)

@@ -35,17 +35,22 @@ class Digit(NamedTuple):
 
 
 Term = Axis | Digit
+# Each reshape of a transpose can double an index's length. Past this, storing the array is cheaper.
+MAX_LENGTH = 40
 
 
 class Index:
     """`constant + sum(coefficient * term)` in a canonical form, with its lowest and highest value."""
 
-    __slots__ = ("_hash", "constant", "high", "low", "terms")
+    __slots__ = ("_hash", "constant", "high", "length", "low", "terms")
 
     def __init__(self, constant: int = 0, terms: Iterable[tuple[Term, int]] = ()) -> None:
         self.constant = self.low = self.high = constant
         self.terms = tuple(terms)
+        self.length = len(self.terms)  # when written out, those within digits included
         for term, coefficient in self.terms:
+            if isinstance(term, Digit):
+                self.length += term.base.length
             if coefficient > 0:
                 self.high += coefficient * (term.extent - 1)
             else:

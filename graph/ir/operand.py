@@ -22,7 +22,7 @@ from .expr import (
     load,
     rewrite,
 )
-from .index import Index, flatten, unflatten
+from .index import MAX_LENGTH, Index, flatten, unflatten
 from .stage import (
     ELEMENT,
     Assembly,
@@ -112,7 +112,10 @@ def from_body(shape: Shape, body: Expr) -> Operand:
     size = math.prod(shape)
     if not size:
         return full(shape, 0, body.dtype)
-    if isinstance(body, Literal | Position | Load) and not body.args:
+    is_view = (
+        isinstance(body, Position | Load) and not body.args and body.index.length <= MAX_LENGTH
+    )
+    if is_view or isinstance(body, Literal):
         return Operand(shape, body)
     return Operand.stored(shared(Map, size, body.dtype, body), shape)
 

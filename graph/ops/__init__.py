@@ -58,6 +58,8 @@ from .constants import (
     tensors,
 )
 from .control import group, no_op, tuple
+from .dynamic import boolean_mask, unique
+from .effects import Assert, py_func
 from .elementwise import cast
 from .indexing import gather, one_hot
 from .joining import concat, split, stack, unstack

@@ -8,11 +8,14 @@ from typing import Any, Protocol
 
 from ...shape import algebra, dtypes
 from .. import ops
+from ..primitive import same_dtype
 from ..scopes import name_scope
 from ..tensor import Tensor
 from . import pointwise as table
 from .constants import convert_to_tensor, emit, tensors
+from .dynamic import Where
 from .elementwise import Pointwise, cast
+from .state import Accumulate
 
 
 class Unary(Protocol):
@@ -62,7 +65,6 @@ sign = _unary(table.SIGN, "-1, 0 or 1, as x is negative, zero or positive.")
 square = _unary(table.SQUARE, "x * x.")
 floor = _unary(table.FLOOR, "x rounded down.")
 ceil = _unary(table.CEIL, "x rounded up.")
-round = _unary(table.ROUND, "x rounded to the nearest integer, with ties to even.")
 sqrt = _unary(table.SQRT, "The square root of x.")
 rsqrt = _unary(table.RSQRT, "1 / sqrt(x).")
 exp = _unary(table.EXP, "e to the power x.")
@@ -83,6 +85,12 @@ def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
         dtype = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
         x, y = cast(x, dtype), cast(y, dtype)
     return table.DIV(x, y, name=name or "truediv")
+
+
+def round(x: Any, name: str | None = None) -> Tensor:
+    """x rounded to the nearest integer, with ties to even."""
+    x = convert_to_tensor(x)
+    return x if x.dtype.is_integer else table.ROUND(x, name=name)
 
 
 def reciprocal(x: Any, name: str | None = None) -> Tensor:
@@ -121,11 +129,10 @@ def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
     """The sum of tensors of one shape."""
     if not isinstance(inputs, list | tuple) or not inputs:
         raise ValueError(f"add_n needs a list of one or more tensors, but got {inputs!r}")
-    *first, last = terms = tensors(*inputs)
-    functools.reduce(algebra.merge, [term.dims for term in terms])
-    if not first:
-        return ops.identity(last, name) if name else last
-    return add(functools.reduce(add, first), last, name=name or "AddN")
+    terms = tensors(*inputs)
+    same_dtype([term.spec for term in terms])
+    total = functools.reduce(lambda a, b: emit(Accumulate(), a, b), terms)  # it never broadcasts
+    return ops.identity(total, name or "AddN")
 
 
 def clip_by_value(
@@ -136,16 +143,23 @@ def clip_by_value(
         return maximum(minimum(t, clip_value_max), clip_value_min, name=name)
 
 
-def where_v2(condition: Any, x: Any, y: Any, name: str | None = None) -> Tensor:
-    """x where `condition` holds and y elsewhere. All three broadcast."""
+def where_v2(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
+    """Like `where`, except that all three operands simply broadcast."""
+    if x is None and y is None:
+        return emit(Where(), convert_to_tensor(condition), name=name)
+    if x is None or y is None:
+        raise ValueError("where needs both x and y, or neither")
     with ops.graph_of([condition, x, y]).as_default():
         return emit(table.SELECT, convert_to_tensor(condition), *tensors(x, y), name=name)
 
 
 def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
-    """x where `condition` holds and y elsewhere. A vector condition selects whole rows."""
+    """x where `condition` holds and y elsewhere. A vector condition selects whole rows.
+
+    With no x and y, it gives the coordinates of the true elements, one row for each.
+    """
     if x is None or y is None:
-        raise ValueError("where needs both x and y")
+        return where_v2(condition, x, y, name)
     with name_scope(name, "Select", [condition, x, y]) as name:
         condition, (x, y) = convert_to_tensor(condition), tensors(x, y)
         ranks = condition.spec.rank, x.spec.rank, y.spec.rank

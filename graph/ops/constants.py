@@ -58,7 +58,7 @@ class PlaceholderWithDefault(Primitive):
 
 def emit(primitive: Primitive, *inputs: Tensor, name: str | None = None) -> Tensor:
     """Add an op with one output."""
-    return graph_of(inputs).add_op(primitive, inputs, name).values()[0]
+    return graph_of(inputs).add_op(primitive, inputs, name).results[0]
 
 
 def _to_array(value: Any, dtype: DType | None) -> Array:
@@ -69,15 +69,17 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"cannot make a tensor of {value!r}: it must hold only numbers or bools")
-    typed = hasattr(value, "dtype") or hasattr(next(iter(nest.flatten(value)), None), "dtype")
-    if dtype is None and typed:
-        dtype = as_dtype(array.dtype)
-    elif dtype is None:
+    typed = hasattr(value, "dtype")
+    if dtype is None and (found := [x.dtype for x in nest.flatten(value) if hasattr(x, "dtype")]):
+        return _to_array(array if typed else value, as_dtype(np.result_type(*set(found))))
+    if dtype is None:
         narrow = {"f": dtypes.float32, "i": dtypes.int32}.get(array.dtype.kind)
         dtype = narrow if narrow and _fits(array, narrow) else as_dtype(array.dtype)
     elif array.size and not typed:
-        if array.dtype.kind == "f" and not dtype.is_floating:
-            raise TypeError(f"expected {dtype}, but got the float {value!r}")
+        if (array.dtype.kind == "f" and not dtype.is_floating) or (
+            dtype.is_bool and array.max() > 1
+        ):
+            raise TypeError(f"expected {dtype}, but got {value!r}")
         if not _fits(array, dtype):
             raise TypeError(f"{value!r} does not fit in {dtype}")
     with np.errstate(over="ignore"):
@@ -98,7 +100,9 @@ def constant(
     if shape is not None:
         sizes = Spec.of(_to_array(shape, dtypes.int64)).as_shape()
         missing = math.prod(sizes) - array.size  # type: ignore[arg-type]
-        if missing < 0 or (missing and not array.size):
+        if array.size == 1 or not array.size:
+            return emit(Const(np.full(sizes, array.sum(), array.dtype)), name=name)
+        if missing < 0:
             raise ShapeError(f"{array.size} values cannot fill shape {algebra.show(sizes)}")
         array = np.pad(array.reshape(-1), (0, missing), "edge").reshape(sizes)
     return emit(Const(array), name=name)
@@ -119,7 +123,7 @@ def _convert(value: Any, dtype: DType | None, graph: Graph, name: str | None = N
     array = _to_array(value, dtype)
     if dtype and not dtype.is_floating and hasattr(value, "dtype") and np.any(array != value):
         raise TypeError(f"expected {dtype}, but got {value.dtype} values that it cannot hold")
-    return graph.add_op(Const(array), (), name).values()[0]
+    return graph.add_op(Const(array), (), name).results[0]
 
 
 def _first_symbolic(values: Any) -> Symbolic | None:

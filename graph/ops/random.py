@@ -47,12 +47,12 @@ def mix(*parts: object) -> int:
 
 def set_random_seed(seed: int | None) -> None:
     """Make the default graph's later random ops repeat in every new session."""
-    get_default_graph().seed = None if seed is None else int(seed)
+    get_default_graph().outermost.seed = None if seed is None else int(seed)
 
 
 def _bits(shape: Any, seed: int | None, draws: int = 1) -> list[Tensor]:
     """Independent arrays of 64 random bits."""
-    graph = get_default_graph()
+    graph = get_default_graph().outermost
     shape = integers(shape)
     shape.spec.as_shape()
     key = None
@@ -60,7 +60,7 @@ def _bits(shape: Any, seed: int | None, draws: int = 1) -> list[Tensor]:
         key = mix(graph.seed, int(seed))
     elif graph.seed is not None:
         key = mix(graph.seed, "op", graph.next_random_op())
-    state = graph.add_op(RandomState(key)).outputs
+    state = get_default_graph().add_op(RandomState(key)).outputs
     numbers = ops.range(ops.reduce_prod(cast(shape, dtypes.int64)))
     elements = ops.reshape(cast(numbers, dtypes.uint64), shape)
     return [PHILOX(*state, elements + np.uint64(n << 56) if n else elements) for n in range(draws)]

@@ -269,9 +269,11 @@ class ArgMax(Primitive):
         return result
 
     def reference(self, xp: Any, x: Array) -> Array:
-        return getattr(x, "arg" + self.extreme.method)(axis=self.axis).astype(
-            self.output_type.numpy
-        )
+        found = getattr(x, "arg" + self.extreme.method)(axis=self.axis)
+        if xp is not np and x.dtype.kind == "f":  # CuPy takes any one of several NaNs
+            is_nan = xp.isnan(x)
+            found = xp.where(is_nan.any(axis=self.axis), is_nan.argmax(axis=self.axis), found)
+        return found.astype(self.output_type.numpy)
 
     def lower(self, x: Operand) -> Operand:
         axis = resolve_axis(self.axis, len(x.shape))

@@ -268,12 +268,13 @@ def pad(
 
 
 def _plain_int(item: Any) -> int:
+    item = item[()] if isinstance(item, np.ndarray) else item
     if isinstance(item, bool) or not isinstance(item, int | np.integer):
         raise TypeError(
             f"a tensor's subscript may hold integers, integer scalars, slices, ... and None, "
             f"but got {item!r}; use gather to index by a list"
         )
-    return int(item)
+    return max(-(2**62), min(int(item), 2**62))  # CuPy overflows on larger bounds
 
 
 def subscript(tensor: Any, key: Any, name: str | None = None) -> Tensor:

@@ -108,7 +108,7 @@ class SparseSoftmaxCrossEntropyWithLogits(Primitive):
         return (xp.log(total).reshape(labels.shape) - picked).astype(logits.dtype, copy=False)
 
     def gradient(self, dy: Tensor, y: Tensor, logits: Tensor, labels: Tensor) -> tuple[Tensor]:
-        with logits.graph.control_dependencies([y]):  # a bad label must stop the update too
+        with ops.graph_of([y]).control_dependencies([y]):  # a bad label must stop the update too
             wanted = ops.one_hot(labels, ops.shape(logits)[-1], dtype=logits.dtype)
         return ((emit(Softmax(), logits) - wanted) * ops.expand_dims(dy, -1),)
 

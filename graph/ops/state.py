@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...shape import algebra, dtypes
-from ...shape.algebra import Dims, show
+from ...shape.algebra import Dims
 from ...shape.dtypes import DType
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
@@ -17,7 +17,10 @@ from .pointwise import ADD, SUB
 
 @primitive()
 class VarHandleOp(Primitive):
-    """Stands for a variable. Any op but a write that takes it as an input reads the variable."""
+    """Stands for a variable. Any op but a write that takes it as an input reads the variable.
+
+    This object is the variable's identity, so a copy of the op in a function means the same one.
+    """
 
     dtype: DType
     shape: Dims = None
@@ -43,9 +46,7 @@ class ReadVariableOp(Primitive):
 
 def _check_write(variable: Spec, value: Spec) -> None:
     if value.dtype is not variable.dtype or not algebra.compatible(variable.shape, value.shape):
-        raise ShapeError(
-            f"cannot write {value.dtype}{show(value.shape)} to a variable of {variable}"
-        )
+        raise ShapeError(f"needs a value of {variable}, but got {value}")
 
 
 @primitive(Case((2, 3), (2, 3), dtypes=dtypes.NUMBERS), Case((4,), (4,), subtract=True))

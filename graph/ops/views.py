@@ -87,6 +87,14 @@ class Reshape(_Reshaping):
         return tuple(solved if size == -1 else size for size in wanted)
 
 
+@primitive(Case((2, 3), [2, 3]))
+class Flatten(_Reshaping):
+    """A vector of an operand that must have the given shape."""
+
+    def target(self, dims: Dims, wanted: Dims) -> Dims:
+        return (algebra.count(EnsureShape(wanted).target(dims)),)
+
+
 @primitive(Case((2, 3), axes=(0, -1)))
 class ExpandDims(_Reshaping):
     axes: tuple[int, ...]
@@ -204,8 +212,11 @@ def expand_dims(input: Any, axis: Any = None, name: str | None = None, dim: Any 
     return emit(ExpandDims((axis,)), convert_to_tensor(input), name=name)
 
 
-def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Tensor:
+def squeeze(
+    input: Any, axis: Any = None, name: str | None = None, squeeze_dims: Any = None
+) -> Tensor:
     """Remove the given axes of size 1, or all of them."""
+    axis = either("axis", axis, "squeeze_dims", squeeze_dims)
     axes = () if axis is None else static_ints(axis, "axis")
     return emit(Squeeze(axes), convert_to_tensor(input), name=name)
 

@@ -128,6 +128,9 @@ class ndarray:
         current_stream().synchronize()
         return result
 
+    def tolist(self):
+        return self.get().tolist()
+
     def __bool__(self):
         return bool(self.get())
 
@@ -199,7 +202,7 @@ def take(a, indices, axis=None):
 
 
 _FUNCTIONS = """
-    abs add arange argsort ceil concatenate copysign cos divide equal exp expm1 flatnonzero floor
+    abs add arange argsort ceil concatenate copysign cos cumsum divide equal exp expm1 flatnonzero floor
     floor_divide fmod full greater greater_equal isnan less less_equal log log1p logical_and
     logical_not logical_or matmul maximum minimum multiply negative not_equal ones power remainder
     right_shift rint sign sin sqrt square subtract tanh where zeros

@@ -1,0 +1,91 @@
+"""Building an interpreter from part of a graph, with the planner that sessions use."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...graph import nest
+from ...graph.graph import Graph
+from ...graph.ops.state import AssignVariableOp
+from ...graph.scopes import graph_of
+from ...graph.tensor import Tensor
+from ...shape.errors import InvalidArgumentError
+from ..cells import Cell, Store
+from ..interpreter import Interpreter
+from ..planner import plan_run
+from ..program import HostAction
+from ..request import resolve_feed, resolve_fetch
+from ..runtime import Runtime
+from ..session import Session
+
+Signature = tuple[dict[str, int], dict[str, int]]
+
+
+def load_graph(
+    interpreter: Interpreter, inputs: Any, outputs: Any, session: Session | None
+) -> tuple[Signature, list[int]]:
+    """Returns the inputs and outputs by name, and the variables that the graph writes."""
+    graph = session.graph if session else graph_of([nest.flatten(outputs), nest.flatten(inputs)])
+    graph._check_acyclic()
+    feeds = [resolve_feed(graph, x) for x in nest.flatten(inputs)]
+    fetches = [resolve_fetch(graph, y) for y in nest.flatten(outputs)]
+    if len(set(feeds)) < len(feeds):
+        raise ValueError("a tensor appears more than once among the inputs")
+    runtime = Runtime(interpreter.device, "never")
+    try:
+        program = plan_run(runtime.cells, feeds, fetches)
+    except InvalidArgumentError as error:
+        raise ValueError(f"the outputs cannot be computed from the inputs: {error}") from None
+    cells = runtime.cells.variables()
+    for cell, value in zip(cells, _values(graph, cells, session), strict=True):
+        cell.array, cell.is_initialized = np.array(value), True
+    for index, x in zip(program.inputs, feeds, strict=True):
+        program.tensors[index] = dataclasses.replace(
+            program.tensors[index], spec=x.spec.with_shape(x.dims)
+        )
+    tensors = [y for y in fetches if isinstance(y, Tensor)]
+    for index, y in zip(program.outputs, tensors, strict=True):
+        if index not in program.inputs:  # an identity leaves no node, but still names its result
+            program.tensors[index] = dataclasses.replace(program.tensors[index], name=y.name)
+    runtime.load(program, interpreter)
+    actions = [instruction.action for instruction in program.instructions]
+    written = {action.cell for action in actions if isinstance(action, Store)}
+    written.update(
+        cell for action in actions if isinstance(action, HostAction) for cell in action.writes
+    )
+    signature = _named(inputs, feeds, program.inputs), _named(outputs, fetches, program.outputs)
+    return signature, [
+        index for index, cell in program.cells.items() if cell in written and cell in cells
+    ]
+
+
+def _values(graph: Graph, cells: Sequence[Cell], session: Session | None) -> Any:
+    if not cells:
+        return []
+    ops = {
+        op.primitive: op for op in graph.get_operations()
+    }  # a cell may know only a function's copy
+    wanted = [ops.get(cell.op.primitive, cell.op).results[0] for cell in cells]
+    if session is not None:
+        return session.run(wanted)
+    with Session(graph=graph, device="cpu", compile="never") as own:
+        own.run(
+            [
+                op
+                for kind, op in ops.items()
+                if isinstance(kind, AssignVariableOp) and kind.initializes
+            ]
+        )
+        return own.run(wanted)
+
+
+def _named(given: Any, elements: Sequence[Any], indices: Sequence[int]) -> dict[str, int]:
+    names = (
+        list(given) if isinstance(given, Mapping) else [x.name.removesuffix(":0") for x in elements]
+    )
+    kept = [name for name, x in zip(names, elements, strict=True) if isinstance(x, Tensor)]
+    return dict(zip(kept, indices, strict=True))

@@ -1,0 +1,151 @@
+"""`Body`: the graph in which a Python function, a branch or a loop body is traced."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..graph.graph import Graph
+from ..graph.operation import Operation
+from ..graph.ops.constants import Placeholder, emit
+from ..graph.ops.random import RandomState
+from ..graph.ops.state import ReadVariableOp, VarHandleOp
+from ..graph.primitive import Primitive, primitive
+from ..graph.tensor import Symbolic, Tensor
+from ..shape.spec import Spec
+from .conversion import Namespace, argument_name
+from .function import Caller, Function
+
+
+@primitive()
+class Capture(Placeholder):
+    """An argument that stands for a tensor of the enclosing graph, and knows what that one does."""
+
+    known: Spec | None = None
+    is_variable: bool = False
+
+    def infer(self) -> Spec:
+        return self.known or super().infer()
+
+    def attrs(self) -> dict[str, Any]:
+        return {"dtype": self.dtype, "shape": self.shape}
+
+
+def is_handle(tensor: Tensor) -> bool:
+    source = tensor.op.primitive
+    return isinstance(source, VarHandleOp) or (isinstance(source, Capture) and source.is_variable)
+
+
+class Body(Graph):
+    """Tensors from outside become trailing arguments, and outside control inputs gate the caller.
+
+    With `is_sequential`, all stateful ops run, in the order in which they were made.
+    """
+
+    outer: Graph
+
+    def __init__(self, outer: Graph, is_sequential: bool = False) -> None:
+        super().__init__()
+        self.outer = outer
+        self.captures: dict[Tensor, Tensor] = {}
+        self.gates: dict[Operation, None] = {}
+        self._arguments: list[Tensor] = []
+        self._collections = outer._collections
+        self._is_sequential: bool = is_sequential or (
+            isinstance(outer, Body) and outer._is_sequential
+        )
+        self._last_effect: list[Operation] = []
+
+    def argument(self, spec: Spec, name: str = "arg") -> Tensor:
+        self._arguments.append(self._placeholder(Placeholder(spec.dtype, spec.shape), name))
+        return self._arguments[-1]
+
+    def _placeholder(self, kind: Placeholder, name: str) -> Tensor:
+        with self.control_dependencies(None), self.name_scope(None):
+            return self.add_op(kind, (), argument_name(name)).results[0]
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        if tensor.graph is self:
+            return tensor
+        outside = self.outer.adopt(tensor)
+        if outside not in self.captures:
+            kind = Capture(outside.dtype, outside.dims, outside.spec, is_handle(outside))
+            self.captures[outside] = self._placeholder(kind, outside.op.name)
+        return self.captures[outside]
+
+    def add_op(
+        self, primitive: Primitive, inputs: Sequence[Tensor] = (), name: str | None = None
+    ) -> Operation:
+        op = super().add_op(primitive, inputs, name)
+        is_effect = primitive.is_stateful and not isinstance(primitive, RandomState)
+        if self._is_sequential and (is_effect or isinstance(primitive, ReadVariableOp)):
+            for earlier in self._last_effect:
+                self._link_control(earlier, op)
+            if is_effect:
+                self._last_effect = [op]
+        return op
+
+    def _control_sources(self, item: Any) -> list[Operation]:
+        op = item.op if isinstance(item, Symbolic) else item
+        if isinstance(op, Operation) and op.graph is not self:
+            self.gates.update(dict.fromkeys(self.outer._control_sources(op)))
+            return []
+        return super()._control_sources(item)
+
+    def prevent_feeding(self, tensor: Tensor) -> None:
+        for outside, inside in self.captures.items():
+            if inside is tensor:
+                self.outer.prevent_feeding(outside)
+
+    def _check_open(self) -> None:
+        if self.finalized:
+            raise ValueError(
+                "a tensor of a branch, a loop body or a function cannot be used outside it"
+            )
+
+    def finish(
+        self,
+        name: str,
+        outputs: Sequence[Tensor],
+        effects: Sequence[Operation] = (),
+        append_hash: bool = True,
+    ) -> Function:
+        outputs, names = [self.adopt(y) for y in outputs], Namespace()
+        returns = {names.take(argument_name(y.op.name)): y for y in outputs}
+        required = {op.name: op for op in (*effects, *self._last_effect)}
+        inputs = [*self._arguments, *self.captures.values()]
+        return Function(name, self, inputs, returns, required, append_hash=append_hash)
+
+
+def add_caller(
+    graph: Graph,
+    caller: Caller,
+    inputs: Sequence[Tensor],
+    traced: Sequence[Function],
+    name: str | None,
+) -> Operation:
+    """Add an op whose inputs are `inputs` and then the captures of each traced function.
+
+    A variable that none of them writes is read here and passed by value, so a gradient sees the very
+    value that the op did.
+    """
+    bodies = [function.body for function in traced if isinstance(function.body, Body)]
+    written = {
+        outside
+        for function, body in zip(traced, bodies, strict=True)
+        for outside, inside in body.captures.items()
+        if inside in function.writes
+    }
+    with (
+        graph.as_default(),
+        graph.control_dependencies([op for body in bodies for op in body.gates]),
+    ):
+        captured = [
+            emit(ReadVariableOp(), x) if is_handle(x) and x not in written else x
+            for body in bodies
+            for x in body.captures
+        ]
+        caller.infer(*[x.spec for x in (*inputs, *captured)])  # so a refused op adds no function
+        for function in caller.functions:
+            graph.add_function(function, function.gradient_function)
+        return graph.add_op(caller, [*inputs, *captured], name)

@@ -1,0 +1,63 @@
+"""Tapes: the values that a call, a branch or a loop keeps from its body for a gradient.
+
+A tape maps tensors of the body, its slots, to their values; a loop's maps iterations to such tapes.
+The gradient of a tape is a tape of gradients, in which a missing slot is zero. So gradients nest to
+any order, and never run a stateful op again.
+"""
+
+from __future__ import annotations
+
+from ...shape import dtypes
+from ...shape.spec import Spec
+from ..primitive import Primitive, primitive
+from ..tensor import Tensor
+from .constants import emit
+from .pointwise import ADD
+from .shapes import zeros_like
+
+_TAPE = Spec(dtypes.tape, ())
+
+
+@primitive()
+class TapeRead(Primitive):
+    """The value in a slot. A second operand, if there is one, stands in for a missing slot."""
+
+    slot: Tensor
+
+    def infer(self, tape: Spec, *default: Spec) -> Spec:
+        return self.slot.spec.with_shape(self.slot.dims)
+
+    def gradient(self, dy: Tensor, y: Tensor, tape: Tensor, *zero: Tensor) -> tuple[Tensor]:
+        return (emit(TapePack((self.slot,)), dy),)
+
+
+@primitive()
+class TapePack(Primitive):
+    slots: tuple[Tensor, ...] = ()
+
+    def infer(self, *values: Spec) -> Spec:
+        return _TAPE
+
+    def gradient(self, dy: Tensor, y: Tensor, *values: Tensor) -> list[Tensor]:
+        return [read_gradient(dy, slot, x) for slot, x in zip(self.slots, values, strict=True)]
+
+
+@primitive()
+class TapeAdd(Primitive):
+    def infer(self, a: Spec, b: Spec) -> Spec:
+        return _TAPE
+
+    def gradient(self, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        return dy, dy
+
+
+def read_gradient(tape: Tensor, slot: Tensor, like: Tensor) -> Tensor:
+    return emit(TapeRead(slot), tape, zero_gradient(like))
+
+
+def zero_gradient(x: Tensor) -> Tensor:
+    return emit(TapePack()) if x.dtype is dtypes.tape else zeros_like(x)
+
+
+def add_gradients(a: Tensor, b: Tensor) -> Tensor:
+    return emit(TapeAdd() if a.dtype is dtypes.tape else ADD, a, b)
