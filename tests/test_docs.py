@@ -1,0 +1,25 @@
+"""The examples in the documentation run, each page's in order, and its links lead somewhere."""
+
+import re
+
+import pytest
+
+from tests.support import ROOT
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", sorted(p for p in PAGES if EXAMPLE.search(p.read_text())), ids=lambda p: p.name
+)
+def test_examples_run(page):
+    names = {"__name__": "example"}
+    for example in EXAMPLE.findall(page.read_text()):
+        exec(compile(example, page, "exec"), names)
+
+
+def test_links_lead_to_files():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", EXAMPLE.sub("", page.read_text())):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
