@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+PEERS := .venv-peers
 LAYERS := shape graph function cuda_kernels engine
 INSTALLED := build/installed
 export PYTHONPATH := $(CURDIR)
@@ -10,7 +11,7 @@ export PYTHONPATH := $(CURDIR)
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]*Version: *\([0-9]*\).*/\1/p' | awk '{ print ($$1 >= 13 ? "cuda13" : $$1 == 12 ? "cuda12" : ""); exit }')
 comma := ,
 
-.PHONY: train test test-full lint format bench gpu-check clean
+.PHONY: train test test-full lint format bench gpu-bench gpu-check clean
 
 train: $(VENV)/.train$(CUDA)
 	@$(BIN)/python examples/digits.py
@@ -34,15 +35,22 @@ format: $(VENV)/.dev$(CUDA)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
 
-bench: $(VENV)/.dev$(CUDA)
-	$(BIN)/python -m pytest -q bench
+# ONLY picks cases and frameworks, as pytest's -k does: make bench ONLY="lstm and not compile"
+BENCH = -m pytest -q bench -rs -k "$(ONLY)" --benchmark-columns=median --benchmark-quiet
 
-# Runs offline, on the machine's own Python and CuPy.
+bench: $(VENV)/.dev$(CUDA) $(PEERS)/.done
+	$(BIN)/python $(BENCH) --peers-python $(PEERS)/bin/python
+	-$(PEERS)/bin/python -m bench.report build/bench.json build/bench.svg
+
+gpu-bench:
+	$(PYTHON) $(BENCH) --device cuda --results build/gpu-bench.json --ignore bench/test_tiers.py
+
+# This and gpu-bench run offline, on the machine's own Python and CuPy.
 gpu-check:
 	$(PYTHON) -m tests.gpu_check
 
 clean:
-	rm -rf build dist *.egg-info $(VENV)
+	rm -rf build dist *.egg-info $(VENV) $(PEERS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "headrace needs Python 3.11 or later; set PYTHON")'
@@ -55,3 +63,8 @@ $(VENV)/.train$(CUDA): pyproject.toml | $(BIN)/python
 $(VENV)/.dev$(CUDA): pyproject.toml | $(BIN)/python
 	$(PIP) install --editable '.[dev,$(or $(CUDA),compile-check)]'
 	@touch $@
+
+# A peer that cannot be installed is shown as missing.
+$(PEERS)/.done: bench/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	grep -v '^#' $< | xargs -n 1 $(PEERS)/bin/python -m pip --disable-pip-version-check --quiet install && touch $@ || true

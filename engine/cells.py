@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,6 +58,23 @@ class Cells:
 
     def variables(self) -> list[Cell]:
         return [cell for key, cell in self._cells.items() if isinstance(key, Primitive)]
+
+    def save(self) -> Callable[[], None]:
+        """Copy every cell. Returns a function that puts the copies back."""
+        saved = [
+            (cell, cell.array.copy() if cell.is_initialized else None)
+            for cell in self._cells.values()
+        ]
+
+        def restore() -> None:
+            for cell, value in saved:
+                cell.is_initialized = value is not None
+                if cell.is_fixed and cell.is_initialized:
+                    cell.array[...] = value
+                elif not cell.is_fixed:
+                    cell.array = value
+
+        return restore
 
     def random_state(
         self, op: Operation, seed: int | None, callers: Sequence[Operation]

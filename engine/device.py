@@ -30,6 +30,9 @@ class Executable(Protocol):
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """Run one step on a region's inputs. The results belong to the caller."""
 
+    def start_timing(self) -> Sequence[float]:
+        """Time every kernel from now on. Returns their seconds in the last step, if it was timed."""
+
 
 class Device:
     """One session's use of a device. The session's lock guards it.
@@ -49,6 +52,9 @@ class Device:
     def call(self, function: Callable[..., _T], *args: Any) -> _T:
         """Call `function` with this device and its stream current."""
         return function(*args)
+
+    def synchronize(self) -> None:
+        """Wait for all work so far."""
 
     def upload(self, value: Array) -> Array:
         return value

@@ -35,6 +35,7 @@ class Explanation:
     segments: int = 0
     streams: int = 0
     arena_bytes: int = 0
+    live_bytes: int = 0  # the least that any arena could be
 
     @property
     def tier(self) -> str:
@@ -92,6 +93,7 @@ def _add_segment(result: Explanation, segment: Segment) -> None:
     result.segments += 1
     result.streams = max(result.streams, schedule.streams)
     result.arena_bytes = max(result.arena_bytes, schedule.arena_bytes)
+    result.live_bytes = max(result.live_bytes, schedule.live_bytes)
     for launch in schedule.launches:
         nest = launch.nest
         names = tuple(op.name for op in nest.ops)

@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..graph.primitive import Primitive
+from ..shape.errors import CompileError
 from ..shape.spec import Array
 from .cells import Cells
 from .compiling import CompilingDelegate
 from .device import Device
+from .fallback import warn_once
 from .interpreter import Interpreter
 from .kernel import PrimitiveKernel
 from .program import Program
@@ -34,6 +36,18 @@ class Runtime:
         finally:
             if is_held:
                 self.lock.acquire()
+
+    def impatient_delegate(self) -> CompilingDelegate | None:
+        """A delegate that compiles at once what this session's would compile in the end."""
+        try:
+            if self.delegate:
+                self.device.check_compiler()
+                return CompilingDelegate(self.device)
+        except CompileError as error:
+            if self.delegate and self.delegate.always:
+                raise
+            warn_once("compile", f"a step runs op by op, because {error}")
+        return None
 
     def load(self, program: Program, interpreter: Interpreter) -> None:
         """Build `program` in an empty interpreter."""

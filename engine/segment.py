@@ -97,7 +97,7 @@ class Segment(Kernel):
         self._variants: OrderedDict[Hashable, Variant] = OrderedDict()
         self._specs: Sequence[Spec] = ()
         self._variant: Variant | None = None  # None: it depends on values that come with each run
-        self._previous: Variant | None = None
+        self.last_run: Variant | None = None
         self._streak = 0
         self._least_runs = HOT_ITERATIONS if outer.repeats else 0
 
@@ -159,7 +159,7 @@ class Segment(Kernel):
                 self._inner.set_input_spec(index, spec)
             return self._inner.run(values)
         assert variant.executable
-        self._previous = variant
+        self.last_run = variant
         self._delegate.touch(variant)
         try:
             results = variant.executable(values)
@@ -177,8 +177,8 @@ class Segment(Kernel):
 
     def _compile_if_hot(self, variant: Variant, values: Sequence[Array]) -> bool:
         variant.runs += 1
-        self._streak = self._streak + 1 if variant is self._previous else 1
-        self._previous = variant
+        self._streak = self._streak + 1 if variant is self.last_run else 1
+        self.last_run = variant
         # The more shapes a segment meets, the likelier a repeat is to be chance.
         recurs = self._streak >= HOT_STREAK or variant.runs >= min(
             2 + len(self._variants), HOT_RUNS

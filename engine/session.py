@@ -22,6 +22,7 @@ from .explain import Explanation, explain
 from .interpreter import Interpreter
 from .partial import PartialRun
 from .planner import plan_run
+from .profile import Profile, profile
 from .request import Feeds, flatten_feeds, resolve_feed, resolve_fetch
 from .runtime import Plan, Runtime
 
@@ -165,6 +166,29 @@ class Session:
 
         with runtime.lock:
             return runtime.device.call(describe, *self._request(nest.flatten(fetches), feed_dict))
+
+    def profile(
+        self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, runs: int = 10
+    ) -> Profile:
+        """Time each kernel of this run as it executes once hot, as the median of `runs` steps.
+
+        Variables and random streams are left as they were. Callbacks do run.
+        """
+        if runs < 1:
+            raise ValueError(f"runs must be at least 1, not {runs}")
+        runtime = self._usable()
+
+        def measure(request: _Request, values: list[Array]) -> Profile:
+            self._absorb()
+            return profile(
+                plan_run(runtime.cells, request.feeds.tensors, request.fetches),
+                values,
+                runtime,
+                runs,
+            )
+
+        with runtime.lock:
+            return runtime.device.call(measure, *self._request(nest.flatten(fetches), feed_dict))
 
     def make_callable(
         self, fetches: Any, feed_list: Sequence[Any] | None = None

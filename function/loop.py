@@ -198,7 +198,7 @@ def _carried_specs(template: Any, starts: Sequence[Tensor], invariants: Any) -> 
     for x, dims in zip(starts, shapes, strict=True):
         if not _is_within(x.dims, dims):
             raise ShapeError(
-                f"loop variable '{x.name}' is {x.spec}, which its invariant {algebra.show(dims)} does not cover"
+                f"loop variable '{x.name}' is {x.spec}, outside its invariant {algebra.show(dims)}"
             )
     return [x.spec.with_shape(dims) for x, dims in zip(starts, shapes, strict=True)]
 

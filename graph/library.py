@@ -84,7 +84,7 @@ class Library:
                 pending.append((gradient, None))
                 wanted = getattr(gradient, "name", "")
                 if links.setdefault(name, self._gradients.get(name, wanted)) != wanted:
-                    problem = f"function '{name}' has the gradient '{links[name]}', so it cannot take '{wanted}'"
+                    problem = f"function '{name}' has the gradient '{links[name]}', not '{wanted}'"
                     raise InvalidArgumentError(None, None, problem)
         self._functions |= functions
         self._gradients |= links

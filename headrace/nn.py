@@ -9,6 +9,7 @@ from ._src.graph import ops
 from ._src.graph.ops import pointwise, sigmoid, tanh
 from ._src.graph.ops import softmax as softmax_ops
 from ._src.graph.ops.constants import either, emit, integers, static_int
+from ._src.graph.ops.images import avg_pool, conv2d, max_pool
 from ._src.graph.ops.views import Flatten
 from ._src.graph.scopes import name_scope
 from ._src.graph.tensor import Tensor
@@ -16,11 +17,14 @@ from ._src.shape import algebra, dtypes
 from ._src.shape.errors import ShapeError
 
 __all__ = [
+    "avg_pool",
     "bias_add",
+    "conv2d",
     "dropout",
     "embedding_lookup",
     "l2_loss",
     "log_softmax",
+    "max_pool",
     "moments",
     "relu",
     "sigmoid",

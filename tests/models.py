@@ -73,7 +73,21 @@ def pinn(points=37, width=10):
     return loss, lambda random: {x: random.uniform(-2, 2, (points, 1))}
 
 
-MODELS = [mlp, transformer, lstm, pinn]
+def cnn(batch=3, side=9):
+    x, y = hr.placeholder(hr.float32, [None, side, side, 2]), hr.placeholder(hr.int32, [None])
+    hidden = hr.nn.relu(hr.nn.conv2d(x, hr.get_variable("first", [3, 3, 2, 5]), 1, "SAME") + 0.1)
+    hidden = hr.nn.conv2d(
+        hr.nn.max_pool(hidden, 2, 2, "SAME"), hr.get_variable("second", [2, 3, 5, 18]), 1, "VALID"
+    )
+    features = hr.reduce_mean(hr.nn.avg_pool(hr.tanh(hidden), 3, 2, "SAME"), [1, 2])
+    loss = _classified(hr.layers.dense(features, 4), y)
+    return loss, lambda random: {
+        x: random.normal(size=(batch, side, side, 2)),
+        y: random.integers(4, size=batch),
+    }
+
+
+MODELS = [mlp, cnn, transformer, lstm, pinn]
 
 
 def training(model, **sizes):

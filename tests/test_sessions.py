@@ -141,7 +141,7 @@ def test_an_attribute_edit_that_cannot_work_is_refused():
 
 def test_nothing_can_be_changed_from_outside(graph):
     notes = [1, {"a": [2]}]
-    x, other, y = product()
+    _, other, y = product()
     y.op.set_attr("_notes", notes)
     notes[0] = 5
     view, value = graph.digraph, other.op.get_attr("value")

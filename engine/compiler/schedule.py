@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,6 +19,7 @@ class Target:
     longest_resident_row: int  # a kernel keeps longer rows in memory between its sweeps
     # From a reduction's template, results and extent to the length to cut it into, or None.
     reduction_chunk: Callable[[Template, int, int], int | None]
+    packs_operands: bool = False  # its GEMM copies a right operand whose rows are not contiguous
 
 
 class Launch(NamedTuple):
@@ -39,6 +41,21 @@ class Schedule:
     @property
     def streams(self) -> int:
         return 1 + max((launch.stream for launch in self.launches), default=0)
+
+    @property
+    def live_bytes(self) -> int:
+        """The most bytes that arena arrays need at once, were the kernels to run one by one."""
+        first: dict[Source, int] = {}
+        last: dict[Source, int] = {}
+        for number, launch in enumerate(self.launches):
+            for array in self.offsets.keys() & launch.nest.arrays:
+                first.setdefault(array, number)
+                last[array] = number
+        changes = [0] * (len(self.launches) + 1)
+        for array, number in first.items():
+            changes[number] += array.size * array.dtype.size
+            changes[last[array] + 1] -= array.size * array.dtype.size
+        return max(itertools.accumulate(changes))
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ...graph.ir.expr import Expr, Source, apply, load, rewrite
+from ...graph.ir.expr import Apply, Expr, Source, apply, load, rewrite
 from ...graph.ir.index import flatten, unflatten
-from ...graph.ir.stage import ELEMENT, REDUCED, Map, Reduce, element, reduced
+from ...graph.ir.stage import ELEMENT, REDUCED, Contract, Map, Reduce, element, reduced
 from .jobs import Job, Template
 from .schedule import Target
 
@@ -18,14 +18,16 @@ def split_long_reductions(jobs: Sequence[Job], target: Target) -> list[Job]:
 
 def _split(job: Job, target: Target) -> Iterator[Job]:
     stage, template = job.stage, job.template
-    is_plain = isinstance(stage, Reduce) and template is not Template.GEMM
-    longest = target.reduction_chunk(template, stage.size, job.extent) if is_plain else None
+    is_batch = isinstance(stage, Contract) and stage.size > stage.rows * stage.columns
+    longest = None if is_batch else target.reduction_chunk(template, stage.size, job.extent)
     if longest is None or not isinstance(stage, Reduce):
         yield job
         return
 
     def reduction(size: int, body: Expr, extent: int, into: Source | None = None) -> Job:
         part = replace(stage, size=size, body=body, extent=extent)
+        if not isinstance(body, Apply):  # the total of partial products is no product itself
+            part = Reduce(size, stage.dtype, body, extent, stage.combine, stage.identity)
         return Job(part, body, into or part, job.ops)
 
     divisors = (n for n in range(longest, longest // 4, -1) if stage.extent % n == 0)

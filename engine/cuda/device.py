@@ -88,6 +88,9 @@ class CudaDevice(Device):
         except self._faults as error:
             raise InternalError(None, None, f"{self.name} failed: {error}") from error
 
+    def synchronize(self) -> None:
+        self.streams[0].synchronize()
+
     def upload(self, value: Array) -> Array:
         if isinstance(value, self.xp.ndarray):
             return value

@@ -21,6 +21,8 @@ _BUSY_THREADS = _BUSY_BLOCKS * 2 * THREADS
 
 
 def _reduction_chunk(template: Template, results: int, extent: int) -> int | None:
+    if template is Template.GEMM:
+        return 512 if results < _BUSY_BLOCKS * THREADS and extent >= 2048 else None
     if template is Template.ROW:
         return 4096 if extent > (1 << 16 if results >= _BUSY_BLOCKS // 2 else 8192) else None
     return 256 if extent > (4096 if results >= _BUSY_BLOCKS * WARP else 512) else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -86,6 +87,9 @@ class CudaExecutable:
         new_event = functools.partial(device.xp.cuda.Event, disable_timing=True)
         self._signals = {n: new_event() for launch in schedule.launches for n in launch.waits}
         self._fork, self._joins = new_event(), [new_event() for _ in range(1, schedule.streams)]
+        self._marks: list[
+            Any
+        ] = []  # when timing: an event before each kernel, and one after the last
         self._graph = self._capture() if captures else None
 
     def _place(self, inputs: Sequence[Array]) -> dict[Source, int]:
@@ -165,6 +169,22 @@ class CudaExecutable:
             main.wait_event(join)
         self._copy(*self._download)
 
+    def start_timing(self) -> Sequence[float]:
+        cuda = self._device.xp.cuda
+        seconds = [cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(self._marks)]
+        self._marks = self._marks or [cuda.Event() for _ in range(len(self._launches) + 1)]
+        return seconds
+
+    def _enqueue_timed(self) -> None:
+        """One kernel at a time, so that each one's time is its own."""
+        main = self._device.streams[0]
+        self._copy(*self._upload)
+        main.record(self._marks[0])
+        for (kernel, *arguments), mark in zip(self._launches, self._marks[1:], strict=True):
+            kernel(*arguments)
+            main.record(mark)
+        self._copy(*self._download)
+
     def _copy(self, to: int, source: int, nbytes: int, kind: int) -> None:
         if nbytes:  # CuPy's own copies refuse to be captured
             self._device.xp.cuda.runtime.memcpyAsync(
@@ -193,7 +213,9 @@ class CudaExecutable:
                 device.download(inputs[number]) if on_host else device.upload(inputs[number])
             )
         try:
-            if self._graph is None:
+            if self._marks:
+                self._enqueue_timed()
+            elif self._graph is None:
                 self._enqueue()
             else:
                 self._graph.launch(main)

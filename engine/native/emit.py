@@ -19,13 +19,19 @@ _PRODUCTS_PER_OPERATION = 2  # a GEMM's register tile gets through more than oth
 
 
 def _reduction_chunk(template: Template, results: int, extent: int) -> int | None:
+    if template is Template.GEMM:  # too few results to share out, so share out the depth
+        return min(4096, extent // 4) if results <= 8192 and extent >= 1024 else None
     if template is Template.ROW:
         return 8192 if extent > (1 << 16 if results >= 8 else 1 << 15) else None
     return 1024 if extent > 4096 else None
 
 
 TARGET = Target(
-    streams=1, alignment=64, longest_resident_row=4096, reduction_chunk=_reduction_chunk
+    streams=1,
+    alignment=64,
+    longest_resident_row=4096,
+    reduction_chunk=_reduction_chunk,
+    packs_operands=True,
 )
 
 

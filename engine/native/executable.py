@@ -55,7 +55,7 @@ class NativeExecutable:
                 slots.append(len(table))
                 table.append(
                     _permanent[toolchain.identity, core_source(kernel.core, toolchain)].address(
-                        "block_product"
+                        "core"
                     )
                 )
         # These mirror the structs of runtime.h.
@@ -75,6 +75,7 @@ class NativeExecutable:
             0,
         )
         self._step = np.array(step, np.uint64)
+        self._ticks: Array = None
         self._step_address = ctypes.c_void_p(self._step.ctypes.data)
         self._run = _permanent[toolchain.identity, _RUNTIME].dll["run_step"]  # releases the GIL
         self._run.restype = None
@@ -137,6 +138,13 @@ class NativeExecutable:
         addresses.update({array: base + offset for array, offset in offsets.items()})
         addresses.update({buffer: array.ctypes.data for buffer, array in self._held.items()})
         return addresses
+
+    def start_timing(self) -> Sequence[float]:
+        if self._step[-1]:
+            return list(np.diff(self._ticks) / 1e9)
+        self._ticks = np.zeros(len(self._tasks) + 1, np.int64)
+        self._step[-1] = self._ticks.ctypes.data
+        return []
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         for number, view in self._copied_in:

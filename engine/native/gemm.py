@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ...graph.ir.expr import Expr, Load, loads
-from ...graph.ir.index import Axis, Digit, Index
+from ...graph.ir.index import Axis, Index, Term
 from ...shape.dtypes import DType
 from ..compiler.nest import Nest
 from ..compiler.printer import index_code, value_type
@@ -58,28 +58,76 @@ def _block_shape(batch: int, rows: int, columns: int, panel: int, threads: int) 
     )
 
 
-class _Strided(NamedTuple):
-    """An operand that can be read where it lies."""
+class _Layout(NamedTuple):
+    """An operand that is read where it lies: its index is a sum of three independent parts."""
 
     pointer: str
-    across: int
-    along: int
+    across: Index  # in the row of A, or the column of B
+    along: Index  # in the depth
+
+    def stride(self, part: Index) -> int | None:
+        """The part's step, if it is the same all the way."""
+        return None if any(part.digits()) else sum(coefficient for _, coefficient in part.terms)
 
 
-def _strided(factor: Expr, axis: str, printer: CPrinter) -> _Strided | None:
+def _layout(factor: Expr, axis: str, printer: CPrinter) -> _Layout | None:
     if not isinstance(factor, Load) or factor.args:
         return None
-    for term, _ in factor.index.terms:
-        if (
-            isinstance(term, Digit)
-            and term.base.substitute({axis: Index(), "c": Index()}) != term.base
-        ):
+    parts: dict[str, list[tuple[Term, int]]] = {axis: [], "c": [], "": []}
+    for term, coefficient in factor.index.terms:
+        alone = Index.of(term)
+        names = [name for name in (axis, "c") if alone.substitute({name: Index()}) != alone]
+        if len(names) > 1:
             return None
-    corner = factor.index.substitute(
-        {name: Index.of(Axis(f"{name}_first", 2)) for name in (axis, "c")}
+        parts["".join(names)].append((term, coefficient))
+    pointer = (
+        f"{printer.names[factor.source]} + {index_code(Index(factor.index.constant, parts['']))}"
     )
-    pointer = f"{printer.names[factor.source]} + {index_code(corner)}"
-    return _Strided(pointer, factor.index.stride(axis), factor.index.stride("c"))
+    return _Layout(pointer, Index(0, parts[axis]), Index(0, parts["c"]))
+
+
+def _table(name: str, axis: str, count: str, entry: str) -> list[str]:
+    return loop(
+        "at", count, [f"const index_t {axis} = {axis}_first + at;", f"{name}[at] = {entry};"]
+    )
+
+
+def _left_operand(
+    factor: Expr, depth: int, is_reused: bool, printer: CPrinter
+) -> tuple[list[str], str]:
+    """Code that fills the tables of A's offsets for one block, and the pointer that they apply to."""
+    a = _layout(factor, "m", printer)
+    # Steps of many cache lines evict one another, so such an operand is packed if it is reused.
+    if a and (abs(a.along.stride("c")) * depth <= 8192 or not is_reused):
+        return _table("a_rows", "m", "rows", index_code(a.across)) + _table(
+            "a_steps", "c", "depth", index_code(a.along)
+        ), a.pointer
+    lines = _pack(factor, "m", "rows", TILE_ROWS, 1, "packed_a", printer)
+    lines += _table(
+        "a_rows", "m", "rows", f"at / {TILE_ROWS} * {TILE_ROWS} * depth + at % {TILE_ROWS}"
+    )
+    return lines + _table("a_steps", "c", "depth", f"at * {TILE_ROWS}"), "packed_a"
+
+
+def _right_operand(
+    factor: Expr,
+    columns: int,
+    depth: int,
+    lanes: int,
+    panel: int,
+    is_reused: bool,
+    printer: CPrinter,
+) -> tuple[list[str], str]:
+    """Code that readies one block of B, and the arguments that describe it."""
+    b, packed = _layout(factor, "n", printer), f"packed_b, {panel} * depth, {panel}"
+    across, along = (b.stride(b.across), b.stride(b.along)) if b else (None, None)
+    if b and across is not None and along is not None:
+        corner = f"{b.pointer} + n_first * {across} + c_first * {along}"
+        if across == 1 and columns % lanes == 0 and (abs(along) * depth <= 16384 or not is_reused):
+            return [], f"{corner}, {panel}, {along}"
+        if along == 1:
+            return [f"gemm->transpose(columns, depth, {corner}, {across}, packed_b);"], packed
+    return _pack(factor, "n", "columns", panel, lanes, "packed_b", printer), packed
 
 
 def _pack(
@@ -136,31 +184,19 @@ def gemm_body(nest: Nest, printer: CPrinter, toolchain: Toolchain, threads: int)
         )
 
     block = [f"const index_t depth = {extent(product.extent, depth, 'c_first')};"]
-    a, b = _strided(left, "m", printer), _strided(right, "n", printer)
-    # Steps of many cache lines evict one another, so operands that are reused are packed instead.
-    if a and (abs(a.along) * depth <= 8192 or columns.extent <= 2 * panel):
-        a_args = f"{a.pointer}, {a.across * TILE_ROWS}, {a.across}, {a.along}"
-    else:
-        block += _pack(left, "m", "rows", TILE_ROWS, 1, "packed_a", printer)
-        a_args = f"packed_a, {TILE_ROWS} * depth, 1, {TILE_ROWS}"
-    if (
-        b
-        and b.across == 1
-        and columns.extent % lanes == 0
-        and (abs(b.along) * depth <= 16384 or height <= 4 * TILE_ROWS)
-    ):
-        b_args = f"{b.pointer}, {panel}, {b.along}"
-    else:
-        block += _pack(right, "n", "columns", panel, lanes, "packed_b", printer)
-        b_args = f"packed_b, {panel} * depth, {panel}"
+    ready_a, a = _left_operand(left, depth, columns.extent > 2 * panel, printer)
+    ready_b, b = _right_operand(
+        right, columns.extent, depth, lanes, panel, height > 4 * TILE_ROWS, printer
+    )
+    block += [*ready_a, *ready_b]
     block.append(
-        f"multiply(rows, columns, depth, {a_args}, {b_args}, {sums}, {width}, c_first > 0);"
+        f"gemm->multiply(rows, columns, depth, {a}, a_rows, a_steps, {b}, {sums}, {width}, c_first > 0);"
     )
     printer.scalar_lane = f"[(m - m_first) * {width} + lane]"
     finish = vector_loop("n", "n_first", "columns", printer.statements(epilogue.statements))
     lines = [
-        f"typedef BLOCK_PRODUCT(BlockProduct, {kind});",
-        "BlockProduct *const multiply = core;",
+        f"const GEMM_CORE({kind}) *const gemm = core;",
+        f"index_t a_rows[{height}], a_steps[{depth}];",
         f"{kind} *const {sums} = scratch, *const packed_b = {sums} + {height * width},"
         f" *const packed_a = packed_b + {width * depth};",
         *position("unit", [batch, down, across]),

@@ -37,7 +37,11 @@ SCALAR f16 narrow_f16(f32 value) {
   return (f16)((magnitude > 0x7f800000 ? 0x7e00 : finite) | (bits >> 16 & 0x8000));
 }
 
-// Adds `rows` by `depth` of A times `depth` by `columns` of B to C, or overwrites C. See gemm.h.
-#define BLOCK_PRODUCT(name, T)                                                                \
-  void name(index_t rows, index_t columns, index_t depth, const T *a, index_t a_tile, index_t a_row, \
-            index_t a_step, const T *b, index_t b_panel, index_t b_step, T *c, index_t c_row, int adds)
+// What gemm.h gives the generated kernels.
+#define GEMM_CORE(T)                                                                               \
+  struct {                                                                                         \
+    void (*multiply)(index_t rows, index_t columns, index_t depth, const T *a, const index_t *a_rows, \
+                     const index_t *a_steps, const T *b, index_t b_panel, index_t b_step, T *c,     \
+                     index_t c_row, int adds);                                                      \
+    void (*transpose)(index_t columns, index_t depth, const T *b, index_t b_column, T *panels);     \
+  }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from .expr import (
 from .index import MAX_LENGTH, Index, flatten, unflatten
 from .stage import (
     ELEMENT,
+    REDUCED,
     Assembly,
     Contract,
     Map,
@@ -37,6 +39,7 @@ from .stage import (
 )
 
 Shape = tuple[int, ...]
+_UNROLLED = 4  # a reduction this short is written out, and then fuses like any pointwise op
 _PAIR = ScalarFunction("pair", "", cost=0)  # holds two expressions together and is never printed
 
 
@@ -140,6 +143,11 @@ def reduce(x: Operand, axes: Sequence[int], combine: ScalarFunction, identity: E
     index = unflatten(element(size), shape)
     for axis, position in zip(axes, unflatten(reduced(extent), sizes), strict=True):
         index[axis] = position
+    if extent <= _UNROLLED:
+        terms = [rewrite(x[index], {REDUCED: Index(k)}) for k in range(extent)]
+        return from_body(
+            shape, functools.reduce(functools.partial(apply, combine, x.dtype), terms, identity)
+        )
     return Operand.stored(shared(Reduce, size, x.dtype, x[index], extent, combine, identity), shape)
 
 

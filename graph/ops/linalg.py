@@ -21,6 +21,7 @@ from ..tensor import Tensor
 from .constants import emit, tensors
 from .elementwise import converted, widened
 from .pointwise import ADD, MUL
+from .reductions import Sum
 from .views import Transpose, as_matrix
 
 _TYPES = (*dtypes.FLOATS, dtypes.int32, dtypes.int64)
@@ -33,6 +34,8 @@ _TYPES = (*dtypes.FLOATS, dtypes.int32, dtypes.int64)
     Case((2, 3, 4), (4, 5)),
     Case((4, 3), (2, 4, 5), transpose_a=True),
     Case((1, 9), (9, 1)),
+    Case((3, 2100), (2100, 2)),
+    Case((2053, 2), (2053, 3), transpose_a=True),
     Case((4, 1), (1, 6)),
     Case((3, 0), (0, 2)),
 )
@@ -86,12 +89,18 @@ class MatMul(Primitive):
     def lower(self, a: Operand, b: Operand) -> Operand:
         a, b = _swapped(a) if self.transpose_a else a, _swapped(b) if self.transpose_b else b
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        shape = (*batch, a.shape[-2], b.shape[-1])
+        shape, dtype = (*batch, a.shape[-2], b.shape[-1]), a.dtype
         if not a.size or not b.size:
             return full(shape, 0, a.dtype)
         if math.prod(b.shape[:-2]) == 1:
             a, b, batch = as_matrix(a, -1), as_matrix(b, -1), ()
         (rows, inner), columns = a.shape[-2:], b.shape[-1]
+        if inner <= 2 or rows == 1 or columns == 1:  # no tile to fill, and this form fuses better
+            a, b = (converted(x, dtypes.accumulator(x.dtype)) for x in (a, b))
+            terms = MUL.lower(
+                a.reshape((*a.shape, 1)), b.reshape((*b.shape[:-2], 1, inner, columns))
+            )
+            return converted(Sum((-2,)).lower(terms), dtype).reshape(shape)
         *at, row, column = unflatten(element(math.prod(shape)), (*batch, rows, columns))
         left = a.broadcast((*batch, rows, inner))[[*at, row, reduced(inner)]]
         right = b.broadcast((*batch, inner, columns))[[*at, reduced(inner), column]]

@@ -279,8 +279,9 @@ class ArgMax(Primitive):
         axis = resolve_axis(self.axis, len(x.shape))
         size, best = x.shape[axis], self.extreme((axis,), True).lower(x)
         wins = OR.lower(EQUAL.lower(x, best), NOT_EQUAL.lower(x, x))
-        places = iota(size).reshape((size,) + (1,) * (len(x.shape) - axis - 1))
-        first = Min((axis,)).lower(SELECT.lower(wins, places, full((), size, dtypes.int64)))
+        dtype = dtypes.int32 if size <= dtypes.int32.max else dtypes.int64
+        places = converted(iota(size), dtype).reshape((size,) + (1,) * (len(x.shape) - axis - 1))
+        first = Min((axis,)).lower(SELECT.lower(wins, places, full((), size, dtype)))
         return converted(first, self.output_type)
 
 

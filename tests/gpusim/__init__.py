@@ -26,6 +26,7 @@ def stand_ins():
             "Graph": streams.Graph,
             "MemoryPointer": arrays.MemoryPointer,
             "Stream": streams.Stream,
+            "get_elapsed_time": streams.get_elapsed_time,
             "alloc_pinned_memory": streams.alloc_pinned_memory,
         },
         "cupy.cuda.runtime": streams.RUNTIME,

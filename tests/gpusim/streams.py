@@ -180,6 +180,10 @@ class Device:
         pass
 
 
+def get_elapsed_time(start_event, end_event):
+    return 0.0  # simulated runs say nothing about speed
+
+
 def alloc_pinned_memory(size):
     check_may_allocate()
     machine.counts["allocations"] += 1

@@ -1,0 +1,32 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from . import report
+
+_results = {}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.addoption("--peers-python", default=sys.executable, help="the Python that has the peers")
+    parser.addoption("--results", default="build/bench.json", help="rewritten after each case")
+
+
+@pytest.fixture
+def record(case, framework, pytestconfig):
+    """A dict for one framework's figures on one case. It stays empty if there are none to trust."""
+    figures = _results.setdefault(case, {})[framework] = {}
+    yield figures
+    path = Path(pytestconfig.getoption("--results"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        json.dumps({"device": pytestconfig.getoption("--device"), "cases": _results}, indent=1)
+    )
+
+
+def pytest_terminal_summary(terminalreporter):
+    if _results:
+        terminalreporter.write(report.tables(_results))

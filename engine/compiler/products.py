@@ -1,0 +1,109 @@
+"""Passes that make matrix products cheaper."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from ...graph.ir.expr import Apply, Expr, Load, apply, load, rewrite
+from ...graph.ir.index import unflatten
+from ...graph.ir.stage import ELEMENT, REDUCED, Contract, Map, element, reduced
+from ...graph.ops.joining import ConcatV2
+from ...graph.ops.linalg import MatMul
+from ...graph.ops.pointwise import ADD
+from ...graph.primitive import Primitive
+from .jobs import Job
+from .region import Instruction, Region
+from .schedule import Target
+
+
+def merge_summed_products(region: Region) -> Region:
+    """Make a sum of shallow products one deep product of joined operands.
+
+    That is the gradient of a weight which is used many times, as in a recurrent cell. It saves writing
+    each term out in full, at the price of copying the operands, so it is done where those are smaller.
+    """
+    specs = dict(region.specs)
+    uses = Counter([*region.outputs, *[x for each in region.instructions for x in each.inputs]])
+    terms: dict[int, list[Instruction]] = {}  # the values that are sums of products with one layout
+    numbers, result = itertools.count(max(specs, default=0) + 1), []
+
+    def emit(like: Instruction, primitive: Primitive, inputs: Sequence[int]) -> int:
+        value = next(numbers)
+        specs[value] = primitive.infer(*[specs[x] for x in inputs])
+        result.append(like._replace(primitive=primitive, inputs=tuple(inputs), outputs=(value,)))
+        return value
+
+    def summed(each: Instruction) -> list[list[Instruction]]:
+        """The terms on both sides, if the instruction adds two such sums."""
+        if each.primitive is not ADD or not all(x in terms and uses[x] == 1 for x in each.inputs):
+            return []
+        layouts = {(specs[x].shape, *terms[x][0].primitive.attrs().values()) for x in each.inputs}
+        return [terms[x] for x in each.inputs] if len(layouts) == 1 else []
+
+    totals = {}
+    for each in region.instructions:
+        if isinstance(each.primitive, MatMul) and all(specs[x].rank == 2 for x in each.inputs):
+            if sum(specs[x].nbytes for x in each.inputs) < 2 * specs[each.outputs[0]].nbytes:
+                terms[each.outputs[0]] = [each]
+        elif sides := summed(each):
+            sides[0] += sides[1]  # in place, which keeps a long chain linear
+            terms[each.outputs[0]] = totals[each.outputs[0]] = sides[0]
+            for x in each.inputs:
+                totals.pop(x, None)
+    for each in region.instructions:
+        products = totals.get(each.outputs[0]) if each.outputs else None
+        if products is None:
+            result.append(each)  # the terms and partial sums are dead now, and pruned
+            continue
+        product = products[0].primitive
+        assert isinstance(product, MatMul)
+        a = emit(
+            products[0], ConcatV2(int(not product.transpose_a)), [p.inputs[0] for p in products]
+        )
+        b = emit(products[0], ConcatV2(int(product.transpose_b)), [p.inputs[1] for p in products])
+        result.append(products[0]._replace(inputs=(a, b), outputs=each.outputs))
+    return dataclasses.replace(region, instructions=result, specs=specs)
+
+
+def share_transposes(jobs: Sequence[Job], target: Target) -> list[Job]:
+    """Store a right operand in row-major order once, where it would otherwise be turned many times."""
+    if not target.packs_operands:
+        return list(jobs)
+    turned: dict[Job, tuple[Expr, int]] = {}
+    rows: dict[tuple[Expr, int], list[int]] = defaultdict(list)
+    for job in jobs:
+        stage = job.stage
+        if (
+            isinstance(stage, Contract)
+            and stage.size == stage.rows * stage.columns
+            and stage.columns > 1
+        ):
+            right = job.body.args[1]
+            if isinstance(right, Load) and right.index.stride(ELEMENT) != 1:
+                depth, column = unflatten(
+                    element(stage.extent * stage.columns), (stage.extent, stage.columns)
+                )
+                turned[job] = (
+                    rewrite(right, {ELEMENT: column, REDUCED: depth}),
+                    stage.extent * stage.columns,
+                )
+                rows[turned[job]].append(stage.rows)
+    copies: dict[tuple[Expr, int], Map] = {}
+    result = []
+    for job in jobs:
+        key, stage = turned.get(job), job.stage
+        if key and isinstance(stage, Contract) and (len(rows[key]) > 2 or stage.rows > 1024):
+            if key not in copies:
+                copies[key] = Map(key[1], key[0].dtype, key[0])
+                result.append(Job(copies[key], key[0], copies[key], job.ops[:1]))
+            index = reduced(stage.extent) * stage.columns + element(stage.size) % stage.columns
+            assert isinstance(job.body, Apply)
+            body = apply(
+                job.body.function, job.body.dtype, job.body.args[0], load(copies[key], index)
+            )
+            job = dataclasses.replace(job, body=body)
+        result.append(job)
+    return result

@@ -1,0 +1,132 @@
+"""The public convolution and pooling functions, with TensorFlow's ways of spelling their arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...shape import dtypes
+from .. import ops
+from ..scopes import name_scope
+from ..tensor import Tensor
+from .constants import either, emit, static_ints
+from .convolution import Conv2D
+from .windows import FirstMax, Pair, Sliding, Windows
+
+_SPATIAL_AXES = {"NHWC": (1, 2), "NCHW": (2, 3)}
+
+
+def _spatial(values: list[Any], neutral: Any, what: str, data_format: str) -> Any:
+    """The entries for the height and the width, of four in which the others must be `neutral`."""
+    axes = _SPATIAL_AXES[data_format]
+    if len(values) != 4 or any(value != neutral for n, value in enumerate(values) if n not in axes):
+        raise ValueError(
+            f"{what} may act only on the height and the width, but got {values} for {data_format}"
+        )
+    return values[axes[0]], values[axes[1]]
+
+
+def _pair(value: Any, what: str, data_format: str) -> Pair:
+    sizes = list(static_ints(1 if value is None else value, what))
+    if min(sizes, default=0) < 1:
+        raise ValueError(f"{what} must be positive, but got {value!r}")
+    pair: Pair = (sizes[0], sizes[-1]) if len(sizes) <= 2 else _spatial(sizes, 1, what, data_format)
+    return pair
+
+
+def _sliding(strides: Any, padding: Any, dilations: Any, data_format: str) -> Sliding:
+    if data_format not in _SPATIAL_AXES:
+        raise ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}")
+    if isinstance(padding, list | tuple) and np.shape(padding) == (4, 2) and np.min(padding) >= 0:
+        padding = _spatial(
+            [static_ints(pair, "padding") for pair in padding], (0, 0), "padding", data_format
+        )
+    elif padding not in ("SAME", "VALID"):
+        raise ValueError(f"padding is 'SAME', 'VALID' or four pairs of sizes, not {padding!r}")
+    return Sliding(
+        _pair(strides, "strides", data_format), padding, _pair(dilations, "dilations", data_format)
+    )
+
+
+def _channels_last(x: Tensor, data_format: str) -> Tensor:
+    return x if data_format == "NHWC" else ops.transpose(x, [0, 2, 3, 1])
+
+
+def _named(y: Tensor, data_format: str, name: str) -> Tensor:
+    return ops.identity(y, name) if data_format == "NHWC" else ops.transpose(y, [0, 3, 1, 2], name)
+
+
+def conv2d(
+    input: Any,
+    filter: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    use_cudnn_on_gpu: bool = True,
+    data_format: str = "NHWC",
+    dilations: Any = None,
+    name: str | None = None,
+    filters: Any = None,
+) -> Tensor:
+    """Correlate images with a filter of shape [height, width, in, out].
+
+    `strides` and `dilations` have 1, 2 or 4 entries. `padding` is "SAME", "VALID" or four pairs.
+    """
+    sliding = _sliding(strides, padding, dilations, data_format)
+    x, weights = ops.tensors(input, either("filters", filters, "filter", filter))
+    if data_format == "NHWC":
+        return emit(Conv2D(sliding), x, weights, name=name)
+    with name_scope(name, "Conv2D", [x]) as name:
+        return _named(
+            emit(Conv2D(sliding), _channels_last(x, data_format), weights), data_format, name
+        )
+
+
+def max_pool(
+    value: Any = None,
+    ksize: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+) -> Tensor:
+    """The maximum of each window. The gradient goes to the first of equal elements."""
+    sliding, x = (
+        _sliding(strides, padding, None, data_format),
+        ops.convert_to_tensor(either("input", input, "value", value)),
+    )
+    with name_scope(name, "MaxPool", [x]) as name:
+        lowest = ops.constant(-np.inf if x.dtype.is_floating else x.dtype.min, x.dtype)
+        windows = emit(
+            Windows(_window(ksize, data_format), sliding), _channels_last(x, data_format), lowest
+        )
+        return _named(emit(FirstMax((3,)), windows), data_format, name)
+
+
+def avg_pool(
+    value: Any = None,
+    ksize: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+) -> Tensor:
+    """The mean of each window, leaving out any padding."""
+    sliding, x = (
+        _sliding(strides, padding, None, data_format),
+        ops.convert_to_tensor(either("input", input, "value", value)),
+    )
+    with name_scope(name, "AvgPool", [x]) as name:
+        wide = ops.cast(_channels_last(x, data_format), dtypes.accumulator(x.dtype))
+        windows, zero = Windows(_window(ksize, data_format), sliding), ops.constant(0, wide.dtype)
+        plane = ops.ones([1, ops.shape(wide)[1], ops.shape(wide)[2], 1], wide.dtype)
+        total, count = (ops.reduce_sum(emit(windows, each, zero), 3) for each in (wide, plane))
+        return _named(ops.cast(total / count, x.dtype), data_format, name)
+
+
+def _window(ksize: Any, data_format: str) -> Pair:
+    if ksize is None:
+        raise TypeError("pooling needs `ksize`, the size of its window")
+    return _pair(ksize, "ksize", data_format)
