@@ -12,5 +12,8 @@ UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(tanh) UNARY(erf) UNARY(sin
   SCALAR f64 name##_f64(f64 x, f64 y) { return name(x, y); }
 BINARY(pow) BINARY(fmod)
 
+SCALAR f32 sigmoid_f32(f32 x) { return 1 / (1 + exp_f32(-x)); }
+SCALAR f64 sigmoid_f64(f64 x) { return 1 / (1 + exp_f64(-x)); }
+
 FLOOR_MOD(f32)
 FLOOR_MOD(f64)

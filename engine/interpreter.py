@@ -25,6 +25,11 @@ class State(enum.Enum):
     INVOKABLE_AND_IMMUTABLE = enum.auto()
 
 
+_UNINVOKABLE = (
+    State.UNINVOKABLE
+)  # looking a member up on its enum is slow for the path of every run
+
+
 @dataclass(frozen=True)
 class TensorInfo:
     """A tensor as it was declared. A constant's spec holds its value."""
@@ -86,7 +91,7 @@ class Interpreter:
         self._undelegated: tuple[int, list[int]] | None = None  # the node count and the plan
         self._steps: list[Step] | None = None
         self._prepared = 0
-        self._owned: list[bool] = []  # by output: whether it needs no copy
+        self._owned: list[tuple[int, bool]] = []  # each output, and whether it needs no copy
         self._transient: list[int] = []  # the tensors that `run` lets go of when it returns
         self._uses_numpy = False
 
@@ -234,7 +239,7 @@ class Interpreter:
         self._owned = []
         for tensor in self._outputs:  # popped, since only one holder can own a repeated output
             producer = producers.pop(tensor, None)
-            self._owned.append(producer is not None and producer.node.kernel.owns_results)
+            self._owned.append((tensor, producer is not None and producer.node.kernel.owns_results))
         self._uses_numpy = any(step.node.kernel.uses_numpy for step in steps)
 
     def _prepare_from(self, start: int) -> None:
@@ -265,7 +270,7 @@ class Interpreter:
 
     def invoke(self) -> None:
         """Run the plan once."""
-        if self._state is State.UNINVOKABLE:
+        if self._state is _UNINVOKABLE:
             raise InterpreterError(self._inconsistency or "call allocate_tensors() before invoke()")
         if self._uses_numpy:
             with np.errstate(all="ignore"):
@@ -282,13 +287,14 @@ class Interpreter:
                 spec, shape = self._specs[index], self._values[index].shape
                 if shape != spec.shape or spec.value is not None:
                     self._specs[index], self._prepared = spec.with_shape(shape), position + 1
-            self._release(step)
+            if step.last_uses:
+                self._release(step)
 
     def _execute(self, step: Step) -> None:
         values, node = self._values, step.node
         results = node.kernel.invoke(*step.gather(values))
-        for index, result in zip(node.outputs, results, strict=True):
-            values[index] = result
+        for position, index in enumerate(node.outputs):
+            values[index] = results[position]
 
     def _release(self, step: Step) -> None:
         for index in step.last_uses:
@@ -298,15 +304,16 @@ class Interpreter:
         """Resize, allocate and invoke as needed. The results belong to the caller."""
         values, specs = self._values, self._specs
         try:
-            for index, value in zip(self._inputs, inputs, strict=True):
-                values[index] = value
+            for position, index in enumerate(self._inputs):
+                value = values[index] = inputs[position]
                 if value.shape != specs[index].shape:
                     self.set_input_spec(index, specs[index].with_shape(value.shape))
-            if self._state is State.UNINVOKABLE:
+            if self._state is _UNINVOKABLE:
                 self.allocate_tensors()
             self.invoke()
-            pairs = zip(self._outputs, self._owned, strict=True)
-            results = [values[index] if owned else values[index].copy() for index, owned in pairs]
+            results = []
+            for index, is_owned in self._owned:
+                results.append(values[index] if is_owned else values[index].copy())
         except BaseException:
             for step in self._steps or ():
                 self._release(step)
@@ -357,8 +364,9 @@ class Interpreter:
             self._state = State.INVOKABLE_AND_IMMUTABLE
 
     def _reallocate(self) -> None:
+        """After a change of delegates, which is no reason to disturb any tensor's contents."""
         self._state = State.UNINVOKABLE
-        self.allocate_tensors()
+        Interpreter.allocate_tensors(self)
 
     def _recover(self) -> None:
         if all(algebra.is_defined(self._specs[index].shape) for index in self._inputs):
@@ -393,7 +401,7 @@ class Interpreter:
         self._delegate_of, self._undelegated, self._state = {}, None, State.UNINVOKABLE
         self._replace_plan(plan)
         if was_allocated:
-            self.allocate_tensors()
+            self._reallocate()
 
     def close(self) -> None:
         """Free every kernel. The interpreter cannot be used again."""

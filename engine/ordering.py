@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 
 from ..graph.operation import Operation
 from ..graph.ops.constants import Placeholder
-from ..graph.ops.state import AssignVariableOp, VarHandleOp
+from ..graph.ops.state import VarHandleOp, is_initializer
 from ..graph.ordering import in_order
 from ..graph.tensor import Tensor
 
@@ -48,11 +48,7 @@ def order_ops(
 
 def _chain_initializers(sources: Sources) -> None:
     """A read inside an initial value follows that variable's initializer, if it is in this run."""
-    initializers = {
-        op.inputs[0]: op
-        for op in sources
-        if isinstance(op.primitive, AssignVariableOp) and op.primitive.initializes
-    }
+    initializers = {op.inputs[0]: op for op in sources if is_initializer(op)}
     stack, seen = list(initializers.values()), set(initializers.values())
     while stack:
         op = stack.pop()

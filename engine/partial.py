@@ -54,6 +54,9 @@ class PartialRun:
         plan = Plan(plan_run(runtime.cells, list(values), [*kept, *running], self._done), runtime)
         try:
             results = dict(zip(kept, plan.run(list(values.values())), strict=True))
+        except BaseException:
+            self._fetches, self._feeds = {}, {}  # it is over, since some of its ops have run
+            raise
         finally:
             plan.close()
         self._waiting, self._values = waiting, results
@@ -76,9 +79,13 @@ class PartialRun:
                     raise tensor.op.error(InvalidArgumentError, problem)
         # Reads happen as soon as they can, so that they see no write but those they wait for.
         for op, sources in self._waiting.items():
-            if isinstance(op.primitive, ReadVariableOp) and all(
-                x in running or x in self._done or isinstance(x.primitive, VarHandleOp)
-                for x in sources
+            if (
+                isinstance(op.primitive, ReadVariableOp)
+                and not op.primitive.for_caller
+                and all(
+                    x in running or x in self._done or isinstance(x.primitive, VarHandleOp)
+                    for x in sources
+                )
             ):
                 running[op] = None
         # A variable's own op is never done: each call plans it again.

@@ -19,7 +19,14 @@ from ..graph.ops.control import NoOp
 from ..graph.ops.effects import PyFunc
 from ..graph.ops.pointwise import ADD
 from ..graph.ops.random import RandomState
-from ..graph.ops.state import Accumulate, AssignVariableOp, VarHandleOp
+from ..graph.ops.state import (
+    Accumulate,
+    AssignVariableOp,
+    ReadVariableOp,
+    VarHandleOp,
+    is_initializer,
+    is_read_for_caller,
+)
 from ..graph.ops.tapes import TapeAdd, TapePack, TapeRead
 from ..graph.ops.views import EnsureShape
 from ..graph.primitive import Primitive
@@ -63,9 +70,10 @@ def plan_run(
     feeds: Sequence[Tensor],
     fetches: Sequence[Tensor | Operation],
     done: Container[Operation] = (),
+    constants_may_change: bool = False,
 ) -> Program:
     """The program whose inputs are `feeds` and whose outputs are the tensors among `fetches`."""
-    planner = Planner(cells, Program(faces_host=True))
+    planner = Planner(cells, Program(faces_host=True), constants_may_change)
     fed = {tensor: planner.add_input(tensor) for tensor in feeds}
     # Feeding a variable changes only a direct fetch of it.
     frame = Frame({tensor: value for tensor, value in fed.items() if not is_variable(tensor)})
@@ -77,7 +85,8 @@ def plan_run(
 
 
 class Planner:
-    def __init__(self, cells: Cells, program: Program) -> None:
+    def __init__(self, cells: Cells, program: Program, constants_may_change: bool = False) -> None:
+        self._constants_may_change = constants_may_change  # if not, bodies get copies of them
         self._cells = cells
         self._program = program
         self._versions = Versions(program)
@@ -165,6 +174,16 @@ class Planner:
         )
         return results
 
+    def _read(self, read: ReadVariableOp, visit: Visit) -> Sequence[Value]:
+        return (
+            [visit.frame.values[visit.op.inputs[0]]] if read.for_caller else self._operands(visit)
+        )
+
+    def _finish_reads(self, visit: Visit) -> None:
+        """Make the reads that were left for this caller. Its gradient then gets the same values."""
+        for x in filter(is_read_for_caller, visit.op.inputs):
+            visit.frame.values[x] = self.number(visit.frame.values[x], visit.op, visit.writes)
+
     def _cell(self, handle: Tensor, visit: Visit) -> Cell:
         found = visit.frame.values.get(handle)
         if found is None and is_variable(handle):  # it is inside a function
@@ -209,6 +228,7 @@ class Planner:
 
     def _call(self, call: Call, visit: Visit) -> Sequence[Value | None]:
         op, function = visit.op, call.f
+        self._finish_reads(visit)
         for cell in self._written_cells(call, visit):
             visit.writes |= self._versions.writes_so_far(cell)
         inner = Frame({}, (*visit.frame.callers, op), visit.writes)
@@ -221,13 +241,13 @@ class Planner:
                 )
             inner.values[parameter] = value
         used = [y in visit.frame.used for y in op.results]
-        outputs = [
-            y
-            for y, is_used in zip(function.outputs, used, strict=False)
-            if is_used or not any(used)
-        ]
+        outputs = [y for y, is_used in zip(function.outputs, used, strict=False) if is_used]
         slots = list(call.taped) if used[-1] else []
-        effects = [each for each in function.operations if each.primitive.is_stateful]
+        effects = [
+            each
+            for each in function.operations
+            if each.primitive.is_stateful and not is_initializer(each)
+        ]
         visit.writes = self._plan_body(function, inner, [*outputs, *slots, *effects])
 
         def result(y: Tensor) -> Value:
@@ -241,6 +261,7 @@ class Planner:
 
     def _control_flow(self, caller: If | While, visit: Visit) -> Sequence[Value]:
         op, written = visit.op, self._written_cells(caller, visit)
+        self._finish_reads(visit)
         carried = caller.carried + caller.scanned if isinstance(caller, While) else 0
         operands: list[int] = []
         bound: list[Cell | int] = []  # for each input, a variable or its place among the operands
@@ -287,7 +308,7 @@ class Planner:
         for parameter, argument in zip(function.inputs, arguments, strict=True):
             if isinstance(argument, Cell):
                 frame.values[parameter] = argument
-            elif constants.get(argument) is not None:
+            elif constants.get(argument) is not None and not self._constants_may_change:
                 frame.values[parameter] = planner._constant(parameter.op, constants[argument])
             else:
                 frame.values[parameter] = planner.add_input(parameter)
@@ -350,6 +371,7 @@ _RULES: dict[type, Callable[[Planner, Any, Visit], Sequence[Value | None]]] = {
     Placeholder: Planner._unfed,
     NoOp: lambda planner, nothing, visit: [],
     VarHandleOp: lambda planner, handle, visit: [planner._cells.variable(visit.op)],
+    ReadVariableOp: Planner._read,
     AssignVariableOp: Planner._assign,
     RandomState: Planner._random_state,
     PyFunc: Planner._callback,

@@ -38,7 +38,9 @@ class _Request:
         self.fetches = [resolve_fetch(graph, fetch) for fetch in fetches]
         self.feeds = Feeds([resolve_feed(graph, key) for key in feed_keys])
         self.rules_version = graph._feed_rules_version
-        self.is_tensor = [isinstance(fetch, Tensor) for fetch in self.fetches]
+        self.tensor_places = [
+            n for n, fetch in enumerate(self.fetches) if isinstance(fetch, Tensor)
+        ]
         self.computes = not set(self.fetches).issubset(self.feeds.tensors)
 
 
@@ -144,7 +146,7 @@ class Session:
             self._usable()
 
     def _execute(self, runtime: Runtime, request: _Request, values: list[Array]) -> list[Any]:
-        if request.computes:
+        if self._watch.version != self._graph._version and request.computes:
             self._absorb()
         if request.plan is None:
             request.plan = Plan(
@@ -241,9 +243,11 @@ class Session:
                     None, None, f"{handle!r} is no partial run, or it has finished"
                 )
             run = self._partial_runs[handle]
-            values = run.step(runtime, request.fetches, feeds)
-            if run.is_finished:
-                del self._partial_runs[handle]
+            try:
+                values = run.step(runtime, request.fetches, feeds)
+            finally:
+                if run.is_finished:
+                    del self._partial_runs[handle]
             return _results(runtime, request, values)
 
         with runtime.lock:
@@ -278,12 +282,9 @@ class Session:
 
 
 def _results(runtime: Runtime, request: _Request, values: list[Array]) -> list[Any]:
-    found, download = iter(values), runtime.device.download
-    return [_for_caller(download(next(found))) if wanted else None for wanted in request.is_tensor]
-
-
-def _for_caller(value: Array) -> Any:
-    """A scalar as a NumPy scalar, and an array in C order."""
-    if not value.ndim:
-        return value[()]
-    return value if value.flags.c_contiguous else np.ascontiguousarray(value)
+    """None for an op, a NumPy scalar for a scalar, and otherwise an array in C order."""
+    results: list[Any] = [None] * len(request.fetches)
+    for number, place in enumerate(request.tensor_places):
+        value = runtime.device.download(values[number])
+        results[place] = np.ascontiguousarray(value) if value.ndim else value[()]
+    return results

@@ -8,7 +8,7 @@ from typing import Any
 from ..graph.gradients import backpropagate
 from ..graph.operation import Operation
 from ..graph.ops.constants import Const, emit
-from ..graph.ops.state import ReadVariableOp
+from ..graph.ops.state import ReadVariableOp, is_read_for_caller
 from ..graph.ops.tapes import TapeRead, read_gradient
 from ..graph.ops.views import Identity
 from ..graph.scopes import graph_of
@@ -47,6 +47,8 @@ class Backward(Body):
         while isinstance(origin.op.primitive, Identity | ReadVariableOp):
             origin = origin.op.inputs[0]
         if origin in self._steady:
+            if is_read_for_caller(self._steady[origin]):
+                self.adopt(self._tape)  # the read has its value only once the forward op has run
             return self.adopt(self._steady[origin])
         if isinstance(origin.op.primitive, Const):
             return emit(origin.op.primitive)

@@ -50,6 +50,7 @@ class Body(Graph):
         self.captures: dict[Tensor, Tensor] = {}
         self.gates: dict[Operation, None] = {}
         self._arguments: list[Tensor] = []
+        self._origins: dict[Tensor, Tensor] = {}
         self._collections = outer._collections
         self._is_sequential: bool = is_sequential or (
             isinstance(outer, Body) and outer._is_sequential
@@ -67,11 +68,16 @@ class Body(Graph):
     def adopt(self, tensor: Tensor) -> Tensor:
         if tensor.graph is self:
             return tensor
-        outside = self.outer.adopt(tensor)
-        if outside not in self.captures:
-            kind = Capture(outside.dtype, outside.dims, outside.spec, is_handle(outside))
-            self.captures[outside] = self._placeholder(kind, outside.op.name)
-        return self.captures[outside]
+        # The op that runs this body adopts the tensor in turn, wherever that op is added.
+        tensor = tensor.graph.origin(tensor)
+        if tensor not in self.captures:
+            kind = Capture(tensor.dtype, tensor.dims, tensor.spec, is_handle(tensor))
+            self.captures[tensor] = self._placeholder(kind, tensor.op.name)
+            self._origins[self.captures[tensor]] = tensor
+        return self.captures[tensor]
+
+    def origin(self, tensor: Tensor) -> Tensor:
+        return tensor if self.finalized else self._origins.get(tensor, tensor)
 
     def add_op(
         self, primitive: Primitive, inputs: Sequence[Tensor] = (), name: str | None = None
@@ -88,14 +94,13 @@ class Body(Graph):
     def _control_sources(self, item: Any) -> list[Operation]:
         op = item.op if isinstance(item, Symbolic) else item
         if isinstance(op, Operation) and op.graph is not self:
-            self.gates.update(dict.fromkeys(self.outer._control_sources(op)))
+            self.gates[op] = None
             return []
         return super()._control_sources(item)
 
     def prevent_feeding(self, tensor: Tensor) -> None:
-        for outside, inside in self.captures.items():
-            if inside is tensor:
-                self.outer.prevent_feeding(outside)
+        if tensor in self._origins:
+            self._origins[tensor].graph.prevent_feeding(self._origins[tensor])
 
     def _check_open(self) -> None:
         if self.finalized:
@@ -109,12 +114,13 @@ class Body(Graph):
         outputs: Sequence[Tensor],
         effects: Sequence[Operation] = (),
         append_hash: bool = True,
+        description: str | None = None,
     ) -> Function:
         outputs, names = [self.adopt(y) for y in outputs], Namespace()
         returns = {names.take(argument_name(y.op.name)): y for y in outputs}
         required = {op.name: op for op in (*effects, *self._last_effect)}
         inputs = [*self._arguments, *self.captures.values()]
-        return Function(name, self, inputs, returns, required, append_hash=append_hash)
+        return Function(name, self, inputs, returns, required, description, append_hash)
 
 
 def add_caller(
@@ -140,11 +146,13 @@ def add_caller(
         graph.as_default(),
         graph.control_dependencies([op for body in bodies for op in body.gates]),
     ):
+        written.update(x for x in inputs if is_handle(x))
         captured = [
-            emit(ReadVariableOp(), x) if is_handle(x) and x not in written else x
+            emit(ReadVariableOp(for_caller=True), x) if is_handle(x) and x not in written else x
             for body in bodies
             for x in body.captures
         ]
+        captured = [graph.adopt(x) for x in captured]
         caller.infer(*[x.spec for x in (*inputs, *captured)])  # so a refused op adds no function
         for function in caller.functions:
             graph.add_function(function, function.gradient_function)

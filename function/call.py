@@ -123,9 +123,13 @@ def call(function: Function, args: Sequence[Any], name: str | None = None) -> Op
     captures = list(function.body.captures) if isinstance(function.body, Body) else []
     graph = graph_of([*args, *[x for x in captures if not x.graph.outer]])
     with graph.as_default():
+        pairs = list(zip(function.inputs, args, strict=False))
+        written = {
+            given for x, given in pairs if x in function.writes and isinstance(given, Variable)
+        }
         inputs = []
-        for x, given in zip(function.inputs, args, strict=False):
-            if x in function.writes:
+        for x, given in pairs:
+            if x in function.writes or (isinstance(given, Variable) and given in written):
                 if not isinstance(given, Variable):
                     raise ValueError(
                         f"function '{function.name}' writes '{x.op.name}', so it needs a variable"

@@ -13,7 +13,8 @@ import numpy as np
 from ..graph import nest, ops
 from ..graph.operation import Operation
 from ..graph.scopes import graph_of
-from ..graph.tensor import Tensor
+from ..graph.tensor import Symbolic, Tensor
+from . import hashing
 from .body import Body
 from .call import call
 from .function import Function
@@ -33,7 +34,7 @@ def function(
 
     `grad_func` is a function, traced or not, of the arguments and then the outputs' gradients.
     `python_grad_func` is called with the call op and the outputs' gradients. Either returns the
-    arguments' gradients. Unless `func_name` is given, the name ends in a hash of the definition.
+    tensor arguments' gradients. Unless `func_name` is given, the name ends in a hash of the definition.
     """
     if grad_func is not None and python_grad_func is not None:
         raise ValueError("a function takes `grad_func` or `python_grad_func`, not both")
@@ -57,9 +58,8 @@ class Traced:
         functools.update_wrapper(self, func)
         self._func = func
         self._name = name
-        self._gradient = grad_func if isinstance(grad_func, Function) else python_grad_func
-        if grad_func is not None and self._gradient is None:
-            self._gradient = functools.partial(_apply_to_arguments, grad_func)
+        self._grad_func = grad_func
+        self._python_grad_func = python_grad_func
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -83,12 +83,11 @@ class Traced:
 
     def _trace(self, args: Any, kwargs: Any) -> tuple[Function, list[Tensor], Any]:
         bound = inspect.signature(self._func).bind(*args, **kwargs)
+        given = list(bound.arguments)
         bound.apply_defaults()
         graph = graph_of(nest.flatten(bound.arguments))
         with graph.as_default():
-            arguments = nest.map_leaves(
-                lambda x: ops.constant(x) if isinstance(x, np.ndarray) else x, bound.arguments
-            )
+            arguments = nest.map_leaves(self._argument, bound.arguments)
         leaves = nest.flatten(arguments)
         key = repr(nest.map_leaves(lambda _: 0, arguments)), *map(_signature, leaves)
         # The traces live in the graph, since they hold its variables, and go when it does.
@@ -102,21 +101,35 @@ class Traced:
                 bound.arguments[name] = nest.map_leaves(
                     functools.partial(_parameter, body, name), value
                 )
-            traces[key] = self._finish(body, bound)
+            traces[key] = self._finish(body, bound, given)
         definition, template = traces[key]
         return definition, [leaf for leaf in leaves if isinstance(leaf, Tensor)], template
 
-    def _finish(self, body: Body, bound: inspect.BoundArguments) -> tuple[Function, Any]:
+    def _argument(self, leaf: Any) -> Any:
+        """A custom gradient has to cover a variable, so it gets it as an argument, not a capture."""
+        is_read = isinstance(leaf, Symbolic) and (self._grad_func or self._python_grad_func)
+        return ops.convert_to_tensor(leaf) if is_read or isinstance(leaf, np.ndarray) else leaf
+
+    def _finish(
+        self, body: Body, bound: inspect.BoundArguments, given: list[str]
+    ) -> tuple[Function, Any]:
         with body.as_default():
             result = nest.map_leaves(_result, self._func(*bound.args, **bound.kwargs))
             leaves = nest.flatten(result)
             effects = [ops.group(leaf) for leaf in leaves if isinstance(leaf, Operation)]
         plain = re.sub(r"^[^A-Za-z]+|\W", "", getattr(self._func, "__name__", ""), flags=re.ASCII)
         outputs = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        gradient = self._grad_func or self._python_grad_func
+        # Equal bodies with different gradients must not share a name.
+        note = gradient and f"gradient {hashing.suffix(hashing.digest(gradient))}"
         definition = body.finish(
-            self._name or plain or "function", outputs, effects, self._name is None
+            self._name or plain or "function", outputs, effects, self._name is None, note
         )
-        definition._gradient = self._gradient
+        if self._grad_func and not isinstance(gradient, Function):
+            gradient = functools.partial(
+                _apply_to_arguments, self._grad_func, [bound.arguments[name] for name in given]
+            )
+        definition._gradient = gradient
         return definition, nest.map_leaves(
             lambda leaf: None if leaf is None else type(leaf), result
         )
@@ -140,6 +153,11 @@ def _signature(leaf: Any) -> Hashable:
     return type(leaf), leaf
 
 
-def _apply_to_arguments(grad_func: Callable[..., Any], op: Operation, *dys: Tensor) -> Any:
-    body = op.get_attr("f").body
-    return grad_func(*op.inputs[: len(op.inputs) - len(body.captures)], *dys)
+def _apply_to_arguments(
+    grad_func: Callable[..., Any], traced: list[Any], op: Operation, *dys: Tensor
+) -> Any:
+    inputs = iter(op.inputs)
+    return grad_func(
+        *nest.map_leaves(lambda leaf: next(inputs) if isinstance(leaf, Tensor) else leaf, traced),
+        *dys,
+    )

@@ -41,9 +41,16 @@ def gradients(
         raise ValueError(f"got {len(weights)} grad_ys for {len(ys)} ys")
     with name_scope(name, "gradients", [*ys, *xs]):
         graph = ops.graph_of([])
-        sources = [graph.adopt(_source(x)) for x in xs]
+        sources = [_source(x) for x in xs]
         stops = [_source(x) for x in _listed([] if stop_gradients is None else stop_gradients)]
-        targets = [graph.adopt(ops.convert_to_tensor(y)) for y in ys]
+        targets = [_origin(ops.convert_to_tensor(y)) for y in ys]
+        for tensor in (*sources, *targets):
+            if tensor.graph.outermost is not graph.outermost or (
+                tensor.graph.outer and tensor.graph.finalized
+            ):
+                raise ValueError(
+                    f"'{tensor.name}' belongs to another graph, or to a body that has ended"
+                )
         seeds = [(y, _seed(y, dy)) for y, dy in zip(targets, weights, strict=True)]
         found = backpropagate(seeds, sources, stops)
         if unconnected_gradients == "zero":
@@ -58,7 +65,16 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _source(x: Any) -> Tensor:
-    return x.handle if isinstance(x, Variable) else ops.convert_to_tensor(x)
+    return x.handle if isinstance(x, Variable) else _origin(ops.convert_to_tensor(x))
+
+
+def _origin(tensor: Tensor) -> Tensor:
+    return tensor.graph.origin(tensor)
+
+
+def _inputs(op: Operation) -> Sequence[Tensor]:
+    """In a body that is being traced, a gradient goes on through what was computed outside it."""
+    return [_origin(x) for x in op.inputs] if op.graph.outer else op.inputs
 
 
 def _seed(y: Tensor, dy: Any) -> Tensor:
@@ -91,7 +107,7 @@ def backpropagate(
         if all(dy is None for dy in dys):
             continue
         with ops.graph_of([]).name_scope(f"{op.name}_grad"):
-            for x, dx in zip(op.inputs, _apply_rule(op, dys, varying), strict=False):
+            for x, dx in zip(_inputs(op), _apply_rule(op, dys, varying), strict=False):
                 if x in varying and (dx := dx() if callable(dx) else dx) is not None:
                     parts[x].append(dx)
     return [total(source) for source in sources]
@@ -103,7 +119,7 @@ def _apply_rule(op: Operation, dys: Sequence[Tensor | None], varying: set[Tensor
         found = op.primitive.gradient(*results, *op.inputs)
     except LookupError as error:
         raise LookupError(op.describe(str(error))) from None
-    return found([x in varying for x in op.inputs]) if callable(found) else found
+    return found([x in varying for x in _inputs(op)]) if callable(found) else found
 
 
 def _between(
@@ -114,29 +130,37 @@ def _between(
     stack = list(dict.fromkeys(y.op for y in ys))
     seen = set(stack)
     while stack:
-        for x in stack.pop().inputs:
+        for x in _inputs(stack.pop()):
             if x.dtype.is_differentiable:
                 readers[x.op] += 1
                 if x.op not in seen:
                     seen.add(x.op)
                     stack.append(x.op)
     # Latest first, so that the backward pass mirrors the forward one.
-    ready = [(-op.id, op) for op in seen if not readers[op]]
+    ready = [(-op.id, _depth(op), op) for op in seen if not readers[op]]
     heapify(ready)
     order = []
     while ready:
-        order.append(heappop(ready)[1])
-        for x in order[-1].inputs:
+        order.append(heappop(ready)[-1])
+        for x in _inputs(order[-1]):
             if x.dtype.is_differentiable:
                 readers[x.op] -= 1
                 if not readers[x.op]:
-                    heappush(ready, (-x.op.id, x.op))
+                    heappush(ready, (-x.op.id, _depth(x.op), x.op))
     if len(order) < len(seen):
         ys[0].graph._check_acyclic()
     varying = {source for source in sources if source.dtype.is_differentiable}
     between = []
     for op in reversed(order):
-        if not varying.isdisjoint(op.inputs):
+        if not varying.isdisjoint(_inputs(op)):
             varying.update(y for y in op.results if y.dtype.is_differentiable)
             between.append(op)
     return between[::-1], varying
+
+
+def _depth(op: Operation) -> int:
+    """How many bodies enclose an op. Ids repeat from one graph to the next."""
+    depth, graph = 0, op.graph
+    while graph.outer:
+        depth, graph = depth + 1, graph.outer
+    return depth

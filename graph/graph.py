@@ -161,6 +161,10 @@ class Graph(EdgeStore):
             raise ValueError(f"'{tensor.name}' belongs to {where}")
         return tensor
 
+    def origin(self, tensor: Tensor) -> Tensor:
+        """The outside tensor that one of this graph's stands for, or else that one itself."""
+        return tensor
+
     def next_random_op(self) -> int:
         """Number a random op, so that each draws its own stream from the graph's seed."""
         with self._lock:

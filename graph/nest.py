@@ -4,25 +4,36 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+# Sessions use these in every run, so the usual cases come first.
+_CONTAINERS = (list, tuple, dict)
+
 
 def flatten(nest: Any) -> list[Any]:
     """The leaves, in order."""
-    if isinstance(nest, dict):
-        nest = list(nest.values())
-    if not isinstance(nest, list | tuple):
+    if not isinstance(nest, _CONTAINERS):
         return [nest]
-    return [leaf for item in nest for leaf in flatten(item)]
+    leaves = []
+    for item in nest.values() if isinstance(nest, dict) else nest:
+        if isinstance(item, _CONTAINERS):
+            leaves += flatten(item)
+        else:
+            leaves.append(item)
+    return leaves
 
 
 def rebuild(nest: Any, leaves: Iterator[Any]) -> Any:
     """A nesting of the same container types as `nest`, holding `leaves`."""
+    if not isinstance(nest, _CONTAINERS):
+        return next(leaves)
     if isinstance(nest, dict):
         result = copy.copy(nest)
         result.update({key: rebuild(item, leaves) for key, item in nest.items()})
         return result
-    if not isinstance(nest, list | tuple):
-        return next(leaves)
-    items = [rebuild(item, leaves) for item in nest]
+    items = []
+    for item in nest:
+        items.append(rebuild(item, leaves) if isinstance(item, _CONTAINERS) else next(leaves))
+    if type(nest) is list:
+        return items
     return type(nest)(*items) if hasattr(nest, "_fields") else type(nest)(items)
 
 

@@ -150,6 +150,17 @@ def _like(value: Any, var: Variable) -> Tensor:
     )
 
 
+def _flushed(average: Tensor) -> Tensor:
+    """Zero for a float32 below 2**-100.
+
+    The running average of a gradient that has died would otherwise settle among the subnormals, on
+    which many CPUs are a hundred times slower. TensorFlow flushes those in every op.
+    """
+    if average.dtype is not dtypes.float32:
+        return average
+    return average * ops.cast(abs(average) >= 2.0**-100, average.dtype)
+
+
 class GradientDescentOptimizer(Optimizer):
     """variable -= learning_rate * gradient."""
 
@@ -185,7 +196,7 @@ class MomentumOptimizer(Optimizer):
 
     def _apply_dense(self, grad: Tensor, var: Variable) -> Any:
         slot, momentum = self._zeros_slot(var, "momentum", self._name), _like(self._momentum, var)
-        velocity = slot.assign(slot * momentum + grad)
+        velocity = slot.assign(_flushed(slot * momentum + grad))
         direction = grad + velocity * momentum if self._use_nesterov else velocity
         return var.assign_sub(direction * _like(self._learning_rate, var), read_value=False)
 
@@ -232,7 +243,7 @@ class AdamOptimizer(Optimizer):
             )
         rate, share1, share2, epsilon = self._factors[var.dtype]
         m, v = (self._zeros_slot(var, slot, self._name) for slot in ("m", "v"))
-        m = m.assign_add((grad - m) * share1)
+        m = m.assign(_flushed(m + (grad - m) * share1))
         v = v.assign_add((ops.square(grad) - v) * share2)
         return var.assign_sub(m * rate / (ops.sqrt(v) + epsilon), read_value=False)
 

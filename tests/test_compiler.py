@@ -239,3 +239,27 @@ def test_a_failure_in_shape_arithmetic_is_an_ordinary_error(session):
     y = hr.reshape(x, [hr.shape(x)[0] // (hr.shape(x)[1] - 3), -1]) + 1
     with pytest.raises(hr.errors.InvalidArgumentError, match="by zero"):
         session.run(y, {x: np.ones((2, 3))})
+
+
+def test_the_gradient_of_a_weight_used_many_times_is_one_product(session):
+    x, w = floats([3, 20]), floats([20, 20])
+    (slope,) = hr.gradients(hr.tanh(hr.tanh(hr.tanh(x @ w) @ w) @ w) @ w, w)
+    random = np.random.default_rng(0)
+    feeds = {x: random.normal(size=(3, 20)), w: random.normal(size=(20, 20)) / 5}
+    assert_same(session.run(slope, feeds), open_session("numpy").run(slope, feeds))
+    extents = [
+        k.extents
+        for k in open_session("native").explain(slope, feeds).kernels
+        if k.template == "gemm"
+    ]
+    assert [each for each in extents if each[1] == 20] == [(1, 20, 20, 12)]
+
+
+@pytest.mark.parametrize("flips", [False, True])
+def test_only_the_used_columns_of_a_product_are_computed(flips):
+    x, w = floats([4, 9]), floats([9, 9])
+    y = hr.split(hr.matmul(x, w, transpose_b=flips), [2, 3, 4], 1)[1]
+    random, session = np.random.default_rng(0), open_session("native")
+    feeds = {x: random.normal(size=(4, 9)), w: random.normal(size=(9, 9))}
+    assert_same(session.run(y, feeds), open_session("numpy").run(y, feeds))
+    assert [kernel.extents for kernel in session.explain(y, feeds).kernels] == [(1, 4, 3, 9)]

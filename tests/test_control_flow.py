@@ -213,3 +213,30 @@ def test_a_loop_trains_the_variables_that_it_reads(session):
     assert hr.gradients(
         hr.while_loop(lambda v: v < 2, lambda v: v + w, [0.0], back_prop=False), w
     ) == [None]
+
+
+def test_a_body_that_only_reads_sees_the_writes_that_its_op_waits_for(session):
+    v = initialized(session, 3.0)
+    written = hr.identity(v.assign(5.0))
+    product = hr.function(lambda a: a * v)(written)
+    assert session.run(hr.cond(written > 0, lambda: v + 0, lambda: 0.0)) == 5
+    for fetch, expected in [(product, 25), (hr.gradients(product, written)[0], 5)]:
+        session.run(v.initializer)
+        assert session.run(fetch) == expected
+
+
+def test_a_function_that_captures_a_variable_can_be_called_from_any_body(session):
+    v, p = initialized(session, 3.0), hr.placeholder(hr.bool, [])
+    scale, x = hr.function(lambda a: a * v), hr.constant(1.0)
+    y = scale(hr.cond(p, lambda: scale(x), lambda: hr.while_loop(lambda a: a < 9, scale, [x])))
+    assert [session.run([y, *hr.gradients(y, v)], {p: each}) for each in (True, False)] == [
+        [9, 6],
+        [27, 27],
+    ]
+
+
+def test_a_gradient_taken_inside_a_branch_goes_through_outer_tensors(session):
+    v, p = initialized(session, 3.0), hr.placeholder(hr.bool, [])
+    loss = v * v
+    step = hr.cond(p, lambda: hr.train.GradientDescentOptimizer(0.25).minimize(loss + v), hr.no_op)
+    assert [session.run(step, {p: each}) and session.run(v) for each in (False, True)] == [3, 1.25]

@@ -331,3 +331,21 @@ def test_a_function_called_twice_draws_twice_and_its_gradient_reuses_each_mask(s
     )
     assert (first != second).any() and (session.run(a, {x: np.ones(200)}) != first).any()
     np.testing.assert_array_equal([da, db], [first, second])
+
+
+def test_a_call_never_runs_an_initializer_again(graph, session):
+    v, x = initialized(session, 3.0), floats([])
+    y = hr.graph_to_function(graph, "f", [x], [x * v])(1.0)
+    session.run(v.assign(7.0))
+    assert [session.run(y), session.run(y)] == [7, 7]
+
+
+def test_a_custom_gradient_takes_variables_and_plain_arguments_and_stays_with_its_function(session):
+    def scale(x, factor):
+        return x * factor
+
+    v = initialized(session, 1.0)
+    with_function = hr.function(scale, grad_func=slope_function("slope", 10))
+    with_python = hr.function(scale, grad_func=lambda x, factor, dy: dy * factor * 7)
+    results = [f(v + 0, 2.0) for f in (with_function, hr.function(scale))] + [with_python(v, 2.0)]
+    assert session.run([hr.gradients(y, v)[0] for y in results]) == [10, 2, 14]

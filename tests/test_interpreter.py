@@ -343,3 +343,20 @@ def test_a_signature_runner_resizes_as_needed():
     assert [runner(n=np.int32(values)) for values in ([3], [4, 5])] == [{"power": 4}, {"power": 16}]
     pytest.raises(ValueError, runner, m=np.int32([1]))
     pytest.raises(ValueError, lite.Interpreter().get_signature_runner)
+
+
+def test_a_swapped_constant_reaches_a_branch():
+    x, c = floats([]), hr.constant(1.0, name="c")
+    interpreter = lite.Interpreter.from_graph([x], [hr.cond(x > 0, lambda: x * c, lambda: x)])
+    (index,) = [each["index"] for each in interpreter.get_tensor_details() if each["name"] == "c:0"]
+    interpreter.set_tensor_parameters_read_only(index, hr.float32, "c", [], 5)
+    assert run(interpreter, 2) == [10]
+
+
+def test_changing_delegates_keeps_variables():
+    interpreter = built([1, 1], [([0, 1], [1], np.add)])
+    interpreter.set_tensor_parameters_read_write(1, hr.float32, "total", [1], is_variable=True)
+    run(interpreter, [1])
+    interpreter.modify_graph_with_delegate(lite.NativeDelegate())
+    interpreter.remove_delegates()
+    assert run(interpreter, [1]) == [[2]]

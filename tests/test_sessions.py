@@ -416,3 +416,13 @@ def test_a_failed_assert_shows_its_data(session):
     session.run(check, {x: [1, 2, 3]})
     with pytest.raises(Invalid, match=r"'check'.*\[not positive:\] \[-1.0 2.0...\]"):
         session.run(check, {x: [-1, 2, 3]})
+
+
+def test_a_failure_ends_a_partial_run(session):
+    count, i = initialized(session, 0), hr.placeholder(hr.int32, [])
+    with hr.control_dependencies([count.assign_add(1)]):
+        y = hr.gather([1.0], i)
+    handle = session.partial_run_setup(y, i)
+    for index in (4, 0):
+        pytest.raises(Invalid, session.partial_run, handle, y, {i: index})
+    assert session.run(count) == 1

@@ -139,3 +139,13 @@ def test_a_bad_label_names_its_op_and_changes_nothing(session, label):
     np.testing.assert_equal(session.run(hr.global_variables()), before)
     session.run(step, {labels: [0, 1]})
     assert session.run(w)[0, 0] > before[0][0, 0]
+
+
+def test_the_average_of_a_dead_gradient_reaches_zero_and_a_nan_still_shows():
+    w, gradient, optimizer = hr.Variable([1.0, 1.0]), floats([2]), hr.train.AdamOptimizer(beta1=0.7)
+    step = optimizer.apply_gradients([(gradient, w)])
+    with open_session("native") as session:
+        session.run(hr.global_variables_initializer())
+        for value in [[1, np.nan]] + [[0, 0]] * 400:
+            session.run(step, {gradient: value})
+        np.testing.assert_array_equal(session.run(optimizer.get_slot(w, "m")), [0, np.nan])

@@ -8,13 +8,19 @@ from .jobs import Job
 from .lowering import Lowered
 from .memory import plan_arena
 from .nesting import build_nests
-from .products import merge_summed_products, share_transposes
+from .products import merge_summed_products, narrow_products, share_transposes
 from .region import Region, fold_constants, prune
 from .schedule import Schedule, Target
 from .splitting import split_long_reductions
 from .streams import assign_streams
 
-REGION_PASSES: list[Callable[[Region], Region]] = [fold_constants, merge_summed_products, prune]
+REGION_PASSES: list[Callable[[Region], Region]] = [
+    fold_constants,
+    prune,
+    merge_summed_products,
+    narrow_products,
+    prune,
+]
 JOB_PASSES: list[Callable[[Sequence[Job], Target], list[Job]]] = [
     inline,
     share_transposes,

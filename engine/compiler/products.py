@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from ...graph.ir.expr import Apply, Expr, Load, apply, load, rewrite
 from ...graph.ir.index import unflatten
 from ...graph.ir.stage import ELEMENT, REDUCED, Contract, Map, element, reduced
-from ...graph.ops.joining import ConcatV2
+from ...graph.ops.joining import ConcatV2, Split
 from ...graph.ops.linalg import MatMul
 from ...graph.ops.pointwise import ADD
+from ...graph.ops.slicing import StridedSlice
 from ...graph.primitive import Primitive
 from .jobs import Job
 from .region import Instruction, Region
@@ -65,6 +66,39 @@ def merge_summed_products(region: Region) -> Region:
         )
         b = emit(products[0], ConcatV2(int(product.transpose_b)), [p.inputs[1] for p in products])
         result.append(products[0]._replace(inputs=(a, b), outputs=each.outputs))
+    return dataclasses.replace(region, instructions=result, specs=specs)
+
+
+def narrow_products(region: Region) -> Region:
+    """Compute only the columns of a product that are used, where just one part of a split is.
+
+    That is the gradient of a product of joined inputs, of which only some need one.
+    """
+    specs = dict(region.specs)
+    uses = Counter([*region.outputs, *[x for each in region.instructions for x in each.inputs]])
+    products = {
+        each.outputs[0]: each for each in region.instructions if isinstance(each.primitive, MatMul)
+    }
+    numbers, result = itertools.count(max(specs, default=0) + 1), []
+    for each in region.instructions:
+        used = [n for n, value in enumerate(each.outputs) if uses[value]]
+        split, whole = each.primitive, each.inputs[0] if each.inputs else -1
+        product = products.get(whole) if uses[whole] == len(used) == 1 else None
+        if not (
+            product and isinstance(split, Split) and split.axis in (-1, len(specs[whole].sizes) - 1)
+        ):
+            result.append(each)
+            continue
+        *_, start, stop = itertools.accumulate(
+            [specs[x].sizes[-1] for x in each.outputs[: used[0] + 1]], initial=0
+        )
+        rest = [(None, None, None)] * bool(product.primitive.attrs()["transpose_b"])
+        columns, part = StridedSlice((..., (start, stop, None), *rest)), next(numbers)
+        specs[part] = columns.infer(specs[product.inputs[1]])
+        result.append(each._replace(primitive=columns, inputs=product.inputs[1:], outputs=(part,)))
+        result.append(
+            product._replace(inputs=(product.inputs[0], part), outputs=(each.outputs[used[0]],))
+        )
     return dataclasses.replace(region, instructions=result, specs=specs)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...graph import nest
 from ...graph.graph import Graph
-from ...graph.ops.state import AssignVariableOp
+from ...graph.ops.state import is_initializer
 from ...graph.scopes import graph_of
 from ...graph.tensor import Tensor
 from ...shape.errors import InvalidArgumentError
@@ -37,7 +37,7 @@ def load_graph(
         raise ValueError("a tensor appears more than once among the inputs")
     runtime = Runtime(interpreter.device, "never")
     try:
-        program = plan_run(runtime.cells, feeds, fetches)
+        program = plan_run(runtime.cells, feeds, fetches, constants_may_change=True)
     except InvalidArgumentError as error:
         raise ValueError(f"the outputs cannot be computed from the inputs: {error}") from None
     cells = runtime.cells.variables()
@@ -73,13 +73,7 @@ def _values(graph: Graph, cells: Sequence[Cell], session: Session | None) -> Any
     if session is not None:
         return session.run(wanted)
     with Session(graph=graph, device="cpu", compile="never") as own:
-        own.run(
-            [
-                op
-                for kind, op in ops.items()
-                if isinstance(kind, AssignVariableOp) and kind.initializes
-            ]
-        )
+        own.run(list(filter(is_initializer, ops.values())))
         return own.run(wanted)
 
 

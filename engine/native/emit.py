@@ -15,7 +15,8 @@ from .gemm import gemm_body
 from .toolchain import Toolchain
 
 _WORK_PER_THREAD = 40_000  # in `Nest.work`; with less, handing a part over costs more than it saves
-_PRODUCTS_PER_OPERATION = 2  # a GEMM's register tile gets through more than other loops do
+# By vector width: how many of a GEMM's products take the time of one operation of another loop.
+_PRODUCTS_PER_OPERATION = {16: 2, 32: 3, 64: 8}
 
 
 def _reduction_chunk(template: Template, results: int, extent: int) -> int | None:
@@ -47,7 +48,8 @@ class CKernel(NamedTuple):
 
 def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
     template, core = nest.template, None
-    work = nest.work // (_PRODUCTS_PER_OPERATION if template is Template.GEMM else 1)
+    products = nest.points * nest.loops[0].extent if template is Template.GEMM else 0
+    work = nest.work - products + products // _PRODUCTS_PER_OPERATION[toolchain.vector_bytes]
     threads = max(1, min(threads, work // _WORK_PER_THREAD))
     if template not in (Template.GEMM, Template.SCATTER):
         nest = loops.without_divisions(nest)

@@ -21,7 +21,7 @@ from .toolchain import Library, Toolchain
 
 MAX_THREADS = 256
 _RUNTIME = f'#define MAX_THREADS {MAX_THREADS}\n#define SCRATCH_BYTES {SCRATCH_BYTES}\n#include "runtime.h"\n'
-_SMALL_BYTES = 32 << 10  # up to here, copying an array is quicker than finding its address
+_SMALL_BYTES = 64 << 10  # up to here, copying an array is quicker than finding its address
 
 # The runtime and the GEMM cores, by toolchain and source. Threads run in them, so they never unload.
 _permanent: dict[tuple[str, str], Library] = {}
@@ -82,7 +82,7 @@ class NativeExecutable:
         feeds = [x for x in schedule.buffers if x.role is Role.INPUT]
         self._copied_in = [(x.number, self._views[x]) for x in feeds if x in self._views]
         self._lent = [(x.number, slot_of[x]) for x in feeds if x not in self._views]
-        self._results = [self._views.get(x) for x in schedule.outputs]
+        self._results: list[Array] = [self._views.get(x) for x in schedule.outputs]
         self._fresh = [(x, slot_of[x]) for x in schedule.outputs if x not in self._views]
 
     def _load(self, kernels: Sequence[CKernel], toolchain: Toolchain) -> dict[str, int]:
@@ -149,13 +149,9 @@ class NativeExecutable:
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         for number, view in self._copied_in:
             view[...] = inputs[number]
-        lent, fresh = [], {}
-        for number, slot in self._lent:
-            lent.append(np.require(inputs[number], requirements=["C", "A"]))
-            self._table[slot] = lent[-1].ctypes.data
-        for buffer, slot in self._fresh:
-            fresh[buffer.number] = np.empty(buffer.shape, buffer.dtype.numpy)
-            self._table[slot] = fresh[buffer.number].ctypes.data
+        results = self._results
+        if self._lent or self._fresh:
+            _held, results = self._point_at_large(inputs)  # alive until the step is over
         try:
             self._run(self._step_address)
         finally:  # an interrupt must not leave a failure behind for the next step
@@ -165,4 +161,20 @@ class NativeExecutable:
                 self._words.fill(NO_FAILURE)
         if failed:
             raise StepFailed(code)
-        return [fresh[n] if view is None else view.copy() for n, view in enumerate(self._results)]
+        if not self._fresh:
+            return list(map(np.ndarray.copy, results))
+        return [
+            x if view is None else x.copy() for x, view in zip(results, self._results, strict=True)
+        ]
+
+    def _point_at_large(self, inputs: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        """Put large inputs, and new arrays for large outputs, in the table. Returns both lists."""
+        lent, results = [], list(self._results)
+        for number, slot in self._lent:
+            value = inputs[number]
+            lent.append(value if value.flags.c_contiguous and value.flags.aligned else value.copy())
+            self._table[slot] = lent[-1].ctypes.data
+        for buffer, slot in self._fresh:
+            results[buffer.number] = np.empty(buffer.shape, buffer.dtype.numpy)
+            self._table[slot] = results[buffer.number].ctypes.data
+        return lent, results

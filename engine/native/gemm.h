@@ -4,6 +4,9 @@
 // Element (m, k) of A is a[a_rows[m] + a_steps[k]], which covers transposes and the windows of a
 // convolution with no copy. B comes in panels of TILE_VECTORS vectors: row k of panel p starts at
 // b[p * b_panel + k * b_step]. The rows of B and C must have room for whole vectors.
+#ifndef __clang__
+#pragma GCC optimize("O2")  // the rest is built at -O1, where register allocation is weaker
+#endif
 #include "prelude.h"
 
 typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));
@@ -45,11 +48,12 @@ SCALAR void tile(const int rows, const int vectors, index_t depth, const T *a, c
     UNROLLED for (int v = 0; v < vectors; v++) sums[m][v] = (vector){};
   }
   const index_t *step = a_steps, *const end = a_steps + depth;
-  _Pragma("GCC unroll 2") do {
+  _Pragma("GCC unroll 1") do {  // unrolled, GCC runs out of registers and spills the sums
+    const index_t at = *step;
     vector row[TILE_VECTORS];
     UNROLLED for (int v = 0; v < vectors; v++) row[v] = ((const vector *)b)[v];
     UNROLLED for (int m = 0; m < rows; m++) {
-      const vector factor = starts[m][*step] - (vector){};
+      const vector factor = starts[m][at] - (vector){};
       UNROLLED for (int v = 0; v < vectors; v++) sums[m][v] = fused(factor, row[v], sums[m][v]);
     }
     b += b_step;

@@ -22,10 +22,15 @@ _HERE = Path(__file__).parent
 _HEADERS = ("prelude.h", "vector_math.h", "gemm.h", "runtime.h")
 # None of these changes a result: without contraction a value has the same bits wherever it is computed.
 _FLAGS = (
-    "-std=gnu11", "-O2", "-ftree-vectorize", "-ffp-contract=off", "-fno-math-errno",
+    "-std=gnu11", "-ffp-contract=off", "-fno-math-errno",
     "-fno-trapping-math", "-fPIC", "-shared", "-pthread", "-w",
 )  # fmt: skip
-_GCC_FLAGS = ("-fvect-cost-model=dynamic",)
+_CLANG_FLAGS = ("-O2",)
+# At -O2, GCC turns selects back into branches, and then cannot vectorise the loop.
+_GCC_FLAGS = (
+    "-O1", "-ftree-vectorize", "-fvect-cost-model=dynamic", "-fno-thread-jumps", "-fno-tree-sink",
+    "-fstrict-aliasing", "-fexpensive-optimizations", "-falign-loops=32",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,11 @@ def _probe(compiler: tuple[str, ...], extra: str) -> Toolchain:
     defined = {line.split()[1] for line in macros.splitlines() if line.startswith("#define ")}
     width = 64 if "__AVX512F__" in defined else 32 if "__AVX__" in defined else 16
     registers = 32 if defined & {"__AVX512F__", "__aarch64__"} else 16
-    flags[:0] = [*_FLAGS, *_GCC_FLAGS * ("__clang__" not in defined), f"-DVECTOR_BYTES={width}"]
+    flags[:0] = [
+        *_FLAGS,
+        *(_CLANG_FLAGS if "__clang__" in defined else _GCC_FLAGS),
+        f"-DVECTOR_BYTES={width}",
+    ]
     if width > 16:
         flags.append(f"-mprefer-vector-width={8 * width}")
     headers = [

@@ -43,24 +43,45 @@ SCALAR f32 expm1_near_zero(f32 r) {
       5.0e-01f, 1.6666578e-01f, 4.1666556e-02f, 8.363173e-03f, 1.3926176e-03f), r);
 }
 
+// exp(x) = 2^exponent * (1 + fraction), for x of moderate size.
+typedef struct { i32 exponent; f32 fraction; } Exponential;
+SCALAR Exponential split_exp(f32 x) {
+  const f32 shifted = MULTIPLY_ADD(x, 0x1.715476p0f, 0x1.8p23f), n = shifted - 0x1.8p23f;
+  const f32 r = MULTIPLY_ADD(n, -LN2_LOW, MULTIPLY_ADD(n, -LN2_HIGH, x));
+  return (Exponential){(i32)(bits_of_f32(shifted) - bits_of_f32(0x1.8p23f)), expm1_near_zero(r)};
+}
+
+SCALAR f32 power_of_two(i32 exponent) { return f32_from_bits(((u32)exponent + 127) << 23); }
+
 SCALAR f32 exp_f32(f32 x) {
   // Arguments that give zero are kept out of the arithmetic, where underflow would be slow.
   const int vanishes = x < -104;
   x = vanishes ? 0 : x;
-  x = x > 89 ? 89 : x;
-  const f32 shifted = MULTIPLY_ADD(x, 0x1.715476p0f, 0x1.8p23f), n = shifted - 0x1.8p23f;
-  const f32 r = MULTIPLY_ADD(n, -LN2_LOW, MULTIPLY_ADD(n, -LN2_HIGH, x));
+  const Exponential e = split_exp(x > 89 ? 89 : x);
   // Two scalings by half the exponent reach both the subnormals and infinity.
-  const i32 exponent = (i32)(bits_of_f32(shifted) - bits_of_f32(0x1.8p23f)), half = exponent >> 1;
-  const f32 first = f32_from_bits((u32)(half + 127) << 23);
-  const f32 second = f32_from_bits((u32)(exponent - half + 127) << 23);
-  const f32 power = (1 + expm1_near_zero(r)) * first * second;
+  const i32 half = e.exponent >> 1;
+  const f32 power = (1 + e.fraction) * power_of_two(half) * power_of_two(e.exponent - half);
   return vanishes ? 0 : power;
 }
 
+// One scaling will do here: the exponential is never tiny, and may become infinite a little early.
+SCALAR f32 sigmoid_f32(f32 x) {
+  x = x > 20 ? 20 : x;
+  const Exponential e = split_exp(x < -89 ? 89 : -x);
+  return 1 / MULTIPLY_ADD(1 + e.fraction, power_of_two(e.exponent), 1);
+}
+SCALAR f64 sigmoid_f64(f64 x) { return 1 / (1 + exp_f64(-x)); }
+
+// exp(x) - 1 without cancellation, for x of moderate size.
+SCALAR f32 expm1_moderate(f32 x) {
+  const Exponential e = split_exp(x);
+  const f32 scale = power_of_two(e.exponent);
+  return MULTIPLY_ADD(e.fraction, scale, scale - 1);
+}
+
 SCALAR f32 expm1_f32(f32 x) {
-  const f32 near = __builtin_copysignf(expm1_near_zero(x), x), far = exp_f32(x) - 1;
-  return fabs_f32(x) < 0.3465f ? near : far;
+  const f32 near = __builtin_copysignf(expm1_moderate(x), x), far = exp_f32(x) - 1;
+  return fabs_f32(x) < 16 ? near : far;
 }
 
 SCALAR f32 log_f32(f32 x) {
@@ -82,11 +103,8 @@ SCALAR f32 log1p_f32(f32 x) {
 }
 
 SCALAR f32 tanh_f32(f32 x) {
-  const f32 a = fabs_f32(x) > 10 ? 10 : fabs_f32(x), s = a * a;
-  const f32 near = MULTIPLY_ADD(a * s, POLYNOMIAL(s,
-      -3.3333328e-01f, 1.333277e-01f, -5.3850893e-02f, 2.0997126e-02f, -6.0966546e-03f), a);
-  const f32 far = 1 - 2 / (exp_f32(2 * a) + 1);
-  return __builtin_copysignf(a < 0.625f ? near : far, x);
+  const f32 twice = 2 * fabs_f32(x), t = expm1_moderate(twice > 20 ? 20 : twice);
+  return __builtin_copysignf(t / (t + 2), x);
 }
 
 SCALAR f32 erf_f32(f32 x) {

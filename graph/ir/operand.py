@@ -39,6 +39,7 @@ from .stage import (
 )
 
 Shape = tuple[int, ...]
+_MAX_REWRITTEN = 4
 _UNROLLED = 4  # a reduction this short is written out, and then fuses like any pointwise op
 _PAIR = ScalarFunction("pair", "", cost=0)  # holds two expressions together and is never printed
 
@@ -181,5 +182,12 @@ def assemble(shape: Shape, dtype: DType, blocks: Sequence[tuple[Operand, Shape]]
     for block, corner in blocks:
         inside = unflatten(element(block.size), block.shape)
         index = flatten([i + start for i, start in zip(inside, corner, strict=True)], shape)
-        pieces.append(Write(block.size, dtype, block.body, index))
-    return Operand.stored(Assembly(math.prod(shape), dtype, tuple(pieces)), shape)
+        inner = block.in_memory()
+        parts = [Write(block.size, dtype, block.body, element(block.size))]
+        if isinstance(inner, Assembly) and len(inner.pieces) <= _MAX_REWRITTEN:
+            parts = list(inner.pieces)  # writing them here as well saves a kernel that only copies
+        pieces += [
+            shared(Write, x.size, dtype, x.body, index.substitute({ELEMENT: x.index}))
+            for x in parts
+        ]
+    return Operand.stored(shared(Assembly, math.prod(shape), dtype, tuple(pieces)), shape)

@@ -84,7 +84,7 @@ class Assembly(Source):
     pieces: tuple[Write, ...]
 
 
-_StageT = TypeVar("_StageT", bound=Stage)
+_StageT = TypeVar("_StageT", bound=Source)
 _INTERNED: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
 

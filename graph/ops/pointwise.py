@@ -144,7 +144,7 @@ LOG1P = Pointwise(
 TANH = Pointwise(
     "Tanh", "tanh", "tanh_{t}({0})", lambda dy, y, x: dy * (1 - y * y), accepts=FLOATS, cost=24)
 SIGMOID = Pointwise(
-    "Sigmoid", special.sigmoid, "1 / (1 + exp_{t}(-{0}))", lambda dy, y, x: dy * (y * (1 - y)),
+    "Sigmoid", special.sigmoid, "sigmoid_{t}({0})", lambda dy, y, x: dy * (y * (1 - y)),
     accepts=FLOATS, cost=20)
 SOFTPLUS = Pointwise(
     "Softplus", special.softplus, "({0} < 0 ? 0 : {0}) + log1p_{t}(exp_{t}(-fabs_{t}({0})))",

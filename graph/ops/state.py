@@ -10,6 +10,7 @@ from ...shape.dtypes import DType
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from ..ir.operand import Operand
+from ..operation import Operation
 from ..primitive import Case, Primitive, primitive, same_dtype
 from ..tensor import Tensor
 from .pointwise import ADD, SUB
@@ -35,6 +36,9 @@ class VarHandleOp(Primitive):
 
 @primitive()
 class ReadVariableOp(Primitive):
+    """With `for_caller`, it reads on behalf of a call, branch or loop, and sees what that op sees."""
+
+    for_caller: bool = False
     forwards = True
 
     def infer(self, variable: Spec) -> Spec:
@@ -85,3 +89,11 @@ class AssignVariableOp(Primitive):
         if self.update:
             self.update.infer(variable, value)
         return ()
+
+
+def is_read_for_caller(tensor: Tensor) -> bool:
+    return isinstance(tensor.op.primitive, ReadVariableOp) and tensor.op.primitive.for_caller
+
+
+def is_initializer(op: Operation) -> bool:
+    return isinstance(op.primitive, AssignVariableOp) and op.primitive.initializes
