@@ -35,8 +35,8 @@ format: $(VENV)/.dev$(CUDA)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
 
-# ONLY picks cases and frameworks, as pytest's -k does: make bench ONLY="lstm and not compile"
-BENCH = -m pytest -q bench -rs -k "$(ONLY)" --benchmark-columns=median --benchmark-quiet
+# ONLY picks cases, as pytest's -k does: make bench ONLY="lstm and not large" WITHOUT=torch.compile
+BENCH = -m pytest -q bench -k "$(ONLY)" --without "$(WITHOUT)" --benchmark-columns=min,median
 
 bench: $(VENV)/.dev$(CUDA) $(PEERS)/.done
 	$(BIN)/python $(BENCH) --peers-python $(PEERS)/bin/python

@@ -12,13 +12,14 @@ _results = {}
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"])
     parser.addoption("--peers-python", default=sys.executable, help="the Python that has the peers")
+    parser.addoption("--without", default="", help="peers to leave out, separated by commas")
     parser.addoption("--results", default="build/bench.json", help="rewritten after each case")
 
 
 @pytest.fixture
-def record(case, framework, pytestconfig):
-    """A dict for one framework's figures on one case. It stays empty if there are none to trust."""
-    figures = _results.setdefault(case, {})[framework] = {}
+def record(case, pytestconfig):
+    """A dict for each framework's figures on one case."""
+    figures = _results[case] = {}
     yield figures
     path = Path(pytestconfig.getoption("--results"))
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -18,9 +18,11 @@ def _table(title, header, rows):
 
 
 def _cell(case, framework, key, scale=1):
-    if framework not in case:
-        return "not run"
-    return f"{case[framework][key] * scale:.3g}" if key in case[framework] else "missing"
+    facts = case.get(framework, {})
+    if "seconds" not in facts or key not in facts:
+        return next((state for state in ("missing", "failed") if state in facts), "not run")
+    value = facts[key] * scale
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _seconds(case, framework):
@@ -54,7 +56,7 @@ def _targets(results):
         ("warm", "warm_first_ten_s", "JAX", 1),
         ("cold", "first_ten_s", "torch.compile", 1 / 3),
     ]:
-        if key in case.get("headrace", {}) and case.get(peer):
+        if key in case.get("headrace", {}) and _seconds(case, peer):
             ratio = case["headrace"][key] / case[peer]["first_ten_s"]
             yield f"the transformer's first ten steps, {cache}, over {peer}'s", ratio, bound, True
     if arenas := list(
@@ -89,10 +91,6 @@ def tables(results):
         [each, _cell(results["tiny-run"], each, "seconds", 1e6)]
         for each in results.get("tiny-run", ())
     ]
-    memory = [
-        [name, *[f"{float(x):.0f}" if x[0].isdigit() else x for x in rest]]
-        for name, *rest in rows("peak_mib")
-    ]
     return "".join(
         [
             _table("Milliseconds for a step:", ["", *COLUMNS, "speed-up"], times),
@@ -101,7 +99,7 @@ def tables(results):
                 ["", *COLUMNS, "headrace, warm"],
                 starts,
             ),
-            _table("Peak resident memory in MiB:", ["", *COLUMNS], memory),
+            _table("Peak resident memory in MiB:", ["", *COLUMNS], rows("peak_mib")),
             _table("Microseconds for a tiny `Session.run`:", ["", "time"], tiny),
             _table("Targets:", ["", "measured", "target", ""], verdicts),
         ]

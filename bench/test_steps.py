@@ -1,11 +1,11 @@
 """Training steps against the peers. A time is reported only once the losses agree."""
 
-import functools
 import json
 import os
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -14,18 +14,23 @@ import pytest
 from .frameworks import OURS, PEERS
 from .models import CASES
 
-ROUNDS, ROUND_SECONDS = 15, 0.1
+ROUNDS, ROUND_SECONDS = 12, 0.1
+PAUSE_SECONDS = 0.1  # for the last framework's threads to stop spinning
 
 
 class Worker:
+    """One framework's process. `facts` says why it is missing, or holds what it has reported."""
+
     def __init__(self, config, framework, case, cache):
+        self.facts, self.steps, self.times, self._process = {}, 1, [], None
         device = config.getoption("--device")
         python = config.getoption("--peers-python") if framework in PEERS else sys.executable
+        if not Path(python).exists():
+            self.facts["missing"] = f"{python} does not exist"
+            return
         caches = dict.fromkeys(("HEADRACE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"), str(cache))
         hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
-        if not Path(python).exists():
-            pytest.skip(f"missing: {python} does not exist")
-        self.process = subprocess.Popen(
+        self._process = subprocess.Popen(
             [python, "-m", "bench.worker", framework, case, device],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -33,66 +38,80 @@ class Worker:
             bufsize=1,
             env={**os.environ, **caches, **hidden, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
         )
-        self.facts = {}
+        self._listen()
 
     def __enter__(self):
-        self._listen()
-        if "missing" in self.facts:
-            self.process.communicate()
-            pytest.skip(f"missing: {self.facts['missing']}")
         return self
 
     def __exit__(self, *exception):
-        self.process.communicate()
+        if self._process:
+            self._process.communicate()
 
     def _listen(self):
-        line = self.process.stdout.readline()
-        assert line, "the worker died; its error is in the captured output"
-        self.facts |= json.loads(line)
+        line = self._process.stdout.readline()
+        self.facts |= json.loads(line) if line else {"failed": "it died; see the captured output"}
 
-    def run(self, steps):
-        print(steps, file=self.process.stdin)
-        self._listen()
-
-
-@functools.cache
-def reference_losses(case):
-    """The first three losses from NumPy, op by op."""
-    model = CASES[case]()
-    step = OURS["op by op"]("cpu")(model)
-    return [step(*batch) for batch in model.batches[:3]]
-
-
-def time_steps(benchmark, worker):
-    """Seconds for one step: the median of rounds that are long enough to hide the pipe."""
-    steps = 1
-    while True:
+    def run_round(self):
         start = time.perf_counter()
-        worker.run(steps)
-        if time.perf_counter() - start > ROUND_SECONDS:
-            break
-        steps *= 2
-    benchmark.pedantic(worker.run, (steps,), rounds=ROUNDS)
-    benchmark.extra_info["steps_per_round"] = steps
-    return benchmark.stats.stats.median / steps
+        print(self.steps, file=self._process.stdin)
+        self._listen()
+        self.times.append((time.perf_counter() - start) / self.steps)
+
+    def calibrate(self):
+        """Warm up, and find a round that is long enough to hide the pipe."""
+        self.run_round()
+        while self.times[-1] * self.steps < ROUND_SECONDS:
+            self.steps *= 2
+            self.run_round()
+        self.times.clear()
 
 
-@pytest.mark.parametrize("framework", [*OURS, *PEERS])
+def compare(benchmark, workers):
+    """The frameworks take turns, so that a slow spell of the machine falls on all of them alike."""
+    ours, *others = workers
+
+    def give_the_others_a_turn():
+        for worker in others:
+            time.sleep(PAUSE_SECONDS)
+            worker.run_round()
+        time.sleep(PAUSE_SECONDS)
+
+    for worker in workers:
+        worker.calibrate()
+    benchmark.pedantic(ours.run_round, setup=give_the_others_a_turn, rounds=ROUNDS)
+    benchmark.extra_info["steps_per_round"] = ours.steps
+    for worker in workers:
+        worker.facts["seconds"] = min(worker.times)
+
+
+def measure(benchmark, record, config, case, frameworks, cache):
+    with ExitStack() as stack:
+        workers = {
+            name: stack.enter_context(Worker(config, name, case, cache))
+            for name in frameworks
+            if name in OURS or name not in config.getoption("--without").split(",")
+        }
+        record.update({name: worker.facts for name, worker in workers.items()})
+        assert "losses" in record["headrace"], record["headrace"]
+        running = [worker for worker in workers.values() if "losses" in worker.facts]
+        expected = record.get("op by op", record["headrace"])["losses"][:3]
+        for worker in running:
+            if not np.allclose(worker.facts["losses"][:3], expected, rtol=2e-4, atol=0):
+                worker.facts["failed"] = f"its losses differ from {expected}"
+        assert "failed" not in record["headrace"], record["headrace"]
+        compare(benchmark, [worker for worker in running if "failed" not in worker.facts])
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_training_step(benchmark, record, pytestconfig, tmp_path, case, framework):
-    expected = reference_losses(case)
-    with Worker(pytestconfig, framework, case, tmp_path) as worker:
-        np.testing.assert_allclose(worker.facts["losses"][:3], expected, rtol=2e-4)
-        record.update(seconds=time_steps(benchmark, worker), **worker.facts)
-    if framework == "headrace":
-        with Worker(pytestconfig, framework, case, tmp_path) as warm:
-            assert warm.facts["losses"] == worker.facts["losses"]
-            record["warm_first_ten_s"] = warm.facts["first_ten_s"]
+def test_training_step(benchmark, record, pytestconfig, tmp_path, case):
+    measure(benchmark, record, pytestconfig, case, [*OURS, *PEERS], tmp_path)
+    with Worker(pytestconfig, "headrace", case, tmp_path) as warm:
+        assert warm.facts["losses"] == record["headrace"]["losses"]
+        record["headrace"]["warm_first_ten_s"] = warm.facts["first_ten_s"]
+    assert not {name: facts for name, facts in record.items() if "failed" in facts}
 
 
-@pytest.mark.parametrize("framework", ["headrace", "TensorFlow"])
 @pytest.mark.parametrize("case", ["tiny-run"])
-def test_session_run_overhead(benchmark, record, pytestconfig, tmp_path, case, framework):
-    with Worker(pytestconfig, framework, case, tmp_path) as worker:
-        assert worker.facts["losses"] == [2] * 10
-        record["seconds"] = time_steps(benchmark, worker)
+def test_session_run_overhead(benchmark, record, pytestconfig, tmp_path, case):
+    measure(benchmark, record, pytestconfig, case, ["headrace", "TensorFlow"], tmp_path)
+    assert record["headrace"]["losses"] == [2] * 10

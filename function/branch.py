@@ -9,7 +9,7 @@ from typing import Any
 from ..graph import nest, ops
 from ..graph.operation import Operation
 from ..graph.ops.tapes import zero_gradient
-from ..graph.primitive import primitive, same_dtype
+from ..graph.primitive import as_tuple, primitive, same_dtype
 from ..graph.scopes import graph_of, name_scope
 from ..graph.tensor import Tensor
 from ..shape import algebra, dtypes
@@ -51,8 +51,7 @@ class If(Caller):
     def gradient(
         self, dys: Any, ys: Any, *inputs: Tensor
     ) -> Callable[..., Sequence[Tensor | None]]:
-        if isinstance(ys, Tensor):
-            dys, ys = [dys], [ys]
+        dys, ys = as_tuple(dys), as_tuple(ys)
         return functools.partial(self._gradient, dys, ys[-1], inputs)
 
     def _gradient(

@@ -50,8 +50,7 @@ class Call(Caller):
     def gradient(
         self, dys: Any, ys: Any, *inputs: Tensor
     ) -> Callable[..., Sequence[Tensor | None]]:
-        if isinstance(ys, Tensor):
-            dys, ys = [dys], [ys]
+        dys, ys = as_tuple(dys), as_tuple(ys)
         custom = graph_of([]).outermost._library.gradient_of(self.f.name) or self.f._gradient
         if custom is None:
             return functools.partial(self._through_body, dys, ys[-1], inputs)

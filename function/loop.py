@@ -8,7 +8,7 @@ from typing import Any
 
 from ..graph import nest, ops
 from ..graph.ops.tapes import add_gradients, zero_gradient
-from ..graph.primitive import primitive
+from ..graph.primitive import as_tuple, primitive
 from ..graph.scopes import graph_of, name_scope
 from ..graph.tensor import Symbolic, Tensor
 from ..shape import algebra, dtypes
@@ -52,8 +52,7 @@ class While(Caller):
     def gradient(
         self, dys: Any, ys: Any, *inputs: Tensor
     ) -> Callable[..., Sequence[Tensor | None]]:
-        if isinstance(ys, Tensor):
-            dys, ys = [dys], [ys]
+        dys, ys = as_tuple(dys), as_tuple(ys)
         return functools.partial(self._gradient, dys, ys, inputs)
 
     def _active(self, dys: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[int]:

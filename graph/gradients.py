@@ -114,7 +114,7 @@ def backpropagate(
 
 
 def _apply_rule(op: Operation, dys: Sequence[Tensor | None], varying: set[Tensor]) -> Any:
-    results = (dys[0], op.results[0]) if len(dys) == 1 else (dys, op.results)
+    results = (dys[0], op.results[0]) if len(dys) == 1 else (tuple(dys), op.results)
     try:
         found = op.primitive.gradient(*results, *op.inputs)
     except LookupError as error:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...graph.ir.expr import Expr, Load, Source, cost, load, loads, rewrite, walk
+from ...graph.ir.expr import Expr, Source, cost, load, loads, rewrite, walk
 from ...graph.ir.index import MAX_LENGTH, Index
 from ...graph.ir.stage import ELEMENT, Contract, Map, Scatter, element
 from .jobs import Buffer, Job, Role
@@ -29,6 +29,7 @@ def inline(jobs: Sequence[Job], target: Target) -> list[Job]:
     pinned: set[Source] = set()
     repeated: dict[Source, int] = defaultdict(int)  # cost already being redone downstream
     nodes: dict[Job, int] = {}
+    repeatable = _worth_repeating(jobs)
     # Consumers first, so that every use of a stage is known when its turn comes.
     for job in reversed(jobs):
         places = sites[job.target]
@@ -46,7 +47,7 @@ def inline(jobs: Sequence[Job], target: Target) -> list[Job]:
         redone = 0
         if is_inlined and (len(places) > 1 or _is_broadcast(job, next(iter(places))[0])):
             redone = repeated[job.target] + max(cost(job.body), 1)
-            is_inlined = redone <= MAX_REPEATED_COST and _reads_no_more_than_it_writes(job, reads)
+            is_inlined = redone <= MAX_REPEATED_COST and job in repeatable
         if is_inlined:
             for host, _ in places:
                 nodes[host] += size
@@ -71,9 +72,24 @@ def _is_broadcast(job: Job, host: Job) -> bool:
     return width * host.extent > job.stage.size
 
 
-def _reads_no_more_than_it_writes(job: Job, reads: Sequence[Load]) -> bool:
-    full_size = [x.dtype.size for x in reads if x.source.size >= job.stage.size]
-    return sum(full_size) <= max(job.stage.dtype.size, 4) and not any(x.args for x in reads)
+def _worth_repeating(jobs: Sequence[Job]) -> set[Job]:
+    """The jobs that read no more than they write, looking through operands that are as cheap."""
+    origins: dict[Source, set[tuple[Source, Index]]] = {}
+    found = set()
+    for job in jobs:
+        size, reads = job.stage.size, loads(job.body)
+        if not isinstance(job.stage, Map) or any(x.args for x in reads):
+            continue
+        arrays = set()
+        for x in reads:
+            if x.source.size >= size:
+                is_cheap = x.source in origins and (x.source.size, x.index) == (size, element(size))
+                arrays |= origins[x.source] if is_cheap else {(x.source, x.index)}
+        if sum(source.dtype.size for source, _ in arrays) <= max(job.stage.dtype.size, 4):
+            found.add(job)
+            if cost(job.body) <= 1:
+                origins[job.target] = arrays
+    return found
 
 
 def _substitute(

@@ -11,7 +11,11 @@
 
 typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), may_alias));
 #define LANES ((index_t)(VECTOR_BYTES / sizeof(T)))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 
 // Contraction is off for the whole build, so the fused instruction is asked for by name.
 #if IS_FLOAT && defined(__AVX512F__) && IS_DOUBLE

@@ -92,13 +92,17 @@ def _table(name: str, axis: str, count: str, entry: str) -> list[str]:
     )
 
 
+def _thrashes(step_bytes: int, depth: int) -> bool:
+    """Whether a walk with this step falls on too few cache sets, or on too many pages."""
+    return step_bytes * depth > 32 << 10 and (step_bytes % 256 == 0 or step_bytes > 2048)
+
+
 def _left_operand(
     factor: Expr, depth: int, is_reused: bool, printer: CPrinter
 ) -> tuple[list[str], str]:
     """Code that fills the tables of A's offsets for one block, and the pointer that they apply to."""
     a = _layout(factor, "m", printer)
-    # Steps of many cache lines evict one another, so such an operand is packed if it is reused.
-    if a and (abs(a.along.stride("c")) * depth <= 8192 or not is_reused):
+    if a and not (is_reused and _thrashes(abs(a.along.stride("c")) * factor.dtype.size, depth)):
         return _table("a_rows", "m", "rows", index_code(a.across)) + _table(
             "a_steps", "c", "depth", index_code(a.along)
         ), a.pointer
@@ -142,22 +146,30 @@ def _pack(
         f"{cell} = {value};",
     ]
 
-    def strip(filled: object) -> list[str]:
-        if any(abs(x.index.stride(axis)) == 1 for x in loads(factor)):
-            return loop("step", "depth", ["INDEPENDENT", *loop("at", filled, copy)])
-        return loop("at", filled, ["INDEPENDENT", *loop("step", "depth", copy)])
+    is_across = any(abs(x.index.stride(axis)) == 1 for x in loads(factor))
+    whole = f"{count} / {width} * {width}"
+
+    def strips(start: object, end: str, filled: object) -> list[str]:
+        """In the order that reads the operand's memory straight through."""
+        if is_across:
+            return loop(
+                "step",
+                "depth",
+                loop("strip", end, ["INDEPENDENT", *loop("at", filled, copy)], start, width),
+            )
+        return loop(
+            "strip",
+            end,
+            loop("at", filled, ["INDEPENDENT", *loop("step", "depth", copy)]),
+            start,
+            width,
+        )
 
     padded = f"({count} - strip + {lanes - 1}) / {lanes} * {lanes}"
-    zeros = loop("step", "depth", loop("at", padded, [f"{cell} = 0;"])) if lanes > 1 else []
-    body = [
-        f"if (strip + {width} <= {count}) {{",
-        *strip(width),
-        "} else {",
-        *zeros,
-        *strip(f"{count} - strip"),
-        "}",
-    ]
-    return loop("strip", count, body, step=width)
+    zeros = loop(
+        "strip", count, loop("step", "depth", loop("at", padded, [f"{cell} = 0;"])), whole, width
+    )
+    return strips(0, whole, width) + zeros * (lanes > 1) + strips(whole, count, f"{count} - strip")
 
 
 def gemm_body(nest: Nest, printer: CPrinter, toolchain: Toolchain, threads: int) -> Body:

@@ -42,7 +42,7 @@ def _sliding(strides: Any, padding: Any, dilations: Any, data_format: str) -> Sl
         padding = _spatial(
             [static_ints(pair, "padding") for pair in padding], (0, 0), "padding", data_format
         )
-    elif padding not in ("SAME", "VALID"):
+    elif not isinstance(padding, str) or padding not in ("SAME", "VALID"):
         raise ValueError(f"padding is 'SAME', 'VALID' or four pairs of sizes, not {padding!r}")
     return Sliding(
         _pair(strides, "strides", data_format), padding, _pair(dilations, "dilations", data_format)
