@@ -97,17 +97,18 @@ def test_only_views_share_memory_and_nothing_writes_its_operands(primitive, case
 @each_example
 @pytest.mark.parametrize("name", ["native", "cuda-ops", "cuda"])
 def test_back_end_agrees_with_numpy(primitive, case, name, gpu):
-    fetches, feeds, expected = [], {}, []
+    fetches, ops, feeds, expected = [], [], {}, []
     for dtype in dtypes_of(case):
         values = operand_values(case, dtype)
         outputs, fed = build(primitive, values)
         fetches += outputs
+        ops.append(hr.get_default_graph().get_operations()[-1])  # an assertion has no outputs
         feeds |= fed
         expected += reference(primitive, values)
     with open_session(name) as session:
         if name != "cuda-ops" and primitive.can_lower and not primitive.forwards:
-            assert session.explain(fetches, feeds).tier == "compiled"
-        for actual, wanted in zip(session.run(fetches, feeds), expected, strict=True):
+            assert session.explain([fetches, ops], feeds).tier == "compiled"
+        for actual, wanted in zip(session.run([fetches, ops], feeds)[0], expected, strict=True):
             assert_same(actual, wanted)
 
 
@@ -118,7 +119,7 @@ def widest_values(case):
 def is_differentiable(primitive, case):
     values = widest_values(case)
     has_input = any(x.dtype == np.float64 and x.size for x in values)
-    return has_input and all(y.dtype == np.float64 for y in reference(primitive, values))
+    return has_input and {y.dtype for y in reference(primitive, values)} == {np.dtype(np.float64)}
 
 
 @examples(is_differentiable)

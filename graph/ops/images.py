@@ -38,11 +38,11 @@ def _pair(value: Any, what: str, data_format: str) -> Pair:
 def _sliding(strides: Any, padding: Any, dilations: Any, data_format: str) -> Sliding:
     if data_format not in _SPATIAL_AXES:
         raise ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}")
-    if isinstance(padding, list | tuple) and np.shape(padding) == (4, 2) and np.min(padding) >= 0:
+    if not isinstance(padding, str) and np.shape(padding) == (4, 2) and np.min(padding) >= 0:
         padding = _spatial(
             [static_ints(pair, "padding") for pair in padding], (0, 0), "padding", data_format
         )
-    elif not isinstance(padding, str) or padding not in ("SAME", "VALID"):
+    elif str(padding) not in ("SAME", "VALID"):
         raise ValueError(f"padding is 'SAME', 'VALID' or four pairs of sizes, not {padding!r}")
     return Sliding(
         _pair(strides, "strides", data_format), padding, _pair(dilations, "dilations", data_format)
