@@ -174,7 +174,8 @@ class Session:
     ) -> Profile:
         """Time each kernel of this run as it executes once hot, as the median of `runs` steps.
 
-        Variables and random streams are left as they were. Callbacks do run.
+        Variables and random streams are put back as they were, so no other thread should be
+        training meanwhile. Callbacks do run.
         """
         if runs < 1:
             raise ValueError(f"runs must be at least 1, not {runs}")
