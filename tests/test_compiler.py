@@ -263,3 +263,9 @@ def test_only_the_used_columns_of_a_product_are_computed(flips):
     feeds = {x: random.normal(size=(4, 9)), w: random.normal(size=(9, 9))}
     assert_same(session.run(y, feeds), open_session("numpy").run(y, feeds))
     assert [kernel.extents for kernel in session.explain(y, feeds).kernels] == [(1, 4, 3, 9)]
+
+
+def test_each_float16_product_is_rounded_before_it_is_added(session):
+    a, b = hr.placeholder(hr.float16, [9, 1]), hr.placeholder(hr.float16, [1, 9])
+    feeds = {a: np.full((9, 1), 300), b: np.full((1, 9), 300)}
+    assert np.isnan(session.run(a @ b + -a @ b, feeds)).all()

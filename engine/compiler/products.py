@@ -15,6 +15,7 @@ from ...graph.ops.linalg import MatMul
 from ...graph.ops.pointwise import ADD
 from ...graph.ops.slicing import StridedSlice
 from ...graph.primitive import Primitive
+from ...shape.dtypes import accumulator
 from .jobs import Job
 from .region import Instruction, Region
 from .schedule import Target
@@ -47,7 +48,9 @@ def merge_summed_products(region: Region) -> Region:
     totals = {}
     for each in region.instructions:
         if isinstance(each.primitive, MatMul) and all(specs[x].rank == 2 for x in each.inputs):
-            if sum(specs[x].nbytes for x in each.inputs) < 2 * specs[each.outputs[0]].nbytes:
+            term = specs[each.outputs[0]]
+            is_rounded = term.dtype is not accumulator(term.dtype)  # merging would skip that
+            if not is_rounded and sum(specs[x].nbytes for x in each.inputs) < 2 * term.nbytes:
                 terms[each.outputs[0]] = [each]
         elif sides := summed(each):
             sides[0] += sides[1]  # in place, which keeps a long chain linear
