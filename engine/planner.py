@@ -27,7 +27,7 @@ from ..graph.ops.state import (
     is_initializer,
     is_read_for_caller,
 )
-from ..graph.ops.tapes import TapeAdd, TapePack, TapeRead
+from ..graph.ops.tapes import TAPE, TapeAdd, TapePack, TapeRead
 from ..graph.ops.views import EnsureShape
 from ..graph.primitive import Primitive
 from ..graph.tensor import Tensor
@@ -42,7 +42,6 @@ from .versions import Versions
 
 # A numbered value, a variable, or a tape whose slots are known while planning.
 Value: TypeAlias = int | Cell | dict[Tensor, Any]
-_TAPE = Spec(dtypes.tape, ())
 
 
 @dataclass
@@ -134,7 +133,7 @@ class Planner:
             def pack(*arrays: Array) -> control.Tape:
                 return control.Tape(zip(slots, [array.copy() for array in arrays], strict=True))
 
-            return self._on_tapes(op, contents, _TAPE, lambda device: pack)
+            return self._on_tapes(op, contents, TAPE, lambda device: pack)
         return value
 
     def _operands(self, visit: Visit) -> list[int]:
@@ -362,7 +361,7 @@ class Planner:
             )
 
         a, b = (visit.frame.values[x] for x in visit.op.inputs)
-        return [added(a, b, _TAPE)]
+        return [added(a, b, TAPE)]
 
 
 # The primitives that are planned in a way of their own. Any other becomes one instruction.

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..graph import nest, ops
 from ..graph.operation import Operation
-from ..graph.ops.tapes import zero_gradient
-from ..graph.primitive import as_tuple, primitive, same_dtype
+from ..graph.ops.tapes import TAPE, zero_gradient
+from ..graph.primitive import primitive, same_dtype
 from ..graph.scopes import graph_of, name_scope
 from ..graph.tensor import Tensor
 from ..shape import algebra, dtypes
@@ -17,7 +16,7 @@ from ..shape.errors import ShapeError
 from ..shape.spec import Spec
 from .backward import Backward
 from .body import Body, add_caller
-from .function import Caller, Function
+from .function import Caller, Function, Gradients
 
 
 def check_predicate(predicate: Spec) -> None:
@@ -46,27 +45,17 @@ class If(Caller):
                     f"the branches must return equal dtypes, but gave {a.dtype} and {b.dtype}"
                 )
             results.append(Spec(a.dtype, algebra.common(a.dims, b.dims)))
-        return *results, Spec(dtypes.tape, ())
+        return *results, TAPE
 
-    def gradient(
-        self, dys: Any, ys: Any, *inputs: Tensor
-    ) -> Callable[..., Sequence[Tensor | None]]:
-        dys, ys = as_tuple(dys), as_tuple(ys)
-        return functools.partial(self._gradient, dys, ys[-1], inputs)
-
-    def _gradient(
-        self,
-        dys: Sequence[Tensor | None],
-        tape: Tensor,
-        inputs: Sequence[Tensor],
-        wanted: Sequence[bool],
-    ) -> list[Tensor | None]:
+    def backward(
+        self, dys: Gradients, ys: Sequence[Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool]
+    ) -> Gradients:
         bodies, found = [], []
         for branch, positions in self.bindings(range(len(inputs))):
             pairs = list(zip(branch.inputs, positions, strict=True))
             bodies.append(Backward(self, branch, {x: inputs[n] for x, n in pairs}))
             chosen = {x: n for x, n in pairs if wanted[n]}
-            slopes = bodies[-1].differentiate(tape, dys[-1], dys[:-1], list(chosen))
+            slopes = bodies[-1].differentiate(ys[-1], dys[-1], dys[:-1], list(chosen))
             found.append(
                 {n: g for n, g in zip(chosen.values(), slopes, strict=True) if g is not None}
             )

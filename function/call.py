@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..graph import ops
 from ..graph.operation import Operation
-from ..graph.ops.tapes import zero_gradient
+from ..graph.ops.tapes import TAPE, zero_gradient
 from ..graph.primitive import as_tuple, primitive
 from ..graph.scopes import graph_of
 from ..graph.tensor import Symbolic, Tensor
 from ..graph.variables import Variable
-from ..shape import algebra, dtypes
+from ..shape import algebra
 from ..shape.errors import ShapeError
 from ..shape.spec import Spec
 from .backward import Backward
 from .body import Body, add_caller
-from .function import Caller, Function
+from .function import Caller, Function, Gradients
 
 
 @primitive()
@@ -45,28 +44,18 @@ class Call(Caller):
             results = op.infer([specs[x] for x in op.inputs])
             for y, spec in zip(op.results, results, strict=True):
                 specs[y] = spec.refined(y.dims) if algebra.compatible(spec.shape, y.dims) else spec
-        return *[specs[y].with_shape(specs[y].shape) for y in self.f.outputs], Spec(dtypes.tape, ())
+        return *[specs[y].with_shape(specs[y].shape) for y in self.f.outputs], TAPE
 
-    def gradient(
-        self, dys: Any, ys: Any, *inputs: Tensor
-    ) -> Callable[..., Sequence[Tensor | None]]:
-        dys, ys = as_tuple(dys), as_tuple(ys)
+    def backward(
+        self, dys: Gradients, ys: Sequence[Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool]
+    ) -> Gradients:
         custom = graph_of([]).outermost._library.gradient_of(self.f.name) or self.f._gradient
-        if custom is None:
-            return functools.partial(self._through_body, dys, ys[-1], inputs)
-        return functools.partial(self._custom, custom, dys[:-1], ys[-1].op)
-
-    def _through_body(
-        self,
-        dys: Sequence[Tensor | None],
-        tape: Tensor,
-        inputs: Sequence[Tensor],
-        wanted: Sequence[bool],
-    ) -> list[Tensor | None]:
+        if custom is not None:
+            return self._custom(custom, dys[:-1], ys[-1].op, wanted)
         body = Backward(self, self.f, dict(zip(self.f.inputs, inputs, strict=True)))
         arguments = [x for x, is_wanted in zip(self.f.inputs, wanted, strict=True) if is_wanted]
         found = dict(
-            zip(arguments, body.differentiate(tape, dys[-1], dys[:-1], arguments), strict=True)
+            zip(arguments, body.differentiate(ys[-1], dys[-1], dys[:-1], arguments), strict=True)
         )
         slopes = {x: slope for x, slope in found.items() if slope is not None}
         if slopes:

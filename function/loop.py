@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..graph import nest, ops
-from ..graph.ops.tapes import add_gradients, zero_gradient
-from ..graph.primitive import as_tuple, primitive
+from ..graph.ops.tapes import TAPE, add_gradients, zero_gradient
+from ..graph.primitive import primitive
 from ..graph.scopes import graph_of, name_scope
 from ..graph.tensor import Symbolic, Tensor
-from ..shape import algebra, dtypes
+from ..shape import algebra
 from ..shape.algebra import Dims
 from ..shape.errors import ShapeError
 from ..shape.spec import Spec
@@ -19,9 +18,7 @@ from ..shape.tensor_shape import as_dims
 from .backward import Backward, dependencies, slots_of
 from .body import Body, add_caller
 from .branch import check_predicate
-from .function import Caller, Function
-
-_TAPE = Spec(dtypes.tape, ())
+from .function import Caller, Function, Gradients
 
 
 @primitive()
@@ -47,13 +44,7 @@ class While(Caller):
 
     def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
         carried = [x.spec.with_shape(x.dims) for x in self.body.inputs[: self.carried]]
-        return *carried, *[_TAPE] * (len(self.body.outputs) - self.carried + 1)
-
-    def gradient(
-        self, dys: Any, ys: Any, *inputs: Tensor
-    ) -> Callable[..., Sequence[Tensor | None]]:
-        dys, ys = as_tuple(dys), as_tuple(ys)
-        return functools.partial(self._gradient, dys, ys, inputs)
+        return *carried, *[TAPE] * (len(self.body.outputs) - self.carried + 1)
 
     def _active(self, dys: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[int]:
         """The body's arguments that both vary with a wanted input and affect a result."""
@@ -69,13 +60,9 @@ class While(Caller):
                 affects |= bits[y] * (affects >> n & 1)
         return [n for n in range(len(self.body.inputs)) if (varies & affects) >> n & 1]
 
-    def _gradient(
-        self,
-        dys: Sequence[Tensor | None],
-        ys: Sequence[Tensor],
-        inputs: Sequence[Tensor],
-        wanted: Sequence[bool],
-    ) -> list[Tensor | None]:
+    def backward(
+        self, dys: Gradients, ys: Sequence[Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool]
+    ) -> Gradients:
         """A loop in the other direction, which also carries the sums for the steady arguments."""
         arguments, first_steady = self.body.inputs, self.carried + self.scanned
         active = self._active(dys, wanted)
@@ -93,8 +80,8 @@ class While(Caller):
         )
         seeds = {n: body.argument(arguments[n].spec, "gradient") for n in moving}
         sums = {n: body.argument(arguments[n].spec, "sum") for n in steady}
-        tape = body.argument(_TAPE, "tape")
-        seeds |= {n: body.argument(_TAPE, "tape_gradient") for n in given}
+        tape = body.argument(TAPE, "tape")
+        seeds |= {n: body.argument(TAPE, "tape_gradient") for n in given}
         *of_outputs, of_tape = [seeds.get(n) for n in range(len(dys))]
         found = body.differentiate(tape, of_tape, of_outputs, [arguments[n] for n in active])
         slopes = {n: slope for n, slope in zip(active, found, strict=True) if slope is not None}

@@ -12,8 +12,12 @@ from .jobs import Buffer
 from .schedule import Launch
 
 
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
 def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+    return ceil_div(value, multiple) * multiple
 
 
 def pack(sizes: Sequence[int], born: Array, last: Array, order: Sequence[int]) -> list[int]:

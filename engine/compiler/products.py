@@ -21,6 +21,10 @@ from .region import Instruction, Region
 from .schedule import Target
 
 
+def _uses(region: Region) -> Counter[int]:
+    return Counter([*region.outputs, *[x for each in region.instructions for x in each.inputs]])
+
+
 def merge_summed_products(region: Region) -> Region:
     """Make a sum of shallow products one deep product of joined operands.
 
@@ -28,7 +32,7 @@ def merge_summed_products(region: Region) -> Region:
     each term out in full, at the price of copying the operands, so it is done where those are smaller.
     """
     specs = dict(region.specs)
-    uses = Counter([*region.outputs, *[x for each in region.instructions for x in each.inputs]])
+    uses = _uses(region)
     terms: dict[int, list[Instruction]] = {}  # the values that are sums of products with one layout
     numbers, result = itertools.count(max(specs, default=0) + 1), []
 
@@ -78,7 +82,7 @@ def narrow_products(region: Region) -> Region:
     That is the gradient of a product of joined inputs, of which only some need one.
     """
     specs = dict(region.specs)
-    uses = Counter([*region.outputs, *[x for each in region.instructions for x in each.inputs]])
+    uses = _uses(region)
     products = {
         each.outputs[0]: each for each in region.instructions if isinstance(each.primitive, MatMul)
     }

@@ -9,6 +9,7 @@ from ...graph.ir.expr import Expr, Source, loads
 from ...graph.ir.index import Index
 from ..cache import digest
 from ..compiler.jobs import Template
+from ..compiler.memory import ceil_div, round_up
 from ..compiler.nest import Assign, Loop, Nest, Require
 from ..compiler.printer import Printer, block, literal_code, value_type
 from ..compiler.schedule import Target
@@ -75,26 +76,22 @@ class _Launch(NamedTuple):
     threads: int = THREADS
 
 
-def _blocks(count: int, per_block: int) -> int:
-    return -(-count // per_block)
-
-
 def _map(nest: Nest, printer: _Printer) -> _Launch:
-    threads = min(THREADS, _blocks(nest.points, WARP) * WARP)
+    threads = min(THREADS, round_up(nest.points, WARP))
     lines = [
         f"const index r = (index)blockIdx.x * {threads} + threadIdx.x;",
         f"if (r >= {nest.points}) return;",
     ]
     return _Launch(
-        lines + printer.statements(nest.statements), _blocks(nest.points, threads), threads
+        lines + printer.statements(nest.statements), ceil_div(nest.points, threads), threads
     )
 
 
 def _row(nest: Nest, printer: _Printer) -> _Launch:
     rows, columns = nest.points, max(loop.extent for loop in nest.loops)
     lanes = THREADS if columns > _WARP_ROW else min(WARP, 1 << (columns - 1).bit_length())
-    turns = _blocks(columns, lanes)
-    threads = min(THREADS, _blocks(rows * lanes, WARP) * WARP)
+    turns = ceil_div(columns, lanes)
+    threads = min(THREADS, round_up(rows * lanes, WARP))
     lines = [
         f"const int lane = threadIdx.x % {lanes};",
         f"const index row = (index)blockIdx.x * {threads // lanes} + threadIdx.x / {lanes};",
@@ -112,7 +109,7 @@ def _row(nest: Nest, printer: _Printer) -> _Launch:
         sweep = ["#pragma unroll"] * (columns <= TARGET.longest_resident_row)
         sweep += block(f"for (index turn = 0; turn < {turns}; turn++)", body)
         lines += printer.reduce(loop, sweep, f"across_lanes<{lanes}>")
-    return _Launch(lines, _blocks(rows, threads // lanes), threads)
+    return _Launch(lines, ceil_div(rows, threads // lanes), threads)
 
 
 def _column(nest: Nest, printer: _Printer) -> _Launch:
@@ -130,7 +127,7 @@ def _column(nest: Nest, printer: _Printer) -> _Launch:
         ),
         *block(f"if (threadIdx.x < {WARP} && r < {nest.points})", finish),
     ]
-    return _Launch(lines, _blocks(nest.points, WARP), warps * WARP)
+    return _Launch(lines, ceil_div(nest.points, WARP), warps * WARP)
 
 
 def _gemm(nest: Nest, printer: _Printer) -> _Launch:
@@ -140,7 +137,7 @@ def _gemm(nest: Nest, printer: _Printer) -> _Launch:
     kind = value_type(total.target.dtype)
 
     def tiles(each: int) -> int:
-        return _blocks(rows, 16 * each) * _blocks(columns, 16 * each)
+        return ceil_div(rows, 16 * each) * ceil_div(columns, 16 * each)
 
     # Larger tiles reuse more, but only pay while there are enough of them to go round.
     fits = (n for n in (4, 2) if batch * tiles(n) >= _BUSY_BLOCKS and min(rows, columns) > 8 * n)
@@ -179,7 +176,7 @@ def _scatter(nest: Nest, printer: _Printer) -> _Launch:
     assert isinstance(statement, Assign)
     width, out = nest.points, printer.names[statement.target]
     height = statement.target.size // width
-    owners = min(height, _blocks(_BUSY_THREADS, width))
+    owners = min(height, ceil_div(_BUSY_THREADS, width))
     find, (row,) = printer.values(statement.value.args[:1])
     compute, (update,) = printer.values(statement.value.args[1:])
     cell = f"{out}[{row} * {width} + r]"
@@ -194,7 +191,7 @@ def _scatter(nest: Nest, printer: _Printer) -> _Launch:
             [*find, *block(f"if ((index){row} % {owners} == owner)", add)],
         ),
     ]
-    return _Launch(lines, _blocks(owners * width, THREADS))
+    return _Launch(lines, ceil_div(owners * width, THREADS))
 
 
 _TEMPLATES: dict[Template, Callable[[Nest, _Printer], _Launch]] = {

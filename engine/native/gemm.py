@@ -7,9 +7,10 @@ from typing import NamedTuple
 from ...graph.ir.expr import Expr, Load, loads
 from ...graph.ir.index import Axis, Index, Term
 from ...shape.dtypes import DType
+from ..compiler.memory import ceil_div, round_up
 from ..compiler.nest import Nest
 from ..compiler.printer import index_code, value_type
-from .loops import Body, CPrinter, ceil_div, loop, position, vector_loop
+from .loops import Body, CPrinter, loop, position, vector_loop
 from .toolchain import Toolchain
 
 SCRATCH_BYTES = 2 << 20
@@ -39,7 +40,7 @@ def core_source(dtype: DType, toolchain: Toolchain) -> str:
 
 def _even(total: int, parts: int, multiple: int) -> int:
     """The size of `parts` pieces that are as equal as multiples of `multiple` can be."""
-    return ceil_div(ceil_div(total, parts), multiple) * multiple
+    return round_up(ceil_div(total, parts), multiple)
 
 
 def _block_shape(batch: int, rows: int, columns: int, panel: int, threads: int) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 
 from ...graph.ir.expr import Source
 from ...graph.ir.index import Axis, Index
+from ..compiler.memory import ceil_div
 from ..compiler.nest import Assign, Loop, Nest, Require
 from ..compiler.printer import Printer, block, index_code, literal_code, value_type
 
@@ -39,10 +40,6 @@ class CPrinter(Printer):
     @property
     def requirements(self) -> list[Require]:
         return [each for each in self.nest.statements if isinstance(each, Require)]
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def without_divisions(nest: Nest, names: Collection[str] = "rc") -> Nest:

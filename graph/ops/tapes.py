@@ -15,7 +15,7 @@ from .constants import emit
 from .pointwise import ADD
 from .shapes import zeros_like
 
-_TAPE = Spec(dtypes.tape, ())
+TAPE = Spec(dtypes.tape, ())
 
 
 @primitive()
@@ -36,7 +36,7 @@ class TapePack(Primitive):
     slots: tuple[Tensor, ...] = ()
 
     def infer(self, *values: Spec) -> Spec:
-        return _TAPE
+        return TAPE
 
     def gradient(self, dy: Tensor, y: Tensor, *values: Tensor) -> list[Tensor]:
         return [read_gradient(dy, slot, x) for slot, x in zip(self.slots, values, strict=True)]
@@ -45,7 +45,7 @@ class TapePack(Primitive):
 @primitive()
 class TapeAdd(Primitive):
     def infer(self, a: Spec, b: Spec) -> Spec:
-        return _TAPE
+        return TAPE
 
     def gradient(self, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return dy, dy
