@@ -10,7 +10,7 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
-typedef unsigned short f16;  // the bits; arithmetic happens in f32
+typedef unsigned short f16, bf16;  // the bits; arithmetic happens in f32
 typedef float f32;
 typedef double f64;
 
@@ -19,6 +19,8 @@ typedef double f64;
 BIT_CAST(f32_from_bits, u32, f32)
 BIT_CAST(f64_from_bits, u64, f64)
 BIT_CAST(bits_of_f32, f32, u32)
+
+SCALAR f32 widen_bf16(bf16 half) { return f32_from_bits((u32)half << 16); }
 
 // Narrows with the last bit set if anything was lost, so a second rounding still comes out right.
 SCALAR f32 round_to_odd(f64 x) {

@@ -147,6 +147,7 @@ from ._src.graph.variables import (
 from ._src.shape.dtypes import (
     DType,
     as_dtype,
+    bfloat16,
     float16,
     float32,
     float64,

@@ -3,21 +3,22 @@
 import builtins
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 
 class DType:
     """The type of a tensor's elements. It equals whatever `as_dtype` turns into it."""
 
-    def __init__(self, name: str, numpy_name: str | None = None) -> None:
+    def __init__(self, name: str, numpy_type: Any = None) -> None:
         self.name = name
-        self.numpy: np.dtype[Any] = np.dtype(numpy_name or name)
+        self.numpy: np.dtype[Any] = np.dtype(numpy_type or name)
         self.size = self.numpy.itemsize
         self.is_bool = self.numpy.kind == "b"
-        self.is_floating = self.numpy.kind == "f"
+        self.is_floating = "float" in name  # NumPy does not know bfloat16 for one
         self.is_integer = self.numpy.kind in "iu"
         self.is_unsigned = self.numpy.kind == "u"
-        self.is_differentiable = self.numpy.kind in "fO"
+        self.is_differentiable = self.is_floating or self.numpy.kind == "O"
 
     @property
     def as_numpy_dtype(self) -> Any:
@@ -40,7 +41,7 @@ class DType:
     def _limits(self) -> Any:
         if not (self.is_floating or self.is_integer):
             raise TypeError(f"{self.name} has no lowest or highest value")
-        return np.finfo(self.numpy) if self.is_floating else np.iinfo(self.numpy)
+        return ml_dtypes.finfo(self.numpy) if self.is_floating else np.iinfo(self.numpy)
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
         return as_dtype(other) is self
@@ -60,7 +61,9 @@ class DType:
         return self.name
 
 
-float16, float32, float64 = FLOATS = DType("float16"), DType("float32"), DType("float64")
+float16, bfloat16 = HALVES = DType("float16"), DType("bfloat16", ml_dtypes.bfloat16)
+float32, float64 = DType("float32"), DType("float64")
+FLOATS = (float16, float32, float64, bfloat16)
 int8, int16, int32, int64 = SIGNED = tuple(DType(f"int{bits}") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = UNSIGNED = tuple(DType(f"uint{bits}") for bits in (8, 16, 32, 64))
 bool_ = DType("bool")
@@ -94,4 +97,4 @@ def as_dtype(value: Any) -> DType:
 
 def accumulator(dtype: DType) -> DType:
     """The type that sums and products of `dtype` are carried in."""
-    return float32 if dtype is float16 else dtype
+    return float32 if dtype.is_floating and dtype.size == 2 else dtype

@@ -16,7 +16,7 @@ BACKENDS = {
     "cuda-ops": ("cuda", "never"),
     "cuda": ("cuda", "always"),
 }
-_TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
+_TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
 
 
 def open_session(backend):
@@ -31,6 +31,7 @@ def assert_same(actual, expected, message=""):
     if tolerance is None:
         np.testing.assert_array_equal(actual, expected, message)
         return
+    actual, expected = np.float64(actual), np.float64(expected)
     scale = float(np.max(np.abs(expected[np.isfinite(expected)]), initial=1e-30))
     np.testing.assert_allclose(actual, expected, tolerance, tolerance * scale, err_msg=message)
 

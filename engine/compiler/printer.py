@@ -19,12 +19,24 @@ from .nest import Accumulate, Assign, Local, Nest, Require, Statement
 
 
 def storage_type(dtype: DType) -> str:
-    return "u8" if dtype.is_bool else f"{dtype.numpy.kind}{8 * dtype.size}"
+    return {"bool": "u8", "bfloat16": "bf16"}.get(dtype.name, f"{dtype.numpy.kind}{8 * dtype.size}")
 
 
 def value_type(dtype: DType) -> str:
-    """A float16 is held in a float, and rounded after every operation."""
+    """A half is held in a float, and rounded after every operation."""
     return "i32" if dtype.is_bool else storage_type(dtypes.accumulator(dtype))
+
+
+def _is_half(dtype: DType) -> bool:
+    return dtypes.accumulator(dtype) is not dtype
+
+
+def widen_code(stored: str, dtype: DType) -> str:
+    return f"widen_{storage_type(dtype)}({stored})" if _is_half(dtype) else stored
+
+
+def narrow_code(value: str, dtype: DType) -> str:
+    return f"narrow_{storage_type(dtype)}({value})" if _is_half(dtype) else value
 
 
 def indent(lines: Iterable[str]) -> list[str]:
@@ -96,6 +108,12 @@ class Printer:
     def accumulator(self, local: Source) -> str:
         return self.local(local, Index())
 
+    def loaded(self, load: Load, *shift: str) -> str:
+        return f"{self.names[load.source]}[{' + '.join([index_code(load.index), *shift])}]"
+
+    def stored(self, statement: Assign) -> str:
+        return f"{self.names[statement.target]}[{index_code(statement.at)}]"
+
     def failure(self, statement: Require, holds: str) -> str:
         raise NotImplementedError
 
@@ -114,19 +132,17 @@ class Printer:
         return lines, [names[root] for root in roots]
 
     def _code(self, expr: Expr, args: Sequence[str]) -> str:
-        is_half = expr.dtype is dtypes.float16
         if isinstance(expr, Position):
             return index_code(expr.index)
         if isinstance(expr, Load):
             if isinstance(expr.source, Local):
                 return self.local(expr.source, expr.index)
-            code = f"{self.names[expr.source]}[{' + '.join([index_code(expr.index), *args])}]"
-            return f"widen_f16({code})" if is_half else code
+            return widen_code(self.loaded(expr, *args), expr.dtype)
         if isinstance(expr, Apply):
             code = call_code(expr.function, expr.args[-1].dtype, *args)
         else:
             code = _conversion_code(args[0], expr.args[0].dtype, expr.dtype)
-        return f"widen_f16(narrow_f16({code}))" if is_half else code
+        return widen_code(narrow_code(code, expr.dtype), expr.dtype)
 
     def combined(self, statement: Accumulate, a: str, b: str) -> str:
         return call_code(statement.combine, statement.target.dtype, a, b)
@@ -145,8 +161,7 @@ class Printer:
             elif isinstance(statement, Assign) and isinstance(target, Local):
                 lines.append(f"{self.local(target, statement.at)} = {name};")
             elif isinstance(statement, Assign):
-                value = f"narrow_f16({name})" if target.dtype is dtypes.float16 else name
-                effects.append(f"{self.names[target]}[{index_code(statement.at)}] = {value};")
+                effects.append(f"{self.stored(statement)} = {narrow_code(name, target.dtype)};")
             else:
                 effects.append(self.failure(statement, name))
         return lines + (block(f"if ({stores_if})", effects) if stores_if and effects else effects)

@@ -37,6 +37,11 @@ SCALAR f16 narrow_f16(f32 value) {
   return (f16)((magnitude > 0x7f800000 ? 0x7e00 : finite) | (bits >> 16 & 0x8000));
 }
 
+SCALAR bf16 narrow_bf16(f32 value) {
+  const u32 bits = bits_of_f32(value);
+  return (bf16)(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
 // What gemm.h gives the generated kernels.
 #define GEMM_CORE(T)                                                                               \
   struct {                                                                                         \

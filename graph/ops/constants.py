@@ -67,7 +67,7 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
         value.assert_is_fully_defined()
         value = value.as_list() or np.zeros(0, np.int32)
     array = np.asarray(value)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" and array.dtype != dtypes.bfloat16.numpy:
         raise TypeError(f"cannot make a tensor of {value!r}: it must hold only numbers or bools")
     typed = hasattr(value, "dtype")
     if dtype is None and (found := [x.dtype for x in nest.flatten(value) if hasattr(x, "dtype")]):
@@ -76,7 +76,7 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
         narrow = {"f": dtypes.float32, "i": dtypes.int32}.get(array.dtype.kind)
         dtype = narrow if narrow and _fits(array, narrow) else as_dtype(array.dtype)
     elif array.size and not typed:
-        if (array.dtype.kind == "f" and not dtype.is_floating) or (
+        if (array.dtype.kind in "fV" and not dtype.is_floating) or (
             dtype.is_bool and array.max() > 1
         ):
             raise TypeError(f"expected {dtype}, but got {value!r}")

@@ -19,6 +19,9 @@ from ..primitive import EXAMPLES, Case, CheckFailed, Primitive, primitive, same_
 from ..tensor import Tensor
 from .constants import convert_to_tensor, emit, tensors
 
+_BFLOAT16 = dtypes.bfloat16.numpy
+_HALVES = {dtype.numpy for dtype in dtypes.HALVES}
+
 
 class Pointwise(Primitive):
     """An op on broadcast elements, defined by one row of a table.
@@ -79,8 +82,11 @@ class Pointwise(Primitive):
     def reference(self, xp: Any, *arrays: Array) -> Array:
         if self._second and arrays[1].dtype.kind in "iu":
             comparison, message = self._second
-            if not comparison.reference(xp, arrays[1], 0).all() and arrays[0].size:
+            if not comparison.reference(xp, arrays[1], arrays[1].dtype.type(0)).all() and arrays[0].size:
                 raise CheckFailed(message)
+        if arrays[-1].dtype == _BFLOAT16:  # few ufuncs know it
+            wide = self.reference(xp, *map(widened, arrays))
+            return wide if self._result else wide.astype(_BFLOAT16)
         if isinstance(self._numpy, str):
             return getattr(xp, self._numpy)(*arrays)
         return self._numpy(xp, *arrays)
@@ -129,7 +135,7 @@ _EDGES = np.array([np.nan, np.inf, -np.inf, -0.0, -1.9, 1.9, 300, 2**31, -(2**31
 
 
 @primitive(
-    *[Case((2, 9), dtypes=dtypes.ALL, dtype=to) for to in (dtypes.float16, dtypes.int16)],
+    *[Case((2, 9), dtypes=dtypes.ALL, dtype=to) for to in (*dtypes.HALVES, dtypes.int16)],
     *[Case(_EDGES, dtype=to) for to in dtypes.ALL],
     Case((7,), dtype=dtypes.float64),
     Case(np.array([1 + 2**-11 + 2**-40, 65519.99, 2**-25 * 1.0001]), dtype=dtypes.float16),
@@ -145,6 +151,8 @@ class Cast(Primitive):
 
     def reference(self, xp: Any, x: Array) -> Array:
         to = self.dtype
+        if _BFLOAT16 in (x.dtype, to.numpy):
+            x = x.astype(np.float32)
         if x.dtype.kind != "f" or not to.is_integer:
             return x.astype(to.numpy)
         x = x.astype(np.float64)
@@ -168,7 +176,7 @@ def converted(x: Operand, dtype: DType) -> Operand:
 
 def widened(x: Array) -> Array:
     """An array in the type that its sums are carried in."""
-    return x.astype(np.float32) if x.dtype == np.float16 else x
+    return x.astype(np.float32) if x.dtype in _HALVES else x
 
 
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:

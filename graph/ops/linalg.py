@@ -40,7 +40,7 @@ _TYPES = (*dtypes.FLOATS, dtypes.int32, dtypes.int64)
     Case((3, 0), (0, 2)),
 )
 class MatMul(Primitive):
-    """Leading axes are a batch, and broadcast. Products of float16 are summed in float32."""
+    """Leading axes are a batch, and broadcast. Products of halves are summed in float32."""
 
     transpose_a: bool = False
     transpose_b: bool = False

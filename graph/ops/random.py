@@ -23,7 +23,7 @@ from .constants import convert_to_tensor, integers
 from .elementwise import cast
 from .pointwise import PHILOX, RIGHT_SHIFT
 
-_PRECISION = {dtypes.float16: 10, dtypes.float32: 24, dtypes.float64: 53}
+_PRECISION = {dtypes.bfloat16: 7, dtypes.float16: 10, dtypes.float32: 24, dtypes.float64: 53}
 
 
 @primitive()

@@ -20,7 +20,7 @@ from ..primitive import Case, Primitive, primitive, same_dtype
 from ..scopes import name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, either, emit, static_int, static_ints
-from .elementwise import Pointwise, cast, converted
+from .elementwise import Pointwise, cast, converted, widened
 from .pointwise import (
     ABS,
     ADD,
@@ -78,8 +78,9 @@ class _Reduction(Primitive):
 
     def reference(self, xp: Any, x: Array) -> Array:
         if not x.size:
-            return xp.full(self._reduced(x.shape), self.identity(as_dtype(x.dtype)), x.dtype)
-        return x.copy() if self.axes == () else self._nonempty(x).astype(x.dtype, copy=False)
+            wide = dtypes.accumulator(as_dtype(x.dtype))
+            return xp.full(self._reduced(x.shape), self.identity(wide), wide.numpy).astype(x.dtype)
+        return x.copy() if self.axes == () else self._nonempty(widened(x)).astype(x.dtype, copy=False)
 
     def _nonempty(self, x: Array) -> Array:
         return getattr(x, self.method)(axis=self.axes, keepdims=self.keep_dims)
@@ -109,7 +110,7 @@ class Sum(_Reduction):
         return 0
 
     def _nonempty(self, x: Array) -> Array:
-        wide = np.float32 if x.dtype == np.float16 else x.dtype
+        wide = x.dtype
         if x.size > _LONG and x.dtype.kind == "f" and self._extent(x.shape) > _LONG:
             wide = np.float64
         return x.sum(axis=self.axes, keepdims=self.keep_dims, dtype=wide)
@@ -127,10 +128,10 @@ class Mean(Sum):
 
     def reference(self, xp: Any, x: Array) -> Array:
         extent = self._extent(x.shape)
-        if x.dtype.kind != "f":
+        if x.dtype.kind in "iu":
             total = super().reference(xp, x.astype(x.dtype.kind + "8"))
             return (xp.sign(total) * (xp.abs(total) // max(extent, 1))).astype(x.dtype)
-        total = self._nonempty(x) if x.size else super().reference(xp, x)
+        total = self._nonempty(widened(x)) if x.size else super().reference(xp, widened(x))
         return (total / extent).astype(x.dtype, copy=False)
 
     def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
@@ -159,8 +160,7 @@ class Prod(_Reduction):
         return 1
 
     def _nonempty(self, x: Array) -> Array:
-        wide = np.float32 if x.dtype == np.float16 else x.dtype
-        return x.prod(axis=self.axes, keepdims=self.keep_dims, dtype=wide)
+        return x.prod(axis=self.axes, keepdims=self.keep_dims, dtype=x.dtype)
 
     def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
         # The product of the others, with zeros kept out of the division. A lone other zero stays
@@ -269,6 +269,7 @@ class ArgMax(Primitive):
         return result
 
     def reference(self, xp: Any, x: Array) -> Array:
+        x = widened(x)
         found = getattr(x, "arg" + self.extreme.method)(axis=self.axis)
         if xp is not np and x.dtype.kind == "f":  # CuPy takes any one of several NaNs
             is_nan = xp.isnan(x)

@@ -19,7 +19,7 @@ from ..primitive import Case, Primitive, primitive, same_dtype
 from ..scopes import graph_of, name_scope
 from ..tensor import Symbolic, Tensor
 from .constants import constant, convert_to_tensor, emit, integers, tensors
-from .elementwise import cast, converted
+from .elementwise import Cast, cast, converted
 from .pointwise import ADD, MUL
 
 
@@ -78,8 +78,9 @@ class Range(Primitive):
         return math.ceil(steps)
 
     def reference(self, xp: Any, start: Array, limit: Array, delta: Array) -> Array:
-        steps = xp.arange(self._length(start, limit, delta), dtype=np.int64).astype(start.dtype)
-        return steps * delta[()] + start[()]
+        steps = xp.arange(self._length(start, limit, delta), dtype=np.int64)
+        steps = Cast(as_dtype(start.dtype)).reference(xp, steps)
+        return ADD.reference(xp, MUL.reference(xp, steps, xp.asarray(delta)), xp.asarray(start))
 
     def gradient(self, dy: Tensor, y: Tensor, *bounds: Tensor) -> tuple[()]:
         return ()
@@ -165,7 +166,7 @@ def range(
     bounds: list[Any] = [0, start, delta] if limit is None else [start, limit, delta]
     with name_scope(name, "range", bounds) as name:
         if dtype is None:
-            widening = [*dtypes.INTEGERS, *dtypes.FLOATS]
+            widening = [*dtypes.INTEGERS, dtypes.bfloat16, *dtypes.FLOATS]
             dtype = max((tensors(bound)[0].dtype for bound in bounds), key=widening.index)
         bounds = [cast(b, dtype) if isinstance(b, Symbolic) else constant(b, dtype) for b in bounds]
         return emit(Range(), *bounds, name=name)

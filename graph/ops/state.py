@@ -64,7 +64,7 @@ class Accumulate(Primitive):
         return Spec(same_dtype([value], dtypes.NUMBERS), algebra.merge(value.shape, delta.shape))
 
     def reference(self, xp: Any, value: Array, delta: Array) -> Array:
-        return value - delta if self.subtract else value + delta
+        return (SUB if self.subtract else ADD).reference(xp, value, delta)
 
     def gradient(self, dy: Tensor, y: Tensor, value: Tensor, delta: Tensor) -> Any:
         return dy, -dy if self.subtract else dy
