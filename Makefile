@@ -11,7 +11,7 @@ export PYTHONPATH := $(CURDIR)
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]*Version: *\([0-9]*\).*/\1/p' | awk '{ print ($$1 >= 13 ? "cuda13" : $$1 == 12 ? "cuda12" : ""); exit }')
 comma := ,
 
-.PHONY: train test test-full lint format bench gpu-bench gpu-check clean
+.PHONY: train test test-full lint format bench gpu-bench gpu-check gpu-wheels clean
 
 train: $(VENV)/.train$(CUDA)
 	@$(BIN)/python examples/digits.py
@@ -19,7 +19,7 @@ train: $(VENV)/.train$(CUDA)
 test: $(VENV)/.dev$(CUDA)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
-test-full: $(VENV)/.dev$(CUDA)
+test-full: $(VENV)/.libraries$(CUDA)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --full
 
 # mypy and import-linter need the layers where a wheel puts them.
@@ -42,12 +42,23 @@ bench: $(VENV)/.dev$(CUDA) $(PEERS)/.done
 	$(BIN)/python $(BENCH) --peers-python $(PEERS)/bin/python
 	-$(PEERS)/bin/python -m bench.report build/bench.json build/bench.svg
 
-gpu-bench:
-	$(PYTHON) $(BENCH) --device cuda --results build/gpu-bench.json --ignore bench/test_tiers.py
+# These run offline, on the machine's own Python and CuPy, and whatever gpu-wheels has fetched.
+WHEELS := build/gpu-wheels
+ON_GPU = PYTHONPATH=$(CURDIR):$(CURDIR)/$(WHEELS) $(PYTHON)
 
-# This and gpu-bench run offline, on the machine's own Python and CuPy.
+gpu-bench:
+	$(ON_GPU) $(BENCH) --device cuda --results build/gpu-bench.json
+
 gpu-check:
-	$(PYTHON) -m tests.gpu_check
+	$(ON_GPU) -m tests.gpu_check
+
+# Run this where there is a network, and copy the folder along with the checkout.
+GPU_PYTHON ?= 3.12
+GPU_WHEELS ?= nvidia-cudnn-frontend==1.18.0
+gpu-wheels: | $(BIN)/python
+	rm -rf $(WHEELS)
+	$(PIP) install --target $(WHEELS) --no-deps --no-compile --only-binary :all: \
+		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 $(GPU_WHEELS)
 
 clean:
 	rm -rf build dist *.egg-info $(VENV) $(PEERS)
@@ -62,6 +73,11 @@ $(VENV)/.train$(CUDA): pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev$(CUDA): pyproject.toml | $(BIN)/python
 	$(PIP) install --editable '.[dev,$(or $(CUDA),compile-check)]'
+	@touch $@
+
+# Some 800 MB, which the long tests hold our calls of cuBLASLt and cuDNN against.
+$(VENV)/.libraries$(CUDA): $(VENV)/.dev$(CUDA)
+	$(PIP) install --editable '.[$(subst cuda,cudnn,$(or $(CUDA),cuda13))]'
 	@touch $@
 
 # A peer that cannot be installed is shown as missing.

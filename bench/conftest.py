@@ -16,6 +16,16 @@ def pytest_addoption(parser):
     parser.addoption("--results", default="build/bench.json", help="rewritten after each case")
 
 
+def pytest_configure(config):
+    for device in ("cpu", "cuda"):
+        config.addinivalue_line("markers", f"{device}: measured only with --device {device}")
+
+
+def pytest_collection_modifyitems(config, items):
+    other = "cpu" if config.getoption("--device") == "cuda" else "cuda"
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
+
+
 @pytest.fixture
 def record(case, pytestconfig):
     """A dict for each framework's figures on one case."""
@@ -28,6 +38,6 @@ def record(case, pytestconfig):
     )
 
 
-def pytest_terminal_summary(terminalreporter):
+def pytest_terminal_summary(terminalreporter, config):
     if _results:
-        terminalreporter.write(report.tables(_results))
+        terminalreporter.write(report.tables(_results, config.getoption("--device")))

@@ -4,9 +4,8 @@ A builder imports its framework and returns a function from a model to such a st
 """
 
 import functools
+import itertools
 from types import SimpleNamespace
-
-import numpy as np
 
 from .models import LEARNING_RATE
 
@@ -24,7 +23,28 @@ def graph_mode_ops(tf):
             tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
         )
 
+    def normalize(axes, x, scale, shift):
+        mean, variance = tf.nn.moments(x, axes, keepdims=True)
+        return (x - mean) * tf.rsqrt(variance + 1e-5) * scale + shift
+
+    def attention(*parts):
+        heads = [tf.transpose(part, [0, 2, 1, 3]) for part in parts]
+        return tf.transpose(
+            tf.nn.scaled_dot_product_attention(*heads, is_causal=True), [0, 2, 1, 3]
+        )
+
+    def margins(size):
+        return [[0, 0], [size, size], [size, size], [0, 0]]
+
     return SimpleNamespace(
+        attention=attention,
+        layer_norm=functools.partial(normalize, [-1]),
+        batch_norm=functools.partial(normalize, [0, 1, 2]),
+        gelu=lambda h: 0.5 * h * (1 + tf.tanh(0.7978845608 * (h + 0.044715 * h * h * h))),
+        unembed=lambda x, table: tf.matmul(x, table, transpose_b=True),
+        strided_conv=lambda x, w, stride, size: tf.nn.conv2d(x, w, stride, margins(size)),
+        overlapping_pool=lambda x: tf.nn.max_pool(x, 3, 2, margins(1)),
+        mean_pixel=lambda x: tf.reduce_mean(x, [1, 2]),
         **{name: getattr(tf, name) for name in ("tanh", "sigmoid", "rsqrt", "reshape", "constant")},
         relu=tf.nn.relu,
         softmax=tf.nn.softmax,
@@ -64,13 +84,19 @@ def graph_mode_step(tf, model, **options):
     return step
 
 
-def headrace(device, mode="auto"):
+def headrace(device, **options):
     import warnings
 
     import headrace as hr
 
     warnings.simplefilter("error", hr.errors.FallbackWarning)
-    return functools.partial(graph_mode_step, hr, device=device, compile=mode)
+    return lambda model: graph_mode_step(
+        hr,
+        model,
+        device=device,
+        precision="mixed_bfloat16" if model.is_mixed else "float32",
+        **options,
+    )
 
 
 def import_tensorflow():
@@ -82,9 +108,6 @@ def import_tensorflow():
 
 def tensorflow(device):
     tf = import_tensorflow()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    if device == "cuda" and not tf.config.list_physical_devices("GPU"):
-        raise ImportError("this TensorFlow sees no GPU")
     return functools.partial(graph_mode_step, tf)
 
 
@@ -104,8 +127,37 @@ def jax_jit(device):
         batch, height, width, channels = x.shape
         return x.reshape(batch, height // 2, 2, width // 2, 2, channels).max((2, 4))
 
+    def normalize(axes, x, scale, shift):
+        x = x.astype(jnp.float32)
+        centred = x - x.mean(axes, keepdims=True)
+        return (
+            centred * jax.lax.rsqrt((centred**2).mean(axes, keepdims=True) + 1e-5) * scale + shift
+        )
+
+    def narrow(*arrays):
+        return [x.astype(jnp.bfloat16) for x in arrays]
+
+    def overlapping_pool(x):
+        margins = [(0, 0), (1, 1), (1, 1), (0, 0)]
+        return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), margins)
+
     layout = ("NHWC", "HWIO", "NHWC")
-    F = SimpleNamespace(
+    mixed = {
+        "attention": lambda *parts: jax.nn.dot_product_attention(
+            *narrow(*parts), is_causal=True, implementation="cudnn" if device == "cuda" else None
+        ),
+        "layer_norm": functools.partial(normalize, -1),
+        "batch_norm": functools.partial(normalize, (0, 1, 2)),
+        "gelu": jax.nn.gelu,
+        "linear": lambda x, weights, bias: jnp.matmul(*narrow(x, weights)) + bias,
+        "unembed": lambda x, table: jnp.matmul(*narrow(x, table.T)).astype(jnp.float32),
+        "strided_conv": lambda x, w, stride, size: jax.lax.conv_general_dilated(
+            *narrow(x, w), (stride, stride), [(size, size)] * 2, dimension_numbers=layout
+        ),
+        "overlapping_pool": overlapping_pool,
+        "mean_pixel": lambda x: x.mean((1, 2)),
+    }
+    plain = SimpleNamespace(
         tanh=jnp.tanh,
         sigmoid=jax.nn.sigmoid,
         rsqrt=jax.lax.rsqrt,
@@ -131,6 +183,8 @@ def jax_jit(device):
     )
 
     def build(model):
+        F = SimpleNamespace(**(vars(plain) | mixed)) if model.is_mixed else plain
+
         @functools.partial(jax.jit, donate_argnums=0)
         def update(state, *batch):
             w, m, v, t = state
@@ -154,11 +208,12 @@ def jax_jit(device):
     return build
 
 
-def pytorch(device, compiles=False):
+def pytorch(device, compiles=False, captures=False):
     import torch
     from torch.nn import functional
 
     torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
     if device == "cuda" and not torch.cuda.is_available():
         raise ImportError("this PyTorch sees no GPU")
 
@@ -172,12 +227,37 @@ def pytorch(device, compiles=False):
     def channels_first(function):  # as a view, so the memory stays channels-last, which is fastest
         return lambda x, *rest: function(x.permute(0, 3, 1, 2), *rest).permute(0, 2, 3, 1)
 
+    def attention(*parts):
+        heads = [part.transpose(1, 2) for part in parts]
+        return functional.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2)
+
+    constants = {}  # a capture allows no copy from the host
+
+    def constant(array):
+        if compiles:
+            return torch.as_tensor(array, device=device)
+        if id(array) not in constants:
+            constants[id(array)] = torch.as_tensor(array, device=device)
+        return constants[id(array)]
+
     F = SimpleNamespace(
+        attention=attention,
+        layer_norm=lambda x, scale, shift: functional.layer_norm(x, scale.shape, scale, shift),
+        batch_norm=channels_first(
+            lambda x, scale, shift: functional.batch_norm(x, None, None, scale, shift, True)
+        ),
+        gelu=functools.partial(functional.gelu, approximate="tanh"),
+        unembed=functional.linear,
+        strided_conv=channels_first(
+            lambda x, w, stride, size: functional.conv2d(x, w, None, stride, size)
+        ),
+        overlapping_pool=channels_first(lambda x: functional.max_pool2d(x, 3, 2, 1)),
+        mean_pixel=lambda x: x.mean((1, 2)),
         **{
             name: getattr(torch, name)
             for name in ("tanh", "sigmoid", "rsqrt", "reshape", "relu", "permute", "mean")
         },
-        constant=lambda array: torch.as_tensor(array, device=device),
+        constant=constant,
         softmax=lambda x: x.softmax(-1),
         embed=lambda table, ids: functional.embedding(ids, table),
         mean_last=lambda x: x.mean(-1, keepdim=True),
@@ -198,30 +278,71 @@ def pytorch(device, compiles=False):
 
     def build(model):
         weights = {name: parameter(value) for name, value in model.weights.items()}
-        optimizer = torch.optim.Adam(weights.values(), LEARNING_RATE, fused=True)
+        optimizer = torch.optim.Adam(
+            weights.values(), LEARNING_RATE, fused=True, capturable=captures
+        )
 
         def forward(*batch):
-            return model.loss(F, weights, *batch)
+            with torch.autocast(device, torch.bfloat16, model.is_mixed, cache_enabled=not captures):
+                return model.loss(F, weights, *batch)
 
         if compiles:
             forward = torch.compile(forward, mode="reduce-overhead" if device == "cuda" else None)
 
-        def step(*batch):
+        def update(*batch):
             optimizer.zero_grad()
-            loss = forward(*[torch.from_numpy(np.asarray(array)).to(device) for array in batch])
+            loss = forward(*batch)
             loss.backward()
             optimizer.step()
-            return loss.item()
+            return loss
 
-        return step
+        if captures:
+            return _captured(torch, update, model)
+        return lambda *batch: update(*[torch.from_numpy(x).to(device) for x in batch]).item()
 
     return build
 
 
-OURS = {"headrace": headrace, "op by op": functools.partial(headrace, mode="never")}
+def _captured(torch, update, model):
+    """The first three steps are the warm-up that a capture needs, and all later ones replay."""
+    inputs = [torch.from_numpy(x).cuda() for x in model.batches[0]]
+    graph, side, steps, loss = torch.cuda.CUDAGraph(), torch.cuda.Stream(), itertools.count(), None
+
+    def step(*batch):
+        nonlocal loss
+        for held, x in zip(inputs, batch, strict=True):
+            held.copy_(torch.from_numpy(x))
+        number = next(steps)
+        if number < 3:
+            torch.cuda.synchronize()
+            with torch.cuda.stream(side):
+                return update(*[x.detach() for x in inputs]).item()
+        if number == 3:
+            with torch.cuda.graph(graph):
+                loss = update(*[x.detach() for x in inputs])
+        graph.replay()
+        return loss.item()
+
+    return step
+
+
+OURS = {"headrace": headrace, "op by op": functools.partial(headrace, compile="never")}
+OURS_ON_GPU = {
+    "one stream": functools.partial(headrace, streams=1),
+    "no capture": functools.partial(headrace, capture=False),
+}
 PEERS = {
     "TensorFlow": tensorflow,
     "JAX": jax_jit,
     "PyTorch": pytorch,
     "torch.compile": functools.partial(pytorch, compiles=True),
 }
+PEERS_ON_GPU = {"PyTorch captured": functools.partial(pytorch, captures=True)}
+ALL = OURS | OURS_ON_GPU | PEERS | PEERS_ON_GPU
+
+
+def lineup(device):
+    """The names of our own entries, and of the peers."""
+    if device == "cpu":
+        return list(OURS), list(PEERS)
+    return [*OURS, *OURS_ON_GPU], [name for name in PEERS | PEERS_ON_GPU if name != "TensorFlow"]

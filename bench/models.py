@@ -1,4 +1,4 @@
-"""The six training steps, written once from plain ops. `F` is one framework's spelling of those ops."""
+"""The training steps, each written once. `F` is one framework's spelling of the ops."""
 
 import functools
 import itertools
@@ -14,6 +14,7 @@ class Model(NamedTuple):
     weights: dict
     batches: list  # each a tuple of arrays
     loss: Callable  # of F, the weights and one batch's arrays
+    is_mixed: bool = False  # products take bfloat16, and weights stay in float32
 
 
 class _Random:
@@ -30,8 +31,11 @@ class _Random:
         self.weights[name] = self.normal(*shape) / np.float32(np.prod(shape[:-1]) ** 0.5)
         self.weights[name + "_bias"] = np.zeros(shape[-1], np.float32)
 
-    def model(self, batch, loss):
-        return Model(self.weights, [batch() for _ in range(8)], loss)
+    def norm(self, name, width):
+        self.weights |= {name: np.ones(width, "f"), name + "_bias": np.zeros(width, "f")}
+
+    def model(self, batch, loss, is_mixed=False):
+        return Model(self.weights, [batch() for _ in range(8)], loss, is_mixed)
 
 
 def dense(F, w, name, x):
@@ -153,6 +157,65 @@ def pinn(points, width, depth):
     return random.model(lambda: (random.normal(points, 2), random.normal(points, 1)), loss)
 
 
+def gpt2(batch=8, length=1024, width=768, layers=12, heads=12, vocabulary=50304):
+    """With each framework's own attention and norm. The vocabulary is padded to a multiple of 64."""
+    random = _Random()
+    random.weights["tokens"] = random.normal(vocabulary, width) * np.float32(0.02)
+    random.weights["places"] = random.normal(length, width) * np.float32(0.02)
+    for n in range(layers):
+        for name, inputs, outputs in (("qkv", 1, 3), ("mix", 1, 1), ("up", 1, 4), ("down", 4, 1)):
+            random.layer(f"{name}{n}", inputs * width, outputs * width)
+    for n in range(2 * layers + 1):
+        random.norm(f"norm{n}", width)
+
+    def loss(F, w, tokens, labels):
+        def norm(n, x):
+            return F.layer_norm(x, w[f"norm{n}"], w[f"norm{n}_bias"])
+
+        x = F.embed(w["tokens"], tokens) + w["places"]
+        for n in range(layers):
+            parts = F.split(dense(F, w, f"qkv{n}", norm(2 * n, x)), 3)
+            mixed = F.attention(
+                *[F.reshape(part, [-1, length, heads, width // heads]) for part in parts]
+            )
+            x = x + dense(F, w, f"mix{n}", F.reshape(mixed, [-1, length, width]))
+            x = x + dense(F, w, f"down{n}", F.gelu(dense(F, w, f"up{n}", norm(2 * n + 1, x))))
+        logits = F.unembed(F.reshape(norm(2 * layers, x), [-1, width]), w["tokens"])
+        return F.cross_entropy(logits, F.reshape(labels, [-1]))
+
+    return random.model(lambda: tuple(random.labels(vocabulary, 2, batch, length)), loss, True)
+
+
+def resnet18(batch=128, side=224, width=64, classes=1000):
+    """Its norms use the batch's statistics, and keep no running ones."""
+    random = _Random()
+    blocks = [(n, width << max(n - 1, 0) // 2, width << n // 2) for n in range(8)]
+    shapes = {"stem": (7, 7, 3, width)}
+    for n, inputs, outputs in blocks:
+        shapes |= {f"first{n}": (3, 3, inputs, outputs), f"second{n}": (3, 3, outputs, outputs)}
+        shapes |= {f"skip{n}": (1, 1, inputs, outputs)} if inputs != outputs else {}
+    for name, shape in shapes.items():
+        random.weights[name] = random.normal(*shape) / np.float32(np.prod(shape[:-1]) ** 0.5)
+        random.norm(name + "_norm", shape[-1])
+    random.layer("head", 8 * width, classes)
+
+    def loss(F, w, x, labels):
+        def layer(name, x, stride=1):
+            x = F.strided_conv(x, w[name], stride, shapes[name][0] // 2)
+            return F.batch_norm(x, w[name + "_norm"], w[name + "_norm_bias"])
+
+        x = F.overlapping_pool(F.relu(layer("stem", x, 2)))
+        for n, inputs, outputs in blocks:
+            stride = outputs // inputs
+            inner = layer(f"second{n}", F.relu(layer(f"first{n}", x, stride)))
+            x = F.relu(inner + (x if stride == 1 else layer(f"skip{n}", x, stride)))
+        return F.cross_entropy(dense(F, w, "head", F.mean_pixel(x)), labels)
+
+    return random.model(
+        lambda: (random.normal(batch, side, side, 3), random.labels(classes, batch)), loss, True
+    )
+
+
 _SIZES = {
     "small-mlp": (mlp, (48, 64, 96, 96, 10), (96, 100, 128, 128, 10)),
     "wide-mlp": (mlp, (200, 784, 480, 240, 10), (384, 1024, 1024, 512, 10)),
@@ -166,3 +229,4 @@ CASES = {
     for name, (build, *sizes) in _SIZES.items()
     for suffix, size in zip(("", "-large"), sizes, strict=True)
 }
+GPU_CASES = {"gpt2": gpt2, "resnet18": resnet18}

@@ -5,10 +5,9 @@ import statistics
 import sys
 from pathlib import Path
 
-from .frameworks import OURS, PEERS
-from .models import CASES
+from .frameworks import PEERS, PEERS_ON_GPU, lineup
+from .models import CASES, GPU_CASES
 
-COLUMNS = [*OURS, *PEERS]
 OVERHEAD_BOUND = ("small-mlp", "lstm", "pinn")
 
 
@@ -31,11 +30,41 @@ def _seconds(case, framework):
 
 def speedup(case):
     """How many times as fast as the fastest peer, or None."""
-    peers = list(filter(None, (_seconds(case, peer) for peer in PEERS)))
+    peers = list(filter(None, (_seconds(case, peer) for peer in PEERS | PEERS_ON_GPU)))
     return min(peers) / _seconds(case, "headrace") if peers and _seconds(case, "headrace") else None
 
 
-def _targets(results):
+def _gpu_targets(results):
+    ratios = {name: speedup(case) for name, case in results.items() if speedup(case)}
+    if small := [ratio for name, ratio in ratios.items() if name in CASES]:
+        yield "speed-up of the slowest step", min(small), 1, False
+        yield (
+            f"geometric mean of {len(small)} speed-ups",
+            statistics.geometric_mean(small),
+            1.5,
+            False,
+        )
+    for name, case in results.items():
+        if name in GPU_CASES and name in ratios:
+            yield f"speed-up of {name}", ratios[name], 0.9, False
+        if "share of a copy" in case:
+            yield f"bandwidth of {name} over a copy's", case["share of a copy"], 0.85, False
+
+
+def _gains(steps):
+    def gain(case, without):
+        times = _seconds(case, without), _seconds(case, "headrace")
+        return f"{times[0] / times[1]:.2f}" if all(times) else ""
+
+    rows = [
+        [name, gain(case, "one stream"), gain(case, "no capture")] for name, case in steps.items()
+    ]
+    return _table(
+        "How many times as fast each feature makes a step:", ["", "streams", "capture"], rows
+    )
+
+
+def _cpu_targets(results):
     """Each target's name, what was measured, the bound, and whether that is an upper one."""
     ratios = {name: speedup(results[name]) for name in CASES if speedup(results.get(name, {}))}
     if ratios:
@@ -65,12 +94,14 @@ def _targets(results):
         yield "the arena over the peak of live bytes, at worst", max(arenas), 1.2, True
 
 
-def tables(results):
-    steps = {name: case for name, case in results.items() if name in CASES}
+def tables(results, device):
+    steps = {name: case for name, case in results.items() if name in CASES | GPU_CASES}
+    columns = [name for group in lineup(device) for name in group]
+    targets = _cpu_targets if device == "cpu" else _gpu_targets
 
     def rows(key, scale=1):
         return [
-            [name, *[_cell(case, each, key, scale) for each in COLUMNS]]
+            [name, *[_cell(case, each, key, scale) for each in columns]]
             for name, case in steps.items()
         ]
 
@@ -85,7 +116,7 @@ def tables(results):
             f"at {'most' if is_upper else 'least'} {bound:.2g}",
             "met" if (value <= bound) == is_upper else "**missed**",
         ]
-        for name, value, bound, is_upper in _targets(results)
+        for name, value, bound, is_upper in targets(results)
     ]
     tiny = [
         [each, _cell(results["tiny-run"], each, "seconds", 1e6)]
@@ -93,14 +124,16 @@ def tables(results):
     ]
     return "".join(
         [
-            _table("Milliseconds for a step:", ["", *COLUMNS, "speed-up"], times),
+            _table("Milliseconds for a step:", ["", *columns, "speed-up"], times),
             _table(
                 "Seconds to build and take ten steps, from a cold cache:",
-                ["", *COLUMNS, "headrace, warm"],
+                ["", *columns, "headrace, warm"],
                 starts,
             ),
-            _table("Peak resident memory in MiB:", ["", *COLUMNS], rows("peak_mib")),
-            _table("Microseconds for a tiny `Session.run`:", ["", "time"], tiny),
+            _table("Peak resident memory in MiB:", ["", *columns], rows("peak_mib")),
+            _table("Microseconds for a tiny `Session.run`:", ["", "time"], tiny)
+            if device == "cpu"
+            else _gains(steps),
             _table("Targets:", ["", "measured", "target", ""], verdicts),
         ]
     )

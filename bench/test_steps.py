@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from .frameworks import OURS, PEERS
-from .models import CASES
+from .frameworks import lineup
+from .models import CASES, GPU_CASES
 
 ROUNDS, ROUND_SECONDS = 12, 0.1
 PAUSE_SECONDS = 0.1  # for the last framework's threads to stop spinning
@@ -24,7 +24,9 @@ class Worker:
     def __init__(self, config, framework, case, cache):
         self.facts, self.steps, self.times, self._process = {}, 1, [], None
         device = config.getoption("--device")
-        python = config.getoption("--peers-python") if framework in PEERS else sys.executable
+        python = (
+            sys.executable if framework in lineup(device)[0] else config.getoption("--peers-python")
+        )
         if not Path(python).exists():
             self.facts["missing"] = f"{python} does not exist"
             return
@@ -84,19 +86,19 @@ def compare(benchmark, workers):
         worker.facts["seconds"] = min(worker.times)
 
 
-def measure(benchmark, record, config, case, frameworks, cache):
+def measure(benchmark, record, config, case, frameworks, cache, tolerance=2e-4):
     with ExitStack() as stack:
         workers = {
             name: stack.enter_context(Worker(config, name, case, cache))
             for name in frameworks
-            if name in OURS or name not in config.getoption("--without").split(",")
+            if name == "headrace" or name not in config.getoption("--without").split(",")
         }
         record.update({name: worker.facts for name, worker in workers.items()})
         assert "losses" in record["headrace"], record["headrace"]
         running = [worker for worker in workers.values() if "losses" in worker.facts]
         expected = record.get("op by op", record["headrace"])["losses"][:3]
         for worker in running:
-            if not np.allclose(worker.facts["losses"][:3], expected, rtol=2e-4, atol=0):
+            if not np.allclose(worker.facts["losses"][:3], expected, rtol=tolerance, atol=0):
                 worker.facts["failed"] = f"its losses differ from {expected}"
         assert "failed" not in record["headrace"], record["headrace"]
         compare(benchmark, [worker for worker in running if "failed" not in worker.facts])
@@ -104,13 +106,24 @@ def measure(benchmark, record, config, case, frameworks, cache):
 
 @pytest.mark.parametrize("case", CASES)
 def test_training_step(benchmark, record, pytestconfig, tmp_path, case):
-    measure(benchmark, record, pytestconfig, case, [*OURS, *PEERS], tmp_path)
+    ours, peers = lineup(pytestconfig.getoption("--device"))
+    measure(benchmark, record, pytestconfig, case, ours + peers, tmp_path)
     with Worker(pytestconfig, "headrace", case, tmp_path) as warm:
         assert warm.facts["losses"] == record["headrace"]["losses"]
         record["headrace"]["warm_first_ten_s"] = warm.facts["first_ten_s"]
     assert not {name: facts for name, facts in record.items() if "failed" in facts}
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("case", GPU_CASES)
+def test_large_model_in_bfloat16(benchmark, record, pytestconfig, tmp_path, case):
+    ours, peers = lineup("cuda")
+    ours.remove("op by op")
+    measure(benchmark, record, pytestconfig, case, ours + peers, tmp_path, tolerance=2e-2)
+    assert not {name: facts for name, facts in record.items() if "failed" in facts}
+
+
+@pytest.mark.cpu
 @pytest.mark.parametrize("case", ["tiny-run"])
 def test_session_run_overhead(benchmark, record, pytestconfig, tmp_path, case):
     measure(benchmark, record, pytestconfig, case, ["headrace", "TensorFlow"], tmp_path)

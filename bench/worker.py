@@ -14,7 +14,7 @@ import time
 import numpy as np
 
 from . import frameworks
-from .models import CASES
+from .models import CASES, GPU_CASES
 
 
 def tiny_run(framework, device):
@@ -39,10 +39,10 @@ def main(framework, case, device):
         print(json.dumps({**fields, "peak_mib": peak}), file=replies)
 
     try:
-        build = (frameworks.OURS | frameworks.PEERS)[framework](device)
+        build = frameworks.ALL[framework](device)
     except ImportError as error:
         return reply(missing=str(error))
-    model = CASES[case]() if case in CASES else None
+    model = None if case == "tiny-run" else (CASES | GPU_CASES)[case]()
     start = time.perf_counter()
     step, batches = (build(model), model.batches) if model else tiny_run(framework, device)
     batches = itertools.cycle(batches)

@@ -10,7 +10,15 @@ from typing import Any
 from ..shape.errors import CompileError
 from . import header
 
-HEADERS = ("ptx.cuh", "scalar.h", "math.cuh", "reduce.cuh", "gemm.cuh")
+HEADERS = (
+    "ptx.cuh",
+    "scalar.h",
+    "math.cuh",
+    "vector.cuh",
+    "reduce.cuh",
+    "gemm.cuh",
+    "attention.cuh",
+)
 # Without contraction, a value has the same bits wherever it is recomputed.
 OPTIONS = ("--std=c++17", "--fmad=false")
 
@@ -43,14 +51,19 @@ def compile_ptx(source: str, arch: str) -> str:
     return _compile(source, arch)[1].decode()
 
 
-def _compile(source: str, arch: str) -> tuple[bytes, bytes]:
+def resource_report(source: str, arch: str) -> str:
+    """What the assembler says of each kernel's registers and spills."""
+    return _compile(source, arch, "--ptxas-options=-v")[2]
+
+
+def _compile(source: str, arch: str, *options: str) -> tuple[bytes, bytes, str]:
     nvrtc = _nvrtc()
     texts, names = [header(name).encode() for name in HEADERS], [name.encode() for name in HEADERS]
     program = nvrtc.createProgram(source, "kernels.cu", texts, names)
     try:
-        nvrtc.compileProgram(program, (f"-arch={arch}", *OPTIONS))
+        nvrtc.compileProgram(program, (f"-arch={arch}", *OPTIONS, *options))
         # CuPy takes the ELF's last byte for a string's terminator, and drops it.
-        return nvrtc.getCUBIN(program) + b"\0", nvrtc.getPTX(program)
+        return nvrtc.getCUBIN(program) + b"\0", nvrtc.getPTX(program), nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError as error:
         raise CompileError(f"{error}\n{nvrtc.getProgramLog(program)}") from None
     finally:

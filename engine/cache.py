@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -106,14 +106,14 @@ def _evict(folder: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def batches(functions: dict[str, str]) -> list[list[str]]:
-    """Share out named functions among as many compiler runs as will keep the cores busy."""
-    total = sum(map(len, functions.values()))
+def batches(sources: Collection[str]) -> list[list[str]]:
+    """Share out the sources of functions among as many compiler runs as will keep the cores busy."""
+    total = sum(map(len, sources))
     count = max(
         min(usable_cores(), total // _BATCH_CHARACTERS), total // (20 * _BATCH_CHARACTERS), 1
     )
-    names = sorted(functions, key=lambda name: -len(functions[name]))
-    return [names[start::count] for start in range(min(count, len(names)))]
+    ordered = sorted(sources, key=len, reverse=True)
+    return [ordered[start::count] for start in range(min(count, len(ordered)))]
 
 
 def build_all(sources: Sequence[str], build_one: Callable[[str], Path]) -> list[Path]:

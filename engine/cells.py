@@ -13,11 +13,14 @@ from ..graph.ir.operand import Operand
 from ..graph.operation import Operation
 from ..graph.ops.random import mix
 from ..graph.primitive import Primitive
-from ..shape import algebra, dtypes
+from ..shape import algebra
+from ..shape.dtypes import as_dtype
 from ..shape.errors import FailedPreconditionError, ResourceExhaustedError
 from ..shape.spec import Array, Spec
 from .device import Device
 from .kernel import Kernel
+
+FIRST_LOSS_SCALE = 2.0**15
 
 
 class Cell:
@@ -36,7 +39,9 @@ class Cell:
         try:
             self.array: Array = device.empty(spec) if self.is_fixed else None
         except MemoryError as error:
-            raise op.error(ResourceExhaustedError, str(error)) from None
+            raise op.error(
+                ResourceExhaustedError, f"wants {spec.nbytes:,} bytes: {error}"
+            ) from None
 
     def check_initialized(self) -> None:
         if not self.is_initialized:
@@ -83,12 +88,24 @@ class Cells:
         keys = [(op, *callers, part) for part in ("key", "count")]
         if keys[0] not in self._cells:
             key = secrets.randbits(64) if seed is None else mix(seed, *[c.name for c in callers])
-            for name, value in zip(keys, (key, 0), strict=True):
-                cell = self._cells[name] = Cell(op, Spec(dtypes.uint64, ()), self._device)
-                Store(cell).reference(
-                    self._device.xp, cell.array, self._device.upload(np.uint64(value))
-                )
+            self._add_scalars(op, keys, np.array([key, 0], np.uint64))
         return [self._cells[key] for key in keys]
+
+    def loss_scale(self, op: Operation) -> list[Cell]:
+        """The scale, and how many steps have passed since it changed."""
+        keys = ["loss scale", "steps at this scale"]
+        if keys[0] not in self._cells:
+            self._add_scalars(op, keys, np.array([FIRST_LOSS_SCALE, 0], np.float32))
+        return [self._cells[key] for key in keys]
+
+    def current_loss_scale(self) -> float | None:
+        cell = self._cells.get("loss scale")
+        return float(self._device.download(cell.array)) if cell else None
+
+    def _add_scalars(self, op: Operation, keys: Sequence[Hashable], values: Array) -> None:
+        for key, value in zip(keys, values, strict=True):
+            cell = self._cells[key] = Cell(op, Spec(as_dtype(values.dtype), ()), self._device)
+            Store(cell).reference(self._device.xp, cell.array, self._device.upload(value))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections import OrderedDict
 
+from ..graph.ops.custom import CustomOp
 from .cells import Store
 from .delegate import Delegate, DelegateContext
 from .device import Device
@@ -38,6 +39,9 @@ class CompilingDelegate(Delegate):
         for index, node in nodes.items():
             if node.primitive is None:
                 refused[index] = node.kernel.why_op_by_op
+            elif isinstance(node.primitive, CustomOp):
+                if not self.device.target.runs_custom_ops or not sources.isdisjoint(node.outputs):
+                    refused[index] = "it is a custom op, which runs its NumPy version here"
             elif not node.primitive.can_lower:
                 refused[index] = "the shape of its result depends on the data"
             elif isinstance(node.primitive, Store) and interpreter.device.xp is not self.device.xp:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -18,20 +19,26 @@ _T = TypeVar("_T")
 class StepFailed(Exception):
     """A run-time check failed in compiled code. `code` is its place in `Schedule.checks`."""
 
-    def __init__(self, code: int) -> None:
-        self.code = code
+    def __init__(self, code: int, step: int = 0) -> None:
+        self.code, self.step = code, step
 
 
-class Executable(Protocol):
+class Executable:
     """A loaded schedule. Dropping it unloads its code."""
 
     nbytes: int  # what it keeps to itself, which leaves out the device's shared scratch
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """Run one step on a region's inputs. The results belong to the caller."""
+        raise NotImplementedError
 
     def start_timing(self) -> Sequence[float]:
         """Time every kernel from now on. Returns their seconds in the last step, if it was timed."""
+        raise NotImplementedError
+
+    def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
+        """Run `steps` on those entries of the stacks, if that beats one call for each. Says if it did."""
+        return False
 
 
 class Device:
@@ -45,6 +52,7 @@ class Device:
     xp: Any
     target: Target
     max_threads: int | None = None
+    keeps_results = False  # whether the run under way is to leave its results on the device
 
     def __init__(self) -> None:
         self._scratch: Array = None
@@ -62,6 +70,17 @@ class Device:
     def download(self, value: Array) -> Array:
         return value
 
+    def borrow(self, value: Any) -> Array:
+        """Another library's GPU array, as one that a run can read."""
+        return np.from_dlpack(value, device="cpu")
+
+    def return_borrowed(self) -> None:
+        """Wait until the caller may change or free what was borrowed."""
+
+    def hand_over(self, values: Sequence[Array]) -> list[Array]:
+        """Results as device arrays that the caller can use at once."""
+        return list(values)
+
     def empty(self, spec: Spec) -> Array:
         return self.xp.empty(spec.shape, spec.dtype.numpy)
 
@@ -70,7 +89,11 @@ class Device:
         if self._scratch is None or self._scratch.size < nbytes:
             # Older steps keep their smaller block; growing by a quarter bounds the sum of those.
             least = 0 if self._scratch is None else self._scratch.size * 5 // 4
-            self._scratch = self._allocate(max(nbytes, least, 1))
+            self._scratch = None
+            with contextlib.suppress(MemoryError):
+                self._scratch = self._allocate(least) if least > nbytes else None
+            if self._scratch is None:
+                self._scratch = self._allocate(max(nbytes, 1))
         return self._scratch
 
     def _allocate(self, nbytes: int) -> Array:

@@ -18,6 +18,7 @@ class KernelSummary(NamedTuple):
     stream: int
     ops: tuple[str, ...]
     why_separate: str  # what kept it out of the kernel that it reads from
+    parts: tuple[str, ...] = ()  # the template of each kernel that the launch holds
 
 
 class Unfused(NamedTuple):
@@ -52,8 +53,8 @@ class Explanation:
             more = f" and {len(kernel.ops) - 3} more" if len(kernel.ops) > 3 else ""
             why = f"  [{kernel.why_separate}]" if kernel.why_separate else ""
             lines.append(
-                f"{number:4} stream {kernel.stream}  {kernel.template:8}"
-                f"{' x '.join(map(str, kernel.extents)):22}{', '.join(kernel.ops[:3])}{more}{why}"
+                f"{number:4} stream {kernel.stream}  {kernel.template:9} "
+                f"{' x '.join(map(str, kernel.extents)):24} {', '.join(kernel.ops[:3])}{more}{why}"
             )
         reasons: dict[str, list[str]] = {}
         for op, reason in self.op_by_op:
@@ -95,9 +96,12 @@ def _add_segment(result: Explanation, segment: Segment) -> None:
     result.arena_bytes = max(result.arena_bytes, schedule.arena_bytes)
     result.live_bytes = max(result.live_bytes, schedule.live_bytes)
     for launch in schedule.launches:
-        nest = launch.nest
-        names = tuple(op.name for op in nest.ops)
         summary = KernelSummary(
-            nest.template.value, nest.extents, launch.stream, names, nest.why_separate
+            launch.kind,
+            launch.extents,
+            launch.stream,
+            tuple(op.name for op in launch.ops),
+            launch.nests[0].why_separate,
+            tuple(nest.kind for nest in launch.nests),
         )
         result.kernels.append(summary)

@@ -132,6 +132,10 @@ class Interpreter:
             )
         return self._tensors[index]
 
+    def value(self, index: int) -> Array:
+        """What a constant or a variable holds."""
+        return self._values[index]
+
     def prepared_specs(self) -> list[Spec]:
         """Every tensor's spec for the current inputs. Shapes are unknown past a dynamic node."""
         specs, stopped = self._specs[:-1], False

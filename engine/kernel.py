@@ -120,7 +120,9 @@ class PrimitiveKernel(Kernel):
         except CheckFailed as failure:
             raise self._op.error(InvalidArgumentError, str(failure), *self._specs) from None
         except MemoryError as error:
-            raise self._op.error(ResourceExhaustedError, str(error), *self._specs) from None
+            nbytes = sum(spec.nbytes for spec in as_tuple(self.primitive.infer(*self._specs)))
+            problem = f"wants {nbytes:,} bytes for its results: {error}"
+            raise self._op.error(ResourceExhaustedError, problem, *self._specs) from None
 
     def _placed(self, values: Sequence[Array]) -> tuple[Array, ...]:
         """Static operands on the host, where they are checked if they are new; the rest uploaded."""

@@ -51,7 +51,9 @@ class PartialRun:
             for x in needed
             if x in values or ((x.op in running or is_variable(x)) and x not in self._feeds)
         ]
-        plan = Plan(plan_run(runtime.cells, list(values), [*kept, *running], self._done), runtime)
+        wanted: list[Tensor | Operation] = [*kept, *running]
+        program = plan_run(runtime.cells, list(values), wanted, self._done, half=runtime.half)
+        plan = Plan(program, runtime)
         try:
             results = dict(zip(kept, plan.run(list(values.values())), strict=True))
         except BaseException:

@@ -32,11 +32,13 @@ from ..graph.ops.views import EnsureShape
 from ..graph.primitive import Primitive
 from ..graph.tensor import Tensor
 from ..shape import dtypes
+from ..shape.dtypes import DType
 from ..shape.errors import InvalidArgumentError
 from ..shape.spec import Array, Spec
 from . import control
 from .cells import Cell, Cells
 from .ordering import is_variable, order_ops
+from .precision import MixedPrecision
 from .program import HostAction, Program, Subprogram
 from .versions import Versions
 
@@ -70,9 +72,15 @@ def plan_run(
     fetches: Sequence[Tensor | Operation],
     done: Container[Operation] = (),
     constants_may_change: bool = False,
+    half: DType | None = None,
 ) -> Program:
-    """The program whose inputs are `feeds` and whose outputs are the tensors among `fetches`."""
-    planner = Planner(cells, Program(faces_host=True), constants_may_change)
+    """The program whose inputs are `feeds` and whose outputs are the tensors among `fetches`.
+
+    `half` is the type that mixed precision narrows products to.
+    """
+    running = order_ops(fetches, set(feeds), done) if half else ()
+    updates = any(isinstance(op.primitive, AssignVariableOp) for op in running)
+    planner = Planner(cells, Program(faces_host=True), constants_may_change, half, updates)
     fed = {tensor: planner.add_input(tensor) for tensor in feeds}
     # Feeding a variable changes only a direct fetch of it.
     frame = Frame({tensor: value for tensor, value in fed.items() if not is_variable(tensor)})
@@ -84,11 +92,22 @@ def plan_run(
 
 
 class Planner:
-    def __init__(self, cells: Cells, program: Program, constants_may_change: bool = False) -> None:
+    def __init__(
+        self,
+        cells: Cells,
+        program: Program,
+        constants_may_change: bool = False,
+        half: DType | None = None,
+        updates: bool = False,
+    ) -> None:
         self._constants_may_change = constants_may_change  # if not, bodies get copies of them
         self._cells = cells
         self._program = program
         self._versions = Versions(program)
+        self._half = half
+        self._mixed = (
+            MixedPrecision(half, program, self._versions, cells, updates) if half else None
+        )
 
     def add_input(self, tensor: Tensor) -> int:
         # With no shape, the first run counts as a resize, and nothing is trusted from the graph.
@@ -99,6 +118,8 @@ class Planner:
 
     def finish(self, outputs: list[int]) -> Program:
         self._program.outputs = outputs
+        if self._mixed:
+            self._mixed.adapt_scale()
         self._versions.finish()
         return self._program
 
@@ -154,6 +175,8 @@ class Planner:
         operands = self._operands(visit)
         if primitive.forwards:
             return operands
+        if self._mixed and self._mixed.takes(primitive, visit.op):
+            return self._mixed.product(primitive, visit.op, operands)
         if primitive.can_fail([x.dtype for x in visit.op.inputs]):
             self._versions.store(visit.writes)  # what it waited for has happened, even if it fails
         return self._emit(primitive, visit.op, operands)
@@ -196,9 +219,10 @@ class Planner:
     def _assign(self, write: AssignVariableOp, visit: Visit) -> Sequence[Value]:
         handle, value = visit.op.inputs
         number = self.number(visit.frame.values[value], visit.op, visit.writes)
-        visit.writes |= self._versions.write(
-            self._cell(handle, visit), visit.op, number, write.update
-        )
+        cell = self._cell(handle, visit)
+        may_skip = cell.is_fixed and not write.initializes
+        only_if = self._mixed.may_write() if self._mixed and may_skip else None
+        visit.writes |= self._versions.write(cell, visit.op, number, write.update, only_if)
         return []
 
     def _callback(self, callback: PyFunc, visit: Visit) -> Sequence[Value]:
@@ -302,7 +326,7 @@ class Planner:
     ) -> Subprogram:
         """A body as a program of its own, whose last output is its tape."""
         repeats = self._program.repeats or isinstance(caller, While)
-        planner, operands = Planner(self._cells, Program(repeats=repeats)), []
+        planner, operands = Planner(self._cells, Program(repeats=repeats), half=self._half), []
         frame = Frame({}, (*visit.frame.callers, visit.op))
         for parameter, argument in zip(function.inputs, arguments, strict=True):
             if isinstance(argument, Cell):

@@ -99,9 +99,9 @@ class _TimingInterpreter(Interpreter):
         for number, seconds in enumerate(variant.executable.start_timing()):
             self.samples[step.index, number].append(seconds)
         if isinstance(kernel, Segment) and (step.index, 0) not in self.rows:
-            for number, (nest, stream, *_) in enumerate(kernel.schedule(variant).launches):
-                label = f"{nest.template.value} {' x '.join(map(str, nest.extents))}"
-                self.rows[step.index, number] = _timing(label, nest.ops, stream)
+            for number, launch in enumerate(kernel.schedule(variant).launches):
+                label = f"{launch.kind} {' x '.join(map(str, launch.extents))}"
+                self.rows[step.index, number] = _timing(label, launch.ops, launch.stream)
 
 
 def profile(program: Program, inputs: Sequence[Array], runtime: Runtime, runs: int) -> Profile:

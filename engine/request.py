@@ -13,6 +13,9 @@ from ..graph.operation import Operation
 from ..graph.tensor import Symbolic, Tensor
 from ..shape import algebra
 from ..shape.spec import Array
+from .device import Device
+
+_GPU_MEMORY = (2, 13)  # DLPack's device types for CUDA memory, plain and managed
 
 
 def resolve_fetch(graph: Graph, fetch: Any) -> Tensor | Operation:
@@ -60,7 +63,8 @@ def _feed_values(key: Any, value: Any) -> list[Any]:
 class Feeds:
     """Casts fed values to their tensors' dtypes, and holds them against the static shapes."""
 
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
+    def __init__(self, tensors: Sequence[Tensor], device: Device) -> None:
+        self._device = device
         self.tensors = tensors
         self._dtypes = [tensor.dtype.numpy for tensor in tensors]
         self._accepted: list[tuple[int, ...] | None] = [None] * len(tensors)
@@ -69,7 +73,7 @@ class Feeds:
         arrays = []
         for position, value in enumerate(values):
             if type(value) is not np.ndarray or value.dtype is not self._dtypes[position]:
-                value = _to_array(self.tensors[position], value)
+                value = _to_array(self.tensors[position], value, self._device)
             if value.shape != self._accepted[position]:
                 tensor = self.tensors[position]
                 if not algebra.compatible(tensor.dims, value.shape):
@@ -81,18 +85,39 @@ class Feeds:
             arrays.append(value)
         return arrays
 
+    def convert_stacks(self, values: Iterable[Any]) -> list[Array]:
+        """Values that each have a further first axis, of one length."""
+        stacks = [_to_array(x, v, self._device) for x, v in zip(self.tensors, values, strict=True)]
+        lengths = {stack.shape[:1] for stack in stacks}
+        if len(lengths) > 1 or not lengths.isdisjoint([(), (0,)]):
+            shapes = ", ".join(algebra.show(stack.shape) for stack in stacks)
+            raise ValueError(
+                f"each feed needs a first axis with an entry for each step, but got {shapes}"
+            )
+        self.convert(stack[0, ...] for stack in stacks)
+        return stacks
 
-def _to_array(tensor: Tensor, value: Any) -> Array:
+
+def _is_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _GPU_MEMORY
+
+
+def _to_array(tensor: Tensor, value: Any, device: Device) -> Array:
     if isinstance(value, Symbolic | Operation):
         raise TypeError(f"the value fed to '{tensor.name}' must be data, but got {value!r}")
     try:
         if not isinstance(value, np.ndarray | np.generic | float | int):
+            if _is_on_gpu(value):
+                array = device.borrow(value)
+                if array.dtype == tensor.dtype.numpy:
+                    return array
+                return device.call(array.astype, tensor.dtype.numpy)
             kind = np.asarray(value).dtype.kind
             if kind in "SU" or (kind == "O" and any(leaf is None for leaf in nest.flatten(value))):
                 raise TypeError(f"it holds something other than numbers: {value!r:.80}")
         with np.errstate(all="ignore"):
             return np.asarray(value, tensor.dtype.numpy)
-    except (OverflowError, TypeError, ValueError) as error:
+    except (BufferError, OverflowError, TypeError, ValueError) as error:
         kind_of_error = ValueError if isinstance(error, ValueError) else TypeError
         raise kind_of_error(
             f"cannot feed that to '{tensor.name}' ({tensor.spec}): {error}"

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..graph.primitive import Primitive
+from ..shape.dtypes import DType
 from ..shape.errors import CompileError
 from ..shape.spec import Array
 from .cells import Cells
@@ -19,8 +20,9 @@ from .program import Program
 
 
 class Runtime:
-    def __init__(self, device: Device, mode: str) -> None:
+    def __init__(self, device: Device, mode: str, half: DType | None = None) -> None:
         self.device = device
+        self.half = half  # what mixed precision narrows products to
         self.cells = Cells(device)
         self.delegate = None if mode == "never" else CompilingDelegate(device, mode == "always")
         self.lock = threading.Lock()

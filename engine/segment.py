@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..shape import algebra
-from ..shape.errors import CompileError, InvalidArgumentError, OpError, ResourceExhaustedError
+from ..shape.errors import CompileError, InvalidArgumentError, OpError
 from ..shape.spec import Array, Spec
 from .cells import Snapshot, Store
+from .compiler.jobs import Role
 from .compiler.pipeline import compile_region
 from .compiler.region import Instruction, Region, shape_sources_of
 from .compiler.schedule import Schedule
 from .delegate import DelegateContext
 from .device import Device, Executable, StepFailed
+from .exhaustion import OutOfMemory
 from .fallback import warn_once
 from .interpreter import Interpreter, TensorInfo
 from .kernel import Kernel, Node, PrimitiveKernel
@@ -164,7 +166,9 @@ class Segment(Kernel):
         try:
             results = variant.executable(values)
         except StepFailed as failure:
-            raise self._failure(*variant.checks[failure.code], values) from None
+            raise self.error(variant, failure, values) from None
+        except MemoryError as error:
+            raise self._out_of_memory(variant, error) from None
         if self._unmarked:
             self._mark_initialized(len(self._instructions))
         return results
@@ -199,9 +203,7 @@ class Segment(Kernel):
             variant.refusal = str(error)
             return False
         except MemoryError as error:
-            raise ResourceExhaustedError(
-                None, None, f"no memory for a compiled step: {error}"
-            ) from None
+            raise self._out_of_memory(variant, error) from None
         variant.checks = schedule.checks
         self._delegate.remember(variant, variant.executable.nbytes)
         return True
@@ -226,8 +228,9 @@ class Segment(Kernel):
         region = Region(self._instructions, specs, inputs, outputs, self._resident, self._on_host)
         return compile_region(region, self._delegate.device.target)
 
-    def _failure(self, position: int, message: str, values: Sequence[Array]) -> OpError:
+    def error(self, variant: Variant, failure: StepFailed, values: Sequence[Array]) -> OpError:
         """The error for a failed check. A kernel records only which one it was."""
+        position, message = variant.checks[failure.code]
         self._mark_initialized(position)
         nodes = self.nodes[: position + 1]
         if not any(isinstance(node.primitive, Store) for node in nodes):
@@ -240,6 +243,12 @@ class Segment(Kernel):
             except OpError as error:
                 return error
         return self._instructions[position].op.error(InvalidArgumentError, message)
+
+    def _out_of_memory(self, variant: Variant, error: MemoryError) -> OutOfMemory:
+        schedule, name = self.schedule(variant), self._delegate.device.name
+        passed = sum(x.nbytes for x in schedule.buffers if x.role is not Role.RESIDENT)
+        problem = f"a compiled step wants {schedule.arena_bytes + passed:,} bytes on {name}"
+        return OutOfMemory(f"{problem}: {error}", schedule.array_sizes())
 
     def _mark_initialized(self, end: int) -> None:
         for position, cell in self._unmarked:

@@ -15,16 +15,20 @@ from ..graph import nest
 from ..graph.defaults import pushed, stacks
 from ..graph.graph import Graph, get_default_graph
 from ..graph.tensor import Tensor
-from ..shape.errors import GraphMutatedError, InvalidArgumentError
+from ..shape.errors import GraphMutatedError, InvalidArgumentError, ResourceExhaustedError
 from ..shape.spec import Array, Spec
 from . import settings
+from .device import Device
+from .exhaustion import exhausted
 from .explain import Explanation, explain
 from .interpreter import Interpreter
 from .partial import PartialRun
 from .planner import plan_run
 from .profile import Profile, profile
+from .program import Program
 from .request import Feeds, flatten_feeds, resolve_feed, resolve_fetch
 from .runtime import Plan, Runtime
+from .steps import run_steps
 
 MAX_PLANS = 256
 _handles = itertools.count()
@@ -33,22 +37,29 @@ _handles = itertools.count()
 class _Request:
     """One combination of fetches and feed keys, checked, and planned when it first runs."""
 
-    def __init__(self, graph: Graph, fetches: Sequence[Any], feed_keys: Sequence[Any]) -> None:
+    def __init__(
+        self, graph: Graph, fetches: Sequence[Any], feed_keys: Sequence[Any], device: Device
+    ) -> None:
         self.plan: Plan | None = None
         self.fetches = [resolve_fetch(graph, fetch) for fetch in fetches]
-        self.feeds = Feeds([resolve_feed(graph, key) for key in feed_keys])
+        self.feeds = Feeds([resolve_feed(graph, key) for key in feed_keys], device)
         self.rules_version = graph._feed_rules_version
         self.tensor_places = [
             n for n, fetch in enumerate(self.fetches) if isinstance(fetch, Tensor)
         ]
         self.computes = not set(self.fetches).issubset(self.feeds.tensors)
 
+    def program(self, runtime: Runtime) -> Program:
+        return plan_run(runtime.cells, self.feeds.tensors, self.fetches, half=runtime.half)
+
 
 class Session:
     """Runs `graph`, by default the default graph.
 
     `device` is "auto", "cpu", "cuda" or "cuda:N", and `compile` is "auto", "always" or "never".
-    They default to HEADRACE_DEVICE and HEADRACE_COMPILE, and then to "auto".
+    `precision` is "float32", "tf32", "mixed_bfloat16" or "mixed_float16". These default to
+    HEADRACE_DEVICE, HEADRACE_COMPILE and HEADRACE_PRECISION, and then to the first of each list.
+    On a GPU a step uses up to `streams` streams, and with `capture` is replayed as one CUDA graph.
     """
 
     def __init__(
@@ -58,6 +69,9 @@ class Session:
         *,
         device: str | None = None,
         compile: str | None = None,
+        precision: str | None = None,
+        streams: int = 4,
+        capture: bool = True,
     ) -> None:
         if isinstance(target, Graph):
             raise TypeError("pass the graph by keyword: Session(graph=graph)")
@@ -67,9 +81,10 @@ class Session:
             )
         if graph is not None and not isinstance(graph, Graph):
             raise TypeError(f"expected a Graph, but got {graph!r}")
-        mode = settings.compile_mode(compile)
+        mode, precision = settings.compile_mode(compile), settings.precision(precision)
+        opened = settings.open_device(device, streams, capture, precision == "tf32")
         self._graph = graph or get_default_graph()
-        self._runtime: Runtime | None = Runtime(settings.open_device(device), mode)
+        self._runtime: Runtime | None = Runtime(opened, mode, settings.PRECISIONS[precision])
         self._device_name = self._runtime.device.name
         self._watch = self._graph._watch()
         self._requests: OrderedDict[Hashable, _Request] = OrderedDict()
@@ -85,17 +100,50 @@ class Session:
         """Where the session runs: "cpu" or "cuda:N"."""
         return self._device_name
 
-    def run(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Any:
+    @property
+    def loss_scale(self) -> float | None:
+        """What gradients are scaled by under "mixed_float16", once a step has been planned."""
+        runtime = self._usable()
+        with runtime.lock:
+            return runtime.device.call(runtime.cells.current_loss_scale)
+
+    def run(
+        self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, *, on_device: bool = False
+    ) -> Any:
         """Compute `fetches`, with the tensors in `feed_dict` replaced by the given values.
 
         A fetch is a tensor, an op, a variable or a name, or any nesting of lists, tuples and dicts
-        of those. The result has the same form, and its arrays belong to the caller.
+        of those. The result has the same form, and its arrays belong to the caller. With
+        `on_device`, a GPU's results are CuPy arrays. A feed may be any GPU array that has DLPack.
         """
         runtime = self._usable()
         leaves = nest.flatten(fetches)
         with runtime.lock:
             request, values = self._request(leaves, feed_dict)
-            results = runtime.device.call(self._execute, runtime, request, values)
+            results = runtime.device.call(self._execute, runtime, request, values, on_device)
+        return nest.rebuild(fetches, iter(results))
+
+    def run_steps(
+        self,
+        fetches: Any,
+        stacked_feeds: Mapping[Any, Any] | None = None,
+        *,
+        steps: int | None = None,
+        on_device: bool = False,
+    ) -> Any:
+        """Run once for each entry along the feeds' first axis, or with no feeds, `steps` times.
+
+        Each result gains that axis too. On a GPU, the next batch is uploaded while this one computes.
+        If a step fails, no later one writes anything, and the error's `step` says which it was.
+        """
+        runtime = self._usable()
+        with runtime.lock:
+            request, stacks = self._request(nest.flatten(fetches), stacked_feeds, are_stacked=True)
+            count = stacks[0].shape[0] if stacks else steps
+            if not isinstance(count, int | np.integer) or count < 1 or steps not in (None, count):
+                wanted = f"the length of the feeds, {count}" if stacks else "1 or more"
+                raise ValueError(f"`steps` must be {wanted}, but is {steps!r}")
+            results = runtime.device.call(self._execute, runtime, request, stacks, on_device, count)
         return nest.rebuild(fetches, iter(results))
 
     def _usable(self) -> Runtime:
@@ -113,24 +161,25 @@ class Session:
         return self._runtime
 
     def _request(
-        self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any] | None
+        self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any] | None, are_stacked: bool = False
     ) -> tuple[_Request, list[Array]]:
+        convert = Feeds.convert_stacks if are_stacked else Feeds.convert
         feed_dict = {} if feed_dict is None else feed_dict
         try:
             key = (*fetches, None, *feed_dict)
             request = self._requests[key]
             if request.rules_version == self._graph._feed_rules_version:
                 self._requests.move_to_end(key)
-                return request, request.feeds.convert(feed_dict.values())
+                return request, convert(request.feeds, feed_dict.values())
         except (KeyError, TypeError, ValueError):
             pass  # checking it in full says what is wrong, if anything is
         if not isinstance(feed_dict, Mapping):
             raise TypeError(f"feed_dict must be a dict, but got {type(feed_dict).__name__}")
         if any(isinstance(feed_key, tuple) for feed_key in feed_dict):
-            return self._request(fetches, flatten_feeds(feed_dict))
+            return self._request(fetches, flatten_feeds(feed_dict), are_stacked)
         if not self._graph.version:
             raise RuntimeError("the session's graph is empty; add ops to it before running")
-        request = _Request(self._graph, fetches, list(feed_dict))
+        request = _Request(self._graph, fetches, list(feed_dict), self._usable().device)
         earlier = self._requests.pop(key, None)
         request.plan = earlier.plan if earlier else None
         self._requests[key] = request
@@ -138,21 +187,36 @@ class Session:
             evicted := self._requests.popitem(last=False)[1].plan
         ):
             evicted.close()
-        return request, request.feeds.convert(feed_dict.values())
+        return request, convert(request.feeds, feed_dict.values())
 
     def _absorb(self) -> None:
         if self._watch.version != self._graph._version:
             self._graph._absorb(self._watch)
             self._usable()
 
-    def _execute(self, runtime: Runtime, request: _Request, values: list[Array]) -> list[Any]:
+    def _execute(
+        self,
+        runtime: Runtime,
+        request: _Request,
+        values: list[Array],
+        on_device: bool,
+        steps: int = 0,
+    ) -> list[Any]:
+        """With `steps`, the values are stacks."""
         if self._watch.version != self._graph._version and request.computes:
             self._absorb()
-        if request.plan is None:
-            request.plan = Plan(
-                plan_run(runtime.cells, request.feeds.tensors, request.fetches), runtime
-            )
-        return _results(runtime, request, request.plan.run(values))
+        device = runtime.device
+        # A callback may start a run within this one.
+        was_keeping, device.keeps_results = device.keeps_results, on_device
+        try:
+            plan = request.plan = request.plan or Plan(request.program(runtime), runtime)
+            results = run_steps(plan, device, values, steps) if steps else plan.run(values)
+            return _results(runtime, request, results, on_device)
+        except (MemoryError, ResourceExhaustedError) as error:
+            failure = exhausted(error, runtime.cells)
+        finally:
+            device.keeps_results = was_keeping
+        raise failure  # from here, so that no traceback keeps the failed run's arrays alive
 
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Explanation:
         """Describe how this run executes once it is hot, without running or compiling it."""
@@ -161,9 +225,7 @@ class Session:
         def describe(request: _Request, values: list[Array]) -> Explanation:
             self._absorb()
             interpreter = Interpreter(runtime.device)
-            runtime.load(
-                plan_run(runtime.cells, request.feeds.tensors, request.fetches), interpreter
-            )
+            runtime.load(request.program(runtime), interpreter)
             return explain(interpreter, [Spec.of(value) for value in values], runtime)
 
         with runtime.lock:
@@ -184,7 +246,7 @@ class Session:
         def measure(request: _Request, values: list[Array]) -> Profile:
             self._absorb()
             return profile(
-                plan_run(runtime.cells, request.feeds.tensors, request.fetches),
+                request.program(runtime),
                 values,
                 runtime,
                 runs,
@@ -201,7 +263,7 @@ class Session:
             raise TypeError(f"feed_list must be a list or a tuple, but got {feed_list!r}")
         runtime, keys = self._usable(), list(feed_list or ())
         fetches = nest.rebuild(fetches, iter(nest.flatten(fetches)))  # the caller may change theirs
-        _Request(self._graph, nest.flatten(fetches), nest.flatten(keys))
+        _Request(self._graph, nest.flatten(fetches), nest.flatten(keys), runtime.device)
         if feed_list is None:
             with runtime.lock:
                 self._absorb()
@@ -220,7 +282,10 @@ class Session:
         """
         runtime = self._usable()
         request = _Request(
-            self._graph, nest.flatten(fetches), [] if feeds is None else nest.flatten(feeds)
+            self._graph,
+            nest.flatten(fetches),
+            [] if feeds is None else nest.flatten(feeds),
+            runtime.device,
         )
         with runtime.lock:
             self._absorb()
@@ -233,7 +298,7 @@ class Session:
     ) -> Any:
         """Feed and fetch some more of a declared execution. No op runs twice in it."""
         runtime, feed_dict = self._usable(), flatten_feeds(feed_dict or {})
-        request = _Request(self._graph, nest.flatten(fetches), list(feed_dict))
+        request = _Request(self._graph, nest.flatten(fetches), list(feed_dict), runtime.device)
         feeds = dict(
             zip(request.feeds.tensors, request.feeds.convert(feed_dict.values()), strict=True)
         )
@@ -282,10 +347,18 @@ class Session:
         self.close()
 
 
-def _results(runtime: Runtime, request: _Request, values: list[Array]) -> list[Any]:
+def _results(
+    runtime: Runtime, request: _Request, values: list[Array], on_device: bool = False
+) -> list[Any]:
     """None for an op, a NumPy scalar for a scalar, and otherwise an array in C order."""
     results: list[Any] = [None] * len(request.fetches)
+    device = runtime.device
+    if on_device and device.xp is not np:
+        for place, value in zip(request.tensor_places, device.hand_over(values), strict=True):
+            results[place] = value
+        return results
     for number, place in enumerate(request.tensor_places):
-        value = runtime.device.download(values[number])
+        value = device.download(values[number])
         results[place] = np.ascontiguousarray(value) if value.ndim else value[()]
+    device.return_borrowed()
     return results

@@ -12,6 +12,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..graph.operation import Operation
+from ..graph.ops.pointwise import SELECT
 from ..graph.ops.state import Accumulate
 from ..graph.ops.views import EnsureShape
 from ..graph.primitive import Primitive
@@ -76,12 +77,23 @@ class Versions:
             self._program.needs_initialized.append(cell)
         return history.latest
 
-    def write(self, cell: Cell, op: Operation, value: int, update: Accumulate | None) -> int:
-        """Make a new version. Returns the write's bit."""
+    def write(
+        self,
+        cell: Cell,
+        op: Operation,
+        value: int,
+        update: Accumulate | None,
+        only_if: int | None = None,
+    ) -> int:
+        """Make a new version, which is the last one again unless `only_if`. Returns the write's bit."""
         if update:
             (value,) = self._program.emit(update, op, [self.latest(cell), value], cell.spec)
         else:
             (value,) = self._program.emit(EnsureShape(cell.spec.shape), op, [value], cell.spec)
+        if only_if is not None:
+            (value,) = self._program.emit(
+                SELECT, op, [only_if, value, self.latest(cell)], cell.spec
+            )
         self._unstored[self._count] = cell, op
         self._history(cell).is_assigned = True
         return self._record(cell, value)

@@ -38,6 +38,8 @@ class Primitive:
     is_elementwise: ClassVar[bool] = False
     # Only the operand's shape is read, never its elements.
     reads_shape_only: ClassVar[bool] = False
+    # The operands that mixed precision narrows: those that tensor cores multiply.
+    narrowed_operands: ClassVar[Sequence[int]] = ()
 
     @property
     def type(self) -> str:
@@ -51,6 +53,11 @@ class Primitive:
     @property
     def can_lower(self) -> bool:
         return self.__class__.lower is not Primitive.lower
+
+    @property
+    def scaled_operands(self) -> Sequence[int]:
+        """The operands that are gradients, in which the results are linear. Loss scaling scales them."""
+        return ()
 
     def attrs(self) -> dict[str, Any]:
         if not dataclasses.is_dataclass(self):
@@ -125,8 +132,10 @@ class Case:
         *operands: Any,
         dtypes: Sequence[DType] = dtypes.FLOATS,
         domain: tuple[float, float] = (-3, 3),
+        differentiable: slice = slice(None),
         **attrs: Any,
     ) -> None:
+        self.differentiable = differentiable  # the results that have a gradient of their own
         self.operands = [_exact(x) if isinstance(x, list) else x for x in operands]
         self.dtypes = dtypes
         self.domain = domain

@@ -38,6 +38,7 @@ from ._src.graph.ops import (
     constant,
     convert_to_tensor,
     cos,
+    custom_op,
     ensure_shape,
     equal,
     erf,

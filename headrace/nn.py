@@ -6,7 +6,7 @@ import numbers
 from typing import Any
 
 from ._src.graph import ops
-from ._src.graph.ops import pointwise, sigmoid, tanh
+from ._src.graph.ops import pointwise, scaled_dot_product_attention, sigmoid, tanh
 from ._src.graph.ops import softmax as softmax_ops
 from ._src.graph.ops.constants import either, emit, integers, static_int
 from ._src.graph.ops.images import avg_pool, conv2d, max_pool
@@ -27,6 +27,7 @@ __all__ = [
     "max_pool",
     "moments",
     "relu",
+    "scaled_dot_product_attention",
     "sigmoid",
     "sigmoid_cross_entropy_with_logits",
     "softmax",

@@ -41,7 +41,8 @@ class DType:
     def _limits(self) -> Any:
         if not (self.is_floating or self.is_integer):
             raise TypeError(f"{self.name} has no lowest or highest value")
-        return ml_dtypes.finfo(self.numpy) if self.is_floating else np.iinfo(self.numpy)
+        limits: Any = ml_dtypes.finfo if self.is_floating else np.iinfo
+        return limits(self.numpy)
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
         return as_dtype(other) is self

@@ -1,6 +1,6 @@
 """The exceptions and warnings that headrace raises."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 
 class ShapeError(ValueError):
@@ -19,6 +19,7 @@ class OpError(Exception):
     """A fault found while running. `op` is the operation to blame, if there is one."""
 
     error_code: ClassVar[int] = 2
+    step: int | None = None  # in `Session.run_steps`, the one that failed
 
     def __init__(self, node_def: Any, op: Any, message: str) -> None:
         super().__init__(node_def, op, message)
@@ -28,6 +29,10 @@ class OpError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+    def in_step(self, step: int) -> Self:
+        self.step, self.message = step, f"in step {step}: {self.message}"
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A graph cannot be pickled, and a worker process must still be able to report the error.

@@ -7,6 +7,7 @@ import pytest
 
 import headrace as hr
 from headrace._src.engine import fallback
+from headrace._src.engine.cuda import routes
 from headrace._src.engine.cuda.device import CudaDevice
 from headrace._src.engine.native.device import CpuDevice
 from tests import gpusim
@@ -82,3 +83,10 @@ def loaded(monkeypatch):
 
         monkeypatch.setattr(kind, "load", load)
     return schedules
+
+
+@pytest.fixture
+def libraries_at_any_size(monkeypatch):
+    """Sends even tiny products, convolutions and attention to NVIDIA's libraries."""
+    for name in ("LIBRARY_PRODUCT", "LIBRARY_CONVOLUTION", "LIBRARY_ATTENTION"):
+        monkeypatch.setattr(routes, name, 0)

@@ -50,10 +50,11 @@ def python(*arguments, cwd=ROOT, **environment):
     """Run Python in a new process with only the given headrace settings, and return what it did."""
     settings = ("HEADRACE_DEVICE", "HEADRACE_COMPILE")
     inherited = {name: value for name, value in os.environ.items() if name not in settings}
+    path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
-        env={**inherited, "PYTHONPATH": str(ROOT), **environment},
+        env={**inherited, "PYTHONPATH": path, **environment},
         capture_output=True,
         text=True,
         timeout=500,

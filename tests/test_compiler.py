@@ -177,7 +177,7 @@ def test_arrays_share_arena_bytes_only_if_their_kernels_are_ordered(model, simul
         direct = [*launch.waits, *tails.get(launch.stream, [])]
         ancestors.append(set(direct).union(*[ancestors[n] for n in direct]))
         tails[launch.stream] = [number]
-        for array in launch.nest.arrays:
+        for array in launch.arrays:
             if not isinstance(array, Buffer):
                 users.setdefault(array, set()).add(number)
     spans = {x: (at, at + x.size * x.dtype.size) for x, at in schedule.offsets.items()}

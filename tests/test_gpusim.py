@@ -20,6 +20,8 @@ extern "C" __global__ void flip(float *out, const float *in, int waits) {
   out[threadIdx.x] = staged[63 - threadIdx.x];
 }
 extern "C" __global__ void shift(float *x) { x[threadIdx.x] = x[(threadIdx.x + 1) % 64]; }
+struct alignas(16) Wide { float at[4]; };
+extern "C" __global__ void wide(float *x) { ((Wide *)(x + 33))[0] = ((Wide *)x)[0]; }
 extern "C" __global__ void diverge(float *x) { if (threadIdx.x % 2) x[0] = __shfl_xor_sync(~0u, 1.0f, 1); }
 """
 
@@ -81,6 +83,7 @@ def test_a_barrier_is_honoured_and_a_missing_one_is_caught(cupy, launch):
         (lambda launch, x: launch("fill", x, np.float32(1), threads=96), "write out of bounds"),
         (lambda launch, x: launch("fill", x, np.float32(1), blocks=2), "race between threads"),
         (lambda launch, x: launch("shift", x), "race between threads"),
+        (lambda launch, x: launch("wide", x, threads=1), "misaligned"),
         (lambda launch, x: launch("diverge", x), "shuffle"),
         (lambda launch, x: launch("fill", x, 1.0), "widths"),
         (lambda launch, x: launch("fill", np.uint64(x.data.ptr + 2), np.float32(1)), "misaligned"),
@@ -155,6 +158,7 @@ def plan_memory_for_one_stream(monkeypatch):
     monkeypatch.setattr(pipeline, "plan_arena", serial)
 
 
+@pytest.mark.usefixtures("libraries_at_any_size")  # so that weight gradients run on the side
 @pytest.mark.parametrize("plant", [forget_waits, plan_memory_for_one_stream])
 def test_a_planners_mistake_is_caught_from_the_running_kernels(simulator, monkeypatch, plant):
     fetches, feeds = training(mlp)

@@ -13,7 +13,7 @@ import pytest
 import headrace as hr
 from headrace._src.cuda_kernels import nvrtc
 from headrace._src.engine import segment
-from headrace._src.engine.cuda.emit import emit
+from headrace._src.engine.cuda.launches import kernel_of
 from headrace._src.graph.primitive import EXAMPLES
 from tests import gpusim
 from tests.models import MODELS, losses, training
@@ -36,7 +36,7 @@ def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch):
 
     def record(region, target):
         schedule = compile_region(region, target)
-        sources.update(emit(launch.nest).source for launch in schedule.launches)
+        sources.update(kernel.source for kernel in map(kernel_of, schedule.launches) if kernel)
         return schedule
 
     monkeypatch.setattr(segment, "compile_region", record)
@@ -91,7 +91,7 @@ def parameter_names(function):
 
 def stand_in_members():
     for module, members in gpusim.stand_ins().items():
-        for name, member in members.items():
+        for name, member in members.items() if module.startswith("cupy") else ():
             yield module, name, member
     for kind in (gpusim.streams.Stream, gpusim.streams.Graph):
         for name in sorted(CUPY_METHODS & vars(kind).keys()):

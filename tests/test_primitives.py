@@ -138,7 +138,7 @@ def test_gradients_match_finite_differences(primitive, case, blur):
         [
             hr.reduce_sum(hr.sin(y * 0.5) * random.normal(size=result.shape))
             for y, result in zip(outputs, results, strict=True)
-        ]
+        ][case.differentiable]
     )
     with open_session("numpy") as session:
 

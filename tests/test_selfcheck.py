@@ -32,7 +32,7 @@ def test_broken_capture_is_named_and_replaced_by_plain_launches(monkeypatch, tmp
     monkeypatch.setattr(gpusim.streams.Graph, "launch", lambda self, stream: None)
     with pytest.warns(hr.errors.FallbackWarning, match="capture failed its self-check"):
         assert doubles("always")
-    assert not list(tmp_path.glob("*.passed"))
+    assert len(list(tmp_path.glob("*.passed"))) == 1  # that of plain launches
 
 
 def test_broken_kernels_are_named_and_replaced_by_op_by_op(monkeypatch):

@@ -30,7 +30,9 @@ def test_an_mlp_step_is_its_products_and_little_else():
     assert len(templates) <= 15
 
 
-def test_a_steady_cuda_step_is_one_graph_launch_on_several_streams(simulator):
+def test_a_steady_cuda_step_is_one_graph_launch_on_several_streams(
+    simulator, libraries_at_any_size
+):
     fetches, feeds = training(mlp)
     with hr.Session(device="cuda", compile="auto") as session:
         losses(session, fetches, feeds, HOT_STREAK)

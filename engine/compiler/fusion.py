@@ -6,13 +6,13 @@ cycle can form, and a job has just one producer's group to consider: the one of 
 
 from __future__ import annotations
 
-import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ...graph.ir.expr import Load, Source, loads, walk
+from ...graph.ir.expr import Expr, Load, Source, loads, walk
 from ...graph.ir.stage import Reduce, Stage, element, reduced
+from .calls import Result, Routine
 from .inlining import is_store
 from .jobs import Job, Template
 
@@ -20,6 +20,7 @@ MAX_NODES = 600
 MAX_ARRAYS = 96
 TINY = 64  # elements; jobs this small share a kernel just to save its launch
 _RECENT = 4  # how many earlier readers of an array are tried as siblings
+_LONE = {Template.SCATTER, Template.CALL}
 
 
 @dataclass(eq=False)
@@ -32,6 +33,7 @@ class Group:
     rank: tuple[int, int]
     why_separate: str = ""
     jobs: list[Job] = field(default_factory=list)
+    tallies: list[Job] = field(default_factory=list)  # column reductions over shares of the rows
     after: dict[Group, None] = field(default_factory=dict)
     defines: dict[Source, Job] = field(default_factory=dict)
     reads: dict[Source, bool] = field(default_factory=dict)  # whether only element by element
@@ -44,12 +46,12 @@ class Group:
 
 
 def fuse(jobs: Sequence[Job]) -> list[Group]:
-    """The groups, in an order that respects their dependencies and stays close to the program's."""
+    """The groups, oldest first."""
     fuser = _Fuser(jobs)
     # Stores go last, when every reader of the old values has its place.
     for job in sorted(jobs, key=is_store):
         fuser.place(job)
-    return _in_order(fuser.groups)
+    return fuser.groups
 
 
 class _Fuser:
@@ -57,6 +59,7 @@ class _Fuser:
         self.groups: list[Group] = []
         self._writers: dict[Source, list[Group]] = defaultdict(list)
         self._readers: dict[Source, list[Group]] = defaultdict(list)
+        self._calls: dict[tuple[Routine, Expr], Group] = {}
         self._tiny: dict[int, Group] = {}
         self._stores: dict[Source, list[Job]] = defaultdict(list)  # by the value that they store
         for job in filter(is_store, jobs):
@@ -76,7 +79,10 @@ class _Fuser:
         latest = max([*after, *hints], key=lambda group: group.rank, default=None)
         depth = latest.rank[0] + 1 if latest else 0
         refusal = _refusal(latest, job, reads) if latest else ""
-        if latest and not refusal and not self._misses_status(latest, job):
+        if isinstance(job.stage, Result):
+            call = job.stage.routine, job.stage.body
+            group = self._calls[call] = self._calls.get(call) or self._open(job, depth, refusal)
+        elif latest and not refusal and not self._misses_status(latest, job):
             group = latest
         else:
             may_wait = job.is_terminal or job.target in self._stores
@@ -139,7 +145,7 @@ class _Fuser:
 def _refusal(group: Group, job: Job, reads: Sequence[Load]) -> str:
     """Why `job` cannot run in `group`, or nothing if it can."""
     template, size, extent = job.template, job.stage.size, job.extent
-    if template in (Template.GEMM, Template.SCATTER) or group.template is Template.SCATTER:
+    if template is Template.GEMM or not _LONE.isdisjoint([template, group.template]):
         return "it has loops of its own"
     rows, columns = group.rows, group.extent
     if template is Template.MAP:
@@ -173,20 +179,3 @@ def _refusal(group: Group, job: Job, reads: Sequence[Load]) -> str:
         if is_read and (group.template is Template.ROW or not group.reads.get(job.target, True)):
             return "other threads still read the variable's old value"
     return ""
-
-
-def _in_order(groups: Sequence[Group]) -> list[Group]:
-    followers = defaultdict(list)
-    for group in groups:
-        for source in group.after:
-            followers[source].append(group)
-    waiting = {group: len(group.after) for group in groups}
-    ready = [group.rank[1] for group in groups if not group.after]
-    order = []
-    while ready:
-        order.append(groups[heapq.heappop(ready)])
-        for group in followers[order[-1]]:
-            waiting[group] -= 1
-            if not waiting[group]:
-                heapq.heappush(ready, group.rank[1])
-    return order

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ...graph.ir.expr import Expr, Source, cost, load, loads, rewrite, walk
 from ...graph.ir.index import MAX_LENGTH, Index
 from ...graph.ir.stage import ELEMENT, Contract, Map, Scatter, element
+from .calls import Result
 from .jobs import Buffer, Job, Role
 from .schedule import Target
 
@@ -55,7 +56,7 @@ def inline(jobs: Sequence[Job], target: Target) -> list[Job]:
             nodes[job], places, redone = size, {(job, element(job.stage.size)): None}, 0
         for read in reads:
             # A matrix product reads each operand many times, and a store must not read old values.
-            if read.args or isinstance(job.stage, Contract) or is_store(job):
+            if read.args or isinstance(job.stage, Contract | Result) or is_store(job):
                 pinned.add(read.source)
             repeated[read.source] = max(repeated[read.source], redone)
             for host, index in places:

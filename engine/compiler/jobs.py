@@ -10,6 +10,7 @@ from ...graph.ir.stage import ELEMENT, REDUCED, Contract, Reduce, Scatter, Stage
 from ...graph.operation import Operation
 from ...shape.dtypes import DType
 from ...shape.spec import Array
+from .calls import Result
 
 NO_FAILURE = 0xFFFFFFFF
 
@@ -50,6 +51,7 @@ class Template(enum.Enum):
     COLUMN = "column"  # reductions across it
     GEMM = "gemm"
     SCATTER = "scatter"
+    CALL = "call"  # a routine, which has its own ways
 
 
 @dataclass(eq=False)
@@ -72,6 +74,8 @@ class Job:
 
     @property
     def template(self) -> Template:
+        if isinstance(self.stage, Result):
+            return Template.CALL
         if isinstance(self.stage, Contract):
             return Template.GEMM
         if isinstance(self.stage, Scatter):

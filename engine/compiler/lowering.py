@@ -24,17 +24,20 @@ from ...shape.spec import Array
 from ..cells import Store
 from .jobs import NO_FAILURE, Buffer, Check, Job, Role
 from .region import Instruction, Region
+from .schedule import Target
 
 
 class Lowered:
     """The jobs of a region, producers first."""
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, target: Target) -> None:
         self.jobs: list[Job] = []
         self.outputs: list[Buffer] = []
         self.words: list[Buffer] = []
         self.checks: list[tuple[int, str]] = []  # by code: an instruction's position, and a message
+        self.has_unguarded_store = False
         self._region = region
+        self._route = target.route
         self._operands: dict[int, Operand] = {}
         self._listed: set[Source] = set()
         self._word_is_read = True
@@ -80,9 +83,8 @@ class Lowered:
         if isinstance(primitive, Store):
             self._store(operands[0], operands[1], op)
             return
-        for value, result in zip(
-            instruction.outputs, as_tuple(primitive.lower(*operands)), strict=True
-        ):
+        results = self._route(primitive, operands) or primitive.lower(*operands)
+        for value, result in zip(instruction.outputs, as_tuple(results), strict=True):
             spec = self._region.specs[value]
             assert result.shape == spec.shape and result.dtype is spec.dtype, (op, result, spec)
             self._operands[value] = result
@@ -139,6 +141,7 @@ class Lowered:
         if passed:
             body = SELECT.scalar(functools.reduce(AND.scalar, passed), body, variable.body)
         self._word_is_read = True
+        self.has_unguarded_store |= not passed
         self._write(Operand(value.shape, body), variable.in_memory(), op)
 
 

@@ -52,13 +52,13 @@ def plan_arena(launches: Sequence[Launch], alignment: int) -> tuple[dict[Source,
     born: dict[Source, list[int]] = {}
     last: dict[Source, list[int]] = {}
     for number, launch in enumerate(launches):
-        for array in launch.nest.arrays:
+        for array in launch.arrays:
             if not isinstance(array, Buffer):
                 born[array] = list(map(min, born.get(array, launch.clock), launch.clock))
                 last.setdefault(array, [-1] * len(launch.clock))[launch.stream] = number
     if not born:
         return {}, 0
-    sizes = [round_up(array.size * array.dtype.size, alignment) for array in born]
+    sizes = [round_up(array.nbytes, alignment) for array in born]
     order = sorted(range(len(sizes)), key=lambda block: -sizes[block])
     offsets = pack(sizes, np.array(list(born.values())), np.array(list(last.values())), order)
     total = max(offset + size for offset, size in zip(offsets, sizes, strict=True))

@@ -26,6 +26,7 @@ from ...graph.ir.expr import (
 from ...graph.ir.index import Axis, Index
 from ...graph.operation import Operation
 from ...shape.dtypes import DType
+from .calls import Routine
 from .jobs import Template
 
 
@@ -52,6 +53,16 @@ class Accumulate(NamedTuple):
     identity: Expr
 
 
+class Tally(NamedTuple):
+    """Combines each column's values along the last outer axis, and then stores them at `at`."""
+
+    target: Source
+    value: Expr
+    at: Index
+    combine: ScalarFunction
+    identity: Expr
+
+
 class Require(NamedTuple):
     """Lowers a status word to `code` if the value is false."""
 
@@ -60,7 +71,7 @@ class Require(NamedTuple):
     code: int
 
 
-Statement = Assign | Accumulate | Require
+Statement = Assign | Accumulate | Tally | Require
 
 
 class Loop(NamedTuple):
@@ -82,6 +93,7 @@ class Nest:
 
     GEMM: the outer axes are batch, row and column, and the first loop accumulates one product.
     SCATTER: the outer axis is the column, and the one statement's value pairs a row with an update.
+    CALL: a statement for each of the routine's results, whose value bundles its operands.
     """
 
     template: Template
@@ -89,6 +101,11 @@ class Nest:
     loops: tuple[Loop, ...]
     ops: tuple[Operation, ...] = ()
     why_separate: str = ""
+    routine: Routine | None = None
+
+    @property
+    def kind(self) -> str:
+        return self.routine.name if self.routine else self.template.value
 
     @property
     def statements(self) -> list[Statement]:
@@ -100,6 +117,8 @@ class Nest:
 
     @property
     def extents(self) -> tuple[int, ...]:
+        if self.routine:
+            return self.routine.extents
         inner = max(loop.extent for loop in self.loops)
         return (*[axis.extent for axis in self.outer], *[inner] * (inner > 1))
 
@@ -121,6 +140,8 @@ class Nest:
     @cached_property
     def work(self) -> int:
         """A rough cost, in simple operations."""
+        if self.routine:
+            return self.routine.work
         total = 0
         for loop in self.loops:
             values = [statement.value for statement in loop.statements]
@@ -131,7 +152,7 @@ class Nest:
 
     def indices(self) -> Iterator[Index]:
         for statement in self.statements:
-            if isinstance(statement, Assign):
+            if isinstance(statement, Assign | Tally):
                 yield statement.at
         for expr in walk([statement.value for statement in self.statements]):
             if isinstance(expr, Load | Position):
@@ -156,6 +177,6 @@ class Nest:
 
 
 def _substituted(statement: Statement, values: Mapping[str, Index]) -> Statement:
-    if isinstance(statement, Assign):
+    if isinstance(statement, Assign | Tally):
         statement = statement._replace(at=statement.at.substitute(values))
     return statement._replace(value=rewrite(statement.value, values))

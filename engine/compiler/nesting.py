@@ -8,15 +8,27 @@ from collections.abc import Container, Sequence
 from ...graph.ir.expr import Expr, Source, load, loads, rewrite
 from ...graph.ir.index import Axis, Index, flatten
 from ...graph.ir.stage import ELEMENT, REDUCED, Contract, Reduce, Scatter, Write
+from .calls import Result, results_of
 from .fusion import Group
 from .jobs import Check, Job, Template
-from .nest import Accumulate, Assign, Local, Loop, Nest, Require, Statement
+from .nest import Accumulate, Assign, Local, Loop, Nest, Require, Statement, Tally
 from .schedule import Target
 
 
 def build_nests(groups: Sequence[Group], target: Target) -> list[Nest]:
     shared = {source for group in groups for source in group.reads if source not in group.defines}
-    return [_Builder(group, shared, target).nest() for group in groups]
+    return [_nest(group, shared, target) for group in groups]
+
+
+def _nest(group: Group, shared: Container[Source], target: Target) -> Nest:
+    ops = {op for job in (*group.jobs, *group.tallies) for op in job.ops}
+    notes = tuple(sorted(ops, key=lambda op: op.id)), group.why_separate
+    stage, body = group.jobs[0].stage, group.jobs[0].body
+    if isinstance(stage, Result):
+        results = tuple(Assign(x, body, Index()) for x in results_of(stage.routine, stage.body))
+        return Nest(Template.CALL, (), (Loop((), results),), *notes, stage.routine)
+    builder = _Builder(group, shared, target)
+    return Nest(group.template, builder.outer, builder.loops(), *notes)
 
 
 class _Builder:
@@ -27,46 +39,59 @@ class _Builder:
         self._shared = shared
         self._keeps_rows = group.extent <= target.longest_resident_row
         first = group.jobs[0].stage
-        self._outer: tuple[Axis, ...] = (
+        self.outer: tuple[Axis, ...] = (
             Axis("r", first.width if isinstance(first, Scatter) else group.rows),
         )
         if isinstance(first, Contract):
             batch = first.size // (first.rows * first.columns)
-            self._outer = Axis("b", batch), Axis("m", first.rows), Axis("n", first.columns)
+            self.outer = Axis("b", batch), Axis("m", first.rows), Axis("n", first.columns)
+        if group.tallies:
+            share = group.tallies[0].extent
+            self.outer = Axis("r", group.rows // share), Axis("s", share)
         self._inner = Axis("c", group.extent)
-        self._row = flatten([Index.of(a) for a in self._outer], [a.extent for a in self._outer])
+        self._row = flatten([Index.of(a) for a in self.outer], [a.extent for a in self.outer])
         self._column = Index.of(self._inner)
         self._phases: dict[int, list[Statement]] = defaultdict(list)
         self._values: dict[Source, tuple[int, Expr]] = {}  # with the phase that computes them
         self._carried: dict[Source, Expr] = {}  # how later phases get at them
 
-    def nest(self) -> Nest:
-        group = self._group
-        for job in group.jobs:
+    def loops(self) -> tuple[Loop, ...]:
+        for job in self._group.jobs:
             self._add(job)
-        loops = [
+        for job in self._group.tallies:
+            self._tally(job)
+        return tuple(
             Loop((self._inner,) if phase % 2 else (), tuple(statements))
             for phase, statements in sorted(self._phases.items())
             if statements
-        ]
-        ops = sorted({op for job in group.jobs for op in job.ops}, key=lambda op: op.id)
-        return Nest(group.template, self._outer, tuple(loops), tuple(ops), group.why_separate)
+        )
 
-    def _add(self, job: Job) -> None:
-        stage, group = job.stage, self._group
-        sweeps = isinstance(stage, Reduce | Scatter) or group.sweeps(job)
+    def _earliest(self, job: Job, sweeps: bool) -> int:
         inside = [self._values[x.source][0] for x in loads(job.body) if x.source in self._values]
         # Only a row kernel has work before its first sweep; elsewhere it is all epilogue.
-        phase = max(inside, default=0 if sweeps or group.template is Template.ROW else 2)
-        phase += (phase % 2) != sweeps
-        at = self._position(job)
+        phase = max(inside, default=0 if sweeps or self._group.template is Template.ROW else 2)
+        return phase + ((phase % 2) != sweeps)
 
+    def _value(self, job: Job, phase: int, at: Index, step: Index) -> Expr:
         def reload(source: Source, index: Index, *shift: Expr) -> Expr:
             return (
                 self._read(source, phase) if source in self._values else load(source, index, *shift)
             )
 
-        value = rewrite(job.body, {ELEMENT: at, REDUCED: self._column}, reload)
+        return rewrite(job.body, {ELEMENT: at, REDUCED: step}, reload)
+
+    def _tally(self, job: Job) -> None:
+        assert isinstance(job.stage, Reduce)
+        share, step = map(Index.of, self.outer)
+        phase, at = self._earliest(job, True), share * self._inner.extent + self._column
+        value = self._value(job, phase, at, step)
+        tally = Tally(job.target, value, at, job.stage.combine, job.stage.identity)
+        self._phases[phase].append(tally)
+
+    def _add(self, job: Job) -> None:
+        stage, at = job.stage, self._position(job)
+        phase = self._earliest(job, isinstance(stage, Reduce | Scatter) or self._group.sweeps(job))
+        value = self._value(job, phase, at, self._column)
         if isinstance(stage, Write):
             self._phases[phase].append(
                 Assign(job.target, value, stage.index.substitute({ELEMENT: at}))
@@ -92,14 +117,11 @@ class _Builder:
 
     def _read(self, source: Source, phase: int) -> Expr:
         made_in, value = self._values[source]
-        if made_in == phase:
-            return value
+        if made_in == phase or (made_in % 2 and not self._keeps_rows):
+            return value  # computing a long row again costs less than storing it
         if source not in self._carried:
-            home: Source = Local(self._group.extent if made_in % 2 else 1, source.dtype)
+            home = Local(self._group.extent if made_in % 2 else 1, source.dtype)
             at = self._column if made_in % 2 else Index()
-            if made_in % 2 and not self._keeps_rows:
-                home, at = source, self._position(self._group.defines[source])
-            if home not in self._shared:
-                self._phases[made_in].append(Assign(home, value, at))
+            self._phases[made_in].append(Assign(home, value, at))
             self._carried[source] = load(home, at)
         return self._carried[source]

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Sequence
 
-from .fusion import fuse
+from .affine import attach_biases, merge_sibling_products
+from .fusion import Group, fuse
 from .inlining import inline
 from .jobs import Job
 from .lowering import Lowered
 from .memory import plan_arena
 from .nesting import build_nests
+from .ordering import dependency_order
+from .packing import pack_kernels
 from .products import merge_summed_products, narrow_products, share_transposes
 from .region import Region, fold_constants, prune
 from .schedule import Schedule, Target
 from .splitting import split_long_reductions
 from .streams import assign_streams
+from .tallying import tally_columns
 
 REGION_PASSES: list[Callable[[Region], Region]] = [
     fold_constants,
@@ -20,6 +24,11 @@ REGION_PASSES: list[Callable[[Region], Region]] = [
     merge_summed_products,
     narrow_products,
     prune,
+]
+LAUNCH_SAVING_PASSES: list[Callable[[Region], Region]] = [
+    attach_biases,
+    prune,
+    merge_sibling_products,
 ]
 JOB_PASSES: list[Callable[[Sequence[Job], Target], list[Job]]] = [
     inline,
@@ -29,15 +38,24 @@ JOB_PASSES: list[Callable[[Sequence[Job], Target], list[Job]]] = [
 
 
 def compile_region(region: Region, target: Target) -> Schedule:
-    for simplify in REGION_PASSES:
+    for simplify in REGION_PASSES + LAUNCH_SAVING_PASSES * target.launches_are_costly:
         region = simplify(region)
-    lowered = Lowered(region)
+    lowered = Lowered(region, target)
     jobs = lowered.jobs
     for improve in JOB_PASSES:
         jobs = improve(jobs, target)
-    groups = fuse(jobs)
-    numbers = {group: number for number, group in enumerate(groups)}
-    after = [[numbers[source] for source in group.after] for group in groups]
-    launches = assign_streams(build_nests(groups, target), after, target.streams)
+    groups = tally_columns(fuse(jobs), target)
+    groups = [groups[number] for number in dependency_order(_sources(groups))]
+    packs, after = pack_kernels(build_nests(groups, target), _sources(groups), target)
+    launches = assign_streams(packs, after, target.streams)
     offsets, arena_bytes = plan_arena(launches, target.alignment)
-    return Schedule(launches, offsets, arena_bytes, lowered.outputs, lowered.words, lowered.checks)
+    words = lowered.words
+    is_sticky = not words or (len(words) == 1 and not lowered.has_unguarded_store)
+    return Schedule(
+        launches, offsets, arena_bytes, lowered.outputs, words, lowered.checks, is_sticky
+    )
+
+
+def _sources(groups: Sequence[Group]) -> list[list[int]]:
+    numbers = {group: number for number, group in enumerate(groups)}
+    return [[numbers[source] for source in group.after] for group in groups]

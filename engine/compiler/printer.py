@@ -6,7 +6,7 @@ ever reaches it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ...graph.ir.index import Digit, Index
 from ...graph.ops.pointwise import ADD
 from ...shape import dtypes
 from ...shape.dtypes import DType
-from .nest import Accumulate, Assign, Local, Nest, Require, Statement
+from .nest import Accumulate, Assign, Local, Nest, Require, Statement, Tally
 
 
 def storage_type(dtype: DType) -> str:
@@ -76,6 +76,13 @@ def call_code(function: ScalarFunction, dtype: DType, *args: str) -> str:
     return code.format(*args, t=value_type(dtype), u="u64" if dtype.size == 8 else "u32")
 
 
+def parameters(arrays: Sequence[Source], written: Container[Source], restrict: str) -> list[str]:
+    return [
+        f"{'' if array in written else 'const '}{storage_type(array.dtype)} *{restrict} p{number}"
+        for number, array in enumerate(arrays)
+    ]
+
+
 def _conversion_code(value: str, source: DType, to: DType) -> str:
     if to.is_bool:
         return f"{value} != 0"
@@ -95,18 +102,11 @@ class Printer:
         self.names |= {local: f"t{number}" for number, local in enumerate(nest.locals)}
         self._count = 0
 
-    def parameters(self, restrict: str) -> list[str]:
-        return [
-            f"{'' if array in self.nest.written else 'const '}{storage_type(array.dtype)}"
-            f" *{restrict} {self.names[array]}"
-            for array in self.nest.arrays
-        ]
-
     def local(self, local: Source, index: Index) -> str:
         raise NotImplementedError
 
-    def accumulator(self, local: Source) -> str:
-        return self.local(local, Index())
+    def accumulator(self, target: Source) -> str:
+        return self.local(target, Index())
 
     def loaded(self, load: Load, *shift: str) -> str:
         return f"{self.names[load.source]}[{' + '.join([index_code(load.index), *shift])}]"
@@ -144,7 +144,7 @@ class Printer:
             code = _conversion_code(args[0], expr.args[0].dtype, expr.dtype)
         return widen_code(narrow_code(code, expr.dtype), expr.dtype)
 
-    def combined(self, statement: Accumulate, a: str, b: str) -> str:
+    def combined(self, statement: Accumulate | Tally, a: str, b: str) -> str:
         return call_code(statement.combine, statement.target.dtype, a, b)
 
     def added(self, dtype: DType, a: str, b: str) -> str:
@@ -155,7 +155,7 @@ class Printer:
         effects = []
         for statement, name in zip(statements, names, strict=True):
             target = statement.target
-            if isinstance(statement, Accumulate):
+            if isinstance(statement, Accumulate | Tally):
                 total = self.accumulator(target)
                 lines.append(f"{total} = {self.combined(statement, total, name)};")
             elif isinstance(statement, Assign) and isinstance(target, Local):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ...graph.ir.expr import Apply, Expr, Load, apply, load, rewrite
@@ -14,15 +14,10 @@ from ...graph.ops.joining import ConcatV2, Split
 from ...graph.ops.linalg import MatMul
 from ...graph.ops.pointwise import ADD
 from ...graph.ops.slicing import StridedSlice
-from ...graph.primitive import Primitive
 from ...shape.dtypes import accumulator
 from .jobs import Job
-from .region import Instruction, Region
+from .region import Instruction, Region, Rewriter
 from .schedule import Target
-
-
-def _uses(region: Region) -> Counter[int]:
-    return Counter([*region.outputs, *[x for each in region.instructions for x in each.inputs]])
 
 
 def merge_summed_products(region: Region) -> Region:
@@ -31,16 +26,9 @@ def merge_summed_products(region: Region) -> Region:
     That is the gradient of a weight which is used many times, as in a recurrent cell. It saves writing
     each term out in full, at the price of copying the operands, so it is done where those are smaller.
     """
-    specs = dict(region.specs)
-    uses = _uses(region)
+    rewriter, uses = Rewriter(region), region.uses()
+    specs, emit, result = rewriter.specs, rewriter.emit, rewriter.instructions
     terms: dict[int, list[Instruction]] = {}  # the values that are sums of products with one layout
-    numbers, result = itertools.count(max(specs, default=0) + 1), []
-
-    def emit(like: Instruction, primitive: Primitive, inputs: Sequence[int]) -> int:
-        value = next(numbers)
-        specs[value] = primitive.infer(*[specs[x] for x in inputs])
-        result.append(like._replace(primitive=primitive, inputs=tuple(inputs), outputs=(value,)))
-        return value
 
     def summed(each: Instruction) -> list[list[Instruction]]:
         """The terms on both sides, if the instruction adds two such sums."""
@@ -73,7 +61,7 @@ def merge_summed_products(region: Region) -> Region:
         )
         b = emit(products[0], ConcatV2(int(product.transpose_b)), [p.inputs[1] for p in products])
         result.append(products[0]._replace(inputs=(a, b), outputs=each.outputs))
-    return dataclasses.replace(region, instructions=result, specs=specs)
+    return rewriter.finish()
 
 
 def narrow_products(region: Region) -> Region:
@@ -81,12 +69,11 @@ def narrow_products(region: Region) -> Region:
 
     That is the gradient of a product of joined inputs, of which only some need one.
     """
-    specs = dict(region.specs)
-    uses = _uses(region)
+    rewriter, uses = Rewriter(region), region.uses()
+    specs, emit, result = rewriter.specs, rewriter.emit, rewriter.instructions
     products = {
         each.outputs[0]: each for each in region.instructions if isinstance(each.primitive, MatMul)
     }
-    numbers, result = itertools.count(max(specs, default=0) + 1), []
     for each in region.instructions:
         used = [n for n, value in enumerate(each.outputs) if uses[value]]
         split, whole = each.primitive, each.inputs[0] if each.inputs else -1
@@ -100,13 +87,11 @@ def narrow_products(region: Region) -> Region:
             [specs[x].sizes[-1] for x in each.outputs[: used[0] + 1]], initial=0
         )
         rest = [(None, None, None)] * bool(product.primitive.attrs()["transpose_b"])
-        columns, part = StridedSlice((..., (start, stop, None), *rest)), next(numbers)
-        specs[part] = columns.infer(specs[product.inputs[1]])
-        result.append(each._replace(primitive=columns, inputs=product.inputs[1:], outputs=(part,)))
+        part = emit(each, StridedSlice((..., (start, stop, None), *rest)), product.inputs[1:])
         result.append(
             product._replace(inputs=(product.inputs[0], part), outputs=(each.outputs[used[0]],))
         )
-    return dataclasses.replace(region, instructions=result, specs=specs)
+    return rewriter.finish()
 
 
 def share_transposes(jobs: Sequence[Job], target: Target) -> list[Job]:

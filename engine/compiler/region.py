@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -37,6 +39,38 @@ class Region:
     outputs: Sequence[int]
     resident: Collection[int]  # inputs that are the same device array in every step
     on_host: Collection[int]  # inputs that come from the host, and outputs that go there
+
+    def uses(self) -> Counter[int]:
+        return Counter([*self.outputs, *[x for each in self.instructions for x in each.inputs]])
+
+
+class Rewriter:
+    """Collects the instructions of a region's next version, and numbers the new values."""
+
+    def __init__(self, region: Region) -> None:
+        self.specs = dict(region.specs)
+        self.instructions: list[Instruction] = []
+        self._region = region
+        self._numbers = itertools.count(max(self.specs, default=0) + 1)
+
+    def constant(self, value: Sequence[int]) -> int:
+        return self._value(Spec.of(np.array(value)))
+
+    def emit(self, like: Instruction, primitive: Primitive, inputs: Sequence[int]) -> int:
+        """Add an instruction with one result, on behalf of the op of `like`."""
+        value = self._value(primitive.infer(*[self.specs[x] for x in inputs]))
+        self.instructions.append(
+            like._replace(primitive=primitive, inputs=tuple(inputs), outputs=(value,))
+        )
+        return value
+
+    def _value(self, spec: Spec) -> int:
+        number = next(self._numbers)
+        self.specs[number] = spec
+        return number
+
+    def finish(self) -> Region:
+        return dataclasses.replace(self._region, instructions=self.instructions, specs=self.specs)
 
 
 def shape_sources_of(instructions: Sequence[Instruction]) -> set[int]:

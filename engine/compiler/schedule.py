@@ -5,10 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...graph.ir.expr import Source
-from .jobs import Buffer, Template
+from ...graph.ir.operand import Operand
+from ...graph.operation import Operation
+from ...graph.primitive import Primitive
+from .jobs import Buffer, Role, Template
 from .nest import Nest
 
 
@@ -16,17 +19,39 @@ from .nest import Nest
 class Target:
     streams: int
     alignment: int  # of arrays in the arena, in bytes
-    longest_resident_row: int  # a kernel keeps longer rows in memory between its sweeps
+    longest_resident_row: int  # a kernel computes longer rows again in each of its sweeps
     # From a reduction's template, results and extent to the length to cut it into, or None.
     reduction_chunk: Callable[[Template, int, int], int | None]
     packs_operands: bool = False  # its GEMM copies a right operand whose rows are not contiguous
+    tallies_columns: bool = False  # its row kernels can reduce columns too
+    launches_are_costly: bool = False  # so kernels are packed, and products merged
+    max_arguments: int = 500  # of one launch
+    runs_custom_ops: bool = False
+    # A primitive's results as those of routines, or None to lower it as usual.
+    route: Callable[[Primitive, Sequence[Operand]], Any] = lambda primitive, operands: None
 
 
 class Launch(NamedTuple):
-    nest: Nest
+    nests: tuple[Nest, ...]  # none of which depends on another
     stream: int
     waits: tuple[int, ...]  # launches on other streams that it must wait for
     clock: tuple[int, ...]  # by stream: the last launch that has finished when it starts, or -1
+
+    @property
+    def arrays(self) -> list[Source]:
+        return list(dict.fromkeys(x for nest in self.nests for x in nest.arrays))
+
+    @property
+    def ops(self) -> list[Operation]:
+        return list(dict.fromkeys(op for nest in self.nests for op in nest.ops))
+
+    @property
+    def kind(self) -> str:
+        return self.nests[0].kind if len(self.nests) == 1 else "pack"
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return self.nests[0].extents if len(self.nests) == 1 else (len(self.nests),)
 
 
 @dataclass(frozen=True)
@@ -37,6 +62,7 @@ class Schedule:
     outputs: Sequence[Buffer]
     words: Sequence[Buffer]
     checks: Sequence[tuple[int, str]]  # by code: an instruction's position, and a message
+    failure_is_sticky: bool  # no store happens in a step that starts with the last one's status
 
     @property
     def streams(self) -> int:
@@ -48,17 +74,27 @@ class Schedule:
         first: dict[Source, int] = {}
         last: dict[Source, int] = {}
         for number, launch in enumerate(self.launches):
-            for array in self.offsets.keys() & launch.nest.arrays:
+            for array in self.offsets.keys() & launch.arrays:
                 first.setdefault(array, number)
                 last[array] = number
         changes = [0] * (len(self.launches) + 1)
         for array, number in first.items():
-            changes[number] += array.size * array.dtype.size
-            changes[last[array] + 1] -= array.size * array.dtype.size
+            changes[number] += array.nbytes
+            changes[last[array] + 1] -= array.nbytes
         return max(itertools.accumulate(changes))
 
     @property
     def buffers(self) -> list[Buffer]:
         """Every array outside the arena."""
-        used = [x for launch in self.launches for x in launch.nest.arrays if isinstance(x, Buffer)]
+        used = [x for launch in self.launches for x in launch.arrays if isinstance(x, Buffer)]
         return list(dict.fromkeys([*used, *self.outputs, *self.words]))
+
+    def array_sizes(self) -> list[tuple[int, str]]:
+        """The bytes of each array that the step makes, with the op that makes it."""
+        return [
+            (array.nbytes, f"the result of {nest.ops[-1]}")
+            for launch in self.launches
+            for nest in launch.nests
+            for array in nest.written
+            if nest.ops and not (isinstance(array, Buffer) and array.role is Role.RESIDENT)
+        ]

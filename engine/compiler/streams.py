@@ -11,22 +11,22 @@ _LAUNCH_COST = 2_000_000  # in `Nest.work`: about what a GPU does in the time th
 
 
 def assign_streams(
-    nests: Sequence[Nest], after: Sequence[Sequence[int]], count: int
+    packs: Sequence[tuple[Nest, ...]], after: Sequence[Sequence[int]], count: int
 ) -> list[Launch]:
-    """`after[n]` lists the kernels that kernel n depends on, all of which come before it."""
-    costs = [_LAUNCH_COST + nest.work for nest in nests]
+    """`after[n]` lists the launches that launch n depends on, all of which come before it."""
+    costs = [_LAUNCH_COST + sum(nest.work for nest in nests) for nests in packs]
     critical = _critical_path(costs, after)
     launches: list[Launch] = []
     finish: list[int] = []
     last = [-1] * count
-    for number, nest in enumerate(nests):
+    for number, nests in enumerate(packs):
         ready = max((finish[source] for source in after[number]), default=0)
         starts = [max(ready, finish[tail] if tail >= 0 else 0) for tail in last]
         stream = 0
         if count > 1 and number not in critical:
             # Among equals, follow a source, which needs no event, or else reuse a stream.
             stream = min(range(1, count), key=lambda s: (starts[s], last[s] not in after[number]))
-        launches.append(_launch(nest, stream, last[stream], after[number], launches, count))
+        launches.append(_launch(nests, stream, last[stream], after[number], launches, count))
         finish.append(starts[stream] + costs[number])
         last[stream] = number
     return launches
@@ -46,7 +46,7 @@ def _critical_path(costs: Sequence[int], after: Sequence[Sequence[int]]) -> set[
 
 
 def _launch(
-    nest: Nest,
+    nests: tuple[Nest, ...],
     stream: int,
     previous: int,
     sources: Sequence[int],
@@ -62,4 +62,4 @@ def _launch(
             clock[earlier.stream] = source
             if earlier.stream != stream:
                 waits.append(source)
-    return Launch(nest, stream, tuple(waits), tuple(clock))
+    return Launch(nests, stream, tuple(waits), tuple(clock))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import os
 import sys
@@ -18,14 +19,37 @@ from ..compiler.schedule import Schedule
 from ..device import Device, Executable
 from ..fallback import warn_once
 from . import selfcheck
-from .emit import TARGET
+from .cublas import Cublas
+from .cudnn import Cudnn
 from .executable import CudaExecutable
+from .library import LibraryError
+from .routes import Router
+from .target import TARGET
 
 _T = TypeVar("_T")
 _INSTALL = 'install it with `pip install "headrace[cuda13]"`, or `cuda12` for a CUDA 12 driver'
 _DRIVER_FILES = ("/proc/driver/nvidia/version", "/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1")
-# CuPy's pool keeps freed memory by stream, so a new session takes over a closed one's streams.
-_spare_streams: dict[tuple[Any, int], list[list[Any]]] = {}
+_COPY_KINDS = {"to device": 1, "to host": 2, "on device": 3}
+_LONG_PARAMETER_LISTS = 12010  # the driver version from which a kernel may take 32 KiB, not 4
+
+# Each route that is not generated code, with the library that serves it.
+_LIBRARIES: dict[str, Any] = {
+    "cuBLASLt": Cublas,
+    "cuDNN convolution": Cudnn,
+    "cuDNN attention": Cudnn,
+    "attention": object,  # our own kernel
+}
+
+
+@dataclasses.dataclass
+class _Equipment:
+    """What a session has to itself, and leaves to a later one. CuPy's pool keeps memory by stream."""
+
+    streams: list[Any] = dataclasses.field(default_factory=list)
+    libraries: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+
+_spare_equipment: dict[tuple[Any, int], list[_Equipment]] = {}
 
 
 def _driver_may_exist() -> bool:
@@ -62,31 +86,80 @@ def count_gpus(required: bool) -> int:
 class CudaDevice(Device):
     """All op-by-op work goes to the first stream, where every compiled step also starts and ends."""
 
-    target = TARGET
-
-    def __init__(self, number: int) -> None:
+    def __init__(
+        self,
+        number: int,
+        streams: int = TARGET.streams,
+        captures: bool = True,
+        allows_tf32: bool = False,
+    ) -> None:
         super().__init__()
         count = count_gpus(required=True)
         if number >= count:
             raise RuntimeError(f"cuda:{number} was asked for, but this machine has {count} GPUs")
         self.name, self.number = f"cuda:{number}", number
         self.xp = cupy = importlib.import_module("cupy")
-        self._faults = cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
+        self._faults = (
+            cupy.cuda.runtime.CUDARuntimeError,
+            cupy.cuda.driver.CUDADriverError,
+            LibraryError,
+        )
         with cupy.cuda.Device(number) as gpu:
             self.arch = f"sm_{gpu.compute_capability}"
-            spare = _spare_streams.setdefault((cupy, number), [])
+            spare = _spare_equipment.setdefault((cupy, number), [])
             try:
-                self.streams = spare.pop()
+                equipment = spare.pop()
             except IndexError:
-                self.streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(TARGET.streams)]
-        weakref.finalize(self, spare.append, self.streams)
+                equipment = _Equipment()
+            while len(equipment.streams) <= streams:
+                equipment.streams.append(cupy.cuda.Stream(non_blocking=True))
+            has_long_lists = cupy.cuda.runtime.driverGetVersion() >= _LONG_PARAMETER_LISTS
+        weakref.finalize(self, spare.append, equipment)
+        *self.streams, self.upload_stream = equipment.streams[: streams + 1]
+        self._libraries, self._may_capture = equipment.libraries, captures
+        self._shares_memory = False  # with work on the caller's own stream
+        me = weakref.proxy(self)  # a cycle would keep the scratch until a collection
+        self.target = dataclasses.replace(
+            TARGET,
+            streams=streams,
+            max_arguments=4000 if has_long_lists else TARGET.max_arguments,
+            route=Router(lambda route: me.call(me.library, route), allows_tf32),
+        )
 
     def call(self, function: Callable[..., _T], *args: Any) -> _T:
+        cuda, main = self.xp.cuda, self.streams[0]
         try:
-            with self.xp.cuda.Device(self.number), self.streams[0]:
-                return function(*args)
+            with cuda.Device(self.number):
+                if self._shares_memory and (theirs := cuda.get_current_stream()).ptr != main.ptr:
+                    main.wait_event(theirs.record())
+                with main:
+                    return function(*args)
         except self._faults as error:
             raise InternalError(None, None, f"{self.name} failed: {error}") from error
+
+    def borrow(self, value: Any) -> Array:
+        """Call this on the caller's stream, which the array's producer is told to be ready for."""
+        number = value.__dlpack_device__()[1]
+        if number != self.number:
+            raise ValueError(f"it is on cuda:{number}, but the session runs on {self.name}")
+        self._shares_memory = True
+        with self.xp.cuda.Device(self.number):
+            return value if isinstance(value, self.xp.ndarray) else self.xp.from_dlpack(value)
+
+    def return_borrowed(self) -> None:
+        if self._shares_memory:
+            self.synchronize()
+
+    def hand_over(self, values: Sequence[Array]) -> list[Array]:
+        # When the caller drops one, its memory comes back to our stream while theirs may still read it.
+        self._shares_memory = True
+        arrays = [self.xp.ascontiguousarray(x) if x.ndim else x for x in map(self.upload, values)]
+        self.synchronize()
+        return arrays
+
+    def copy(self, to: int, source: int, nbytes: int, way: str, stream: Any) -> None:
+        if nbytes:  # CuPy's own copies refuse to be captured
+            self.xp.cuda.runtime.memcpyAsync(to, source, nbytes, _COPY_KINDS[way], stream.ptr)
 
     def synchronize(self) -> None:
         self.streams[0].synchronize()
@@ -108,8 +181,34 @@ class CudaDevice(Device):
     def check_compiler(self) -> None:
         nvrtc.toolchain(self.arch)
 
+    def _captures(self) -> bool:
+        """Whether steps are captured. Raises CompileError if not even plain launches work."""
+        if problem := selfcheck.fault(self, "launch", False):
+            raise CompileError(
+                f"generated kernels failed their self-check on {self.name}: {problem}"
+            )
+        if self._may_capture and (problem := selfcheck.fault(self, "capture", True)):
+            warn_once(
+                "capture",
+                f"CUDA graph capture failed its self-check on {self.name} ({problem}), "
+                "so kernels are launched one by one",
+            )
+        return self._may_capture and not problem
+
+    def library(self, route: str) -> Any:
+        """What serves a route, or None after a warning."""
+        kind = _LIBRARIES[route]
+        try:
+            library = self._libraries[kind] = self._libraries.get(kind) or kind()
+            if problem := selfcheck.fault(self, route, self._captures(), library):
+                raise LibraryError(f"it failed its self-check on {self.name}: {problem}")
+        except LibraryError as error:
+            warn_once(route, f"generated kernels stand in for {route}, because {error}")
+            return None
+        return library
+
     def load(self, schedule: Schedule, inputs: Sequence[Array]) -> Executable:
-        captures = selfcheck.capture_works(self)
+        captures = self._captures()
         try:
             return CudaExecutable(schedule, inputs, self, captures)
         except self._faults as error:

@@ -6,44 +6,20 @@ import contextlib
 import functools
 import gc
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ...cuda_kernels import nvrtc
-from ...graph.ir.expr import Source
 from ...shape.spec import Array
-from .. import cache
-from ..compiler.jobs import NO_FAILURE, Buffer, Role
-from ..compiler.memory import round_up
 from ..compiler.schedule import Schedule
-from ..device import StepFailed
-from .emit import TARGET, CudaKernel, emit
+from ..device import Executable, StepFailed
+from .launches import Launches, library_call
+from .layout import Layout, Staging
+from .pipelining import Pipeline
 
 if TYPE_CHECKING:
     from .device import CudaDevice
 
-_TO_DEVICE, _TO_HOST = 1, 2
 _LOADED_KERNEL_BYTES = 16 << 10  # a guess at what the driver keeps for a kernel and its graph node
-
-
-def _load_kernels(kernels: Sequence[CudaKernel], device: CudaDevice) -> dict[str, Any]:
-    """A RawKernel for each name. Each keeps its module loaded."""
-    sources = {kernel.name: kernel.source for kernel in kernels}
-    batches = cache.batches(sources)
-    build = functools.partial(
-        cache.build,
-        toolchain=nvrtc.toolchain(device.arch),
-        suffixes=(".cu", ".cubin"),
-        compile=functools.partial(nvrtc.compile_cubin, arch=device.arch),
-    )
-    units = [nvrtc.translation_unit([sources[name] for name in names]) for names in batches]
-    loaded = {}
-    for names, path in zip(batches, cache.build_all(units, build), strict=True):
-        module = device.xp.RawModule(path=str(path))
-        loaded.update({name: module.get_function(name) for name in names})
-    return loaded
 
 
 @contextlib.contextmanager
@@ -58,100 +34,62 @@ def _garbage_left_alone() -> Iterator[None]:
             gc.enable()
 
 
-class CudaExecutable:
-    """The step's scratch is laid out as
-
-        arena | device inputs and outputs | host inputs | status words | host outputs
-
-    so one copy brings in the feeds and clears the status, and one takes out the status and results.
+class CudaExecutable(Executable):
+    """A step between host arrays is one graph, copies included. Any other has a graph of just the
+    kernels, and makes the copies that it needs around that.
     """
 
     def __init__(
         self, schedule: Schedule, inputs: Sequence[Array], device: CudaDevice, captures: bool
     ) -> None:
-        self._device = device
-        self._schedule = schedule
-        kernels = [emit(launch.nest) for launch in schedule.launches]
-        loaded = _load_kernels(kernels, device)
-        addresses = self._place(inputs)
-        self._launches = [
-            (
-                loaded[kernel.name],
-                (kernel.blocks,),
-                (kernel.threads,),
-                tuple(np.uint64(addresses[x]) for x in launch.nest.arrays),
-            )
-            for kernel, launch in zip(kernels, schedule.launches, strict=True)
-        ]
-        self.nbytes += _LOADED_KERNEL_BYTES * len(kernels)
+        self._device, self._schedule, self._captures = device, schedule, captures
+        self._main = device.streams[0]
+        launches = Launches(schedule.launches, device)
+        self._layout = layout = Layout(schedule, inputs, device)
+        self._staging = Staging(layout, device)
+        self._launches = launches.bind(layout.addresses, layout.workspaces)
+        self.nbytes = layout.folded_bytes + layout.end - layout.feeds_at
+        self.nbytes += _LOADED_KERNEL_BYTES * len(self._launches)
+        self._passed = [x for x in layout.feeds if not x.on_host]
+        self._meets_host = layout.end > layout.feeds_at or not captures
         new_event = functools.partial(device.xp.cuda.Event, disable_timing=True)
         self._signals = {n: new_event() for launch in schedule.launches for n in launch.waits}
         self._fork, self._joins = new_event(), [new_event() for _ in range(1, schedule.streams)]
-        self._marks: list[
-            Any
-        ] = []  # when timing: an event before each kernel, and one after the last
-        self._graph = self._capture() if captures else None
+        self._marks: list[Any] = []  # when timing: an event before each kernel, and one at the end
+        self._pipeline: Pipeline | None = None
+        # A library loads its code in its first call, which a capture would refuse. Such a call
+        # writes only scratch, so it can run on whatever is there.
+        for launch, enqueue in zip(schedule.launches, self._launches, strict=True):
+            if library_call(launch):
+                enqueue(self._main)
+        self._whole_step = self._replayable(self._enqueue_with_copies)
 
-    def _place(self, inputs: Sequence[Array]) -> dict[Source, int]:
-        device, schedule = self._device, self._schedule
-        buffers = schedule.buffers
-        feeds = [x for x in buffers if x.role is Role.INPUT]
-        passed = [x for x in (*feeds, *schedule.outputs) if not x.on_host]
-        sections = [
-            passed,
-            [x for x in feeds if x.on_host],
-            schedule.words,
-            [x for x in schedule.outputs if x.on_host],
-        ]
-        offsets, bounds = dict(schedule.offsets), [schedule.arena_bytes]
-        for section in sections:
-            end = bounds[-1]
-            for buffer in section:
-                offsets[buffer] = end
-                end += round_up(buffer.size * buffer.dtype.size, TARGET.alignment)
-            bounds.append(end)
-        _, feeds_at, words_at, results_at, end = bounds
-        self._scratch = device.scratch(end)
-        base = self._scratch.data.ptr
-        self._staged_in, self._staged_out = (
-            device.pinned(results_at - feeds_at),
-            device.pinned(end - words_at),
-        )
-        self._staged_in[words_at - feeds_at :] = 0xFF
-        self._upload = (
-            base + feeds_at,
-            self._staged_in.ctypes.data,
-            self._staged_in.size,
-            _TO_DEVICE,
-        )
-        self._download = (
-            self._staged_out.ctypes.data,
-            base + words_at,
-            self._staged_out.size,
-            _TO_HOST,
-        )
+    @functools.cached_property
+    def _kernels_only(self) -> Callable[[], None]:
+        return self._replayable(self._enqueue_kernels)
 
-        def view(buffer: Buffer, staging: Array, start: int) -> Array:
-            dtype, at = buffer.dtype.numpy, offsets[buffer]
-            if buffer in passed:
-                return device.xp.ndarray(buffer.shape, dtype, self._scratch.data + at)
-            return np.ndarray(buffer.shape, dtype, staging, at - start)
+    def _replayable(self, enqueue: Callable[[], None]) -> Callable[[], None]:
+        if not self._captures:
+            return enqueue
+        main = self._main
+        with _garbage_left_alone():
+            main.begin_capture(self._device.xp.cuda.runtime.streamCaptureModeThreadLocal)
+            try:
+                enqueue()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):  # the streams are unusable until it ends
+                    main.end_capture()
+                raise
+            return functools.partial(main.end_capture().launch, main)
 
-        self._feeds = [(x.number, x.on_host, view(x, self._staged_in, feeds_at)) for x in feeds]
-        self._words = [view(x, self._staged_out, words_at) for x in schedule.words]
-        self._results = [view(x, self._staged_out, words_at) for x in schedule.outputs]
-        # A graph keeps nothing alive, so everything that it touches is held here.
-        self._held = {x: inputs[x.number] for x in buffers if x.role is Role.RESIDENT}
-        folded = {x: device.upload(x.value) for x in buffers if x.role is Role.FOLDED}
-        self._held |= folded
-        self.nbytes = sum(x.nbytes for x in (self._staged_in, self._staged_out, *folded.values()))
-        addresses: dict[Source, int] = {x: base + offset for x, offset in offsets.items()}
-        addresses.update({x: array.data.ptr for x, array in self._held.items()})
-        return addresses
-
-    def _enqueue(self) -> None:
+    def _enqueue_kernels(self) -> None:
         main, *side = streams = self._device.streams[: self._schedule.streams]
-        self._copy(*self._upload)
+        if self._marks:  # one kernel at a time, so that each one's time is its own
+            main.record(self._marks[0])
+            for enqueue, mark in zip(self._launches, self._marks[1:], strict=True):
+                enqueue(main)
+                main.record(mark)
+            return
         main.record(self._fork)
         for stream in side:
             stream.wait_event(self._fork)
@@ -159,69 +97,78 @@ class CudaExecutable:
             stream = streams[launch.stream]
             for source in launch.waits:
                 stream.wait_event(self._signals[source])
-            kernel, grid, block, args = self._launches[number]
-            with stream:
-                kernel(grid, block, args)
+            self._launches[number](stream)
             if number in self._signals:
                 stream.record(self._signals[number])
         for stream, join in zip(side, self._joins, strict=True):
             stream.record(join)
             main.wait_event(join)
-        self._copy(*self._download)
+
+    def _enqueue_with_copies(self) -> None:
+        self._upload(self._layout.feeds_at, self._layout.results_at)
+        self._enqueue_kernels()
+        self._download(self._layout.end)
+
+    def _upload(self, start: int, end: int) -> None:
+        source = self._staging.inward_at + start - self._layout.feeds_at
+        self._device.copy(self._layout.base + start, source, end - start, "to device", self._main)
+
+    def _download(self, end: int) -> None:
+        base, start = self._layout.base, self._layout.words_at
+        self._device.copy(
+            self._staging.outward_at, base + start, end - start, "to host", self._main
+        )
 
     def start_timing(self) -> Sequence[float]:
         cuda = self._device.xp.cuda
         seconds = [cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(self._marks)]
         self._marks = self._marks or [cuda.Event() for _ in range(len(self._launches) + 1)]
+        self._whole_step, self._meets_host = self._enqueue_with_copies, True
         return seconds
-
-    def _enqueue_timed(self) -> None:
-        """One kernel at a time, so that each one's time is its own."""
-        main = self._device.streams[0]
-        self._copy(*self._upload)
-        main.record(self._marks[0])
-        for (kernel, *arguments), mark in zip(self._launches, self._marks[1:], strict=True):
-            kernel(*arguments)
-            main.record(mark)
-        self._copy(*self._download)
-
-    def _copy(self, to: int, source: int, nbytes: int, kind: int) -> None:
-        if nbytes:  # CuPy's own copies refuse to be captured
-            self._device.xp.cuda.runtime.memcpyAsync(
-                to, source, nbytes, kind, self._device.streams[0].ptr
-            )
-
-    def _capture(self) -> Any:
-        main = self._device.streams[0]
-        with _garbage_left_alone():
-            main.begin_capture(self._device.xp.cuda.runtime.streamCaptureModeThreadLocal)
-            try:
-                self._enqueue()
-            except BaseException:
-                with contextlib.suppress(RuntimeError):  # the streams are unusable until it ends
-                    main.end_capture()
-                raise
-            return main.end_capture()
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         return self._device.call(self._step, inputs)
 
     def _step(self, inputs: Sequence[Array]) -> list[Array]:
-        device, main = self._device, self._device.streams[0]
-        for number, on_host, view in self._feeds:
-            view[...] = (
-                device.download(inputs[number]) if on_host else device.upload(inputs[number])
-            )
-        try:
-            if self._marks:
-                self._enqueue_timed()
-            elif self._graph is None:
-                self._enqueue()
+        device, layout, staging = self._device, self._layout, self._staging
+        for x in self._passed:
+            layout.on_device[x][...] = device.upload(inputs[x.number])
+        keeps_results = is_mixed = device.keeps_results
+        for number, view in staging.feeds:
+            if isinstance(inputs[number], device.xp.ndarray):
+                is_mixed = True
             else:
-                self._graph.launch(main)
+                view[...] = inputs[number]
+        try:
+            if is_mixed:
+                self._enqueue_mixed(inputs, keeps_results)
+            else:
+                self._whole_step()
         finally:
-            main.synchronize()  # the staging may be refilled as soon as this returns
-        for word in self._words:
-            if word != NO_FAILURE:
-                raise StepFailed(int(word))
-        return [view.copy() for view in self._results]
+            if self._meets_host:  # the staging may be refilled as soon as this returns
+                self._main.synchronize()
+        if (code := staging.failure()) is not None:
+            raise StepFailed(code)
+        return [
+            (layout.on_device[x] if keeps_results or view is None else view).copy()
+            for x, view in zip(layout.outputs, staging.results, strict=True)
+        ]
+
+    def _enqueue_mixed(self, inputs: Sequence[Array], keeps_results: bool) -> None:
+        layout = self._layout
+        for x in layout.feeds:
+            if x.on_host and isinstance(inputs[x.number], self._device.xp.ndarray):
+                layout.on_device[x][...] = inputs[x.number]
+            elif x.on_host:
+                self._upload(layout.offsets[x], layout.offsets[x] + x.nbytes)
+        self._upload(layout.words_at, layout.results_at)
+        self._kernels_only()
+        self._download(layout.results_at if keeps_results else layout.end)
+
+    def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
+        if not self._schedule.failure_is_sticky:
+            return False
+        self._pipeline = self._pipeline or Pipeline(self._layout, self._device, self._kernels_only)
+        self._upload(self._layout.words_at, self._layout.results_at)
+        self._pipeline.run(stacks, results, steps)
+        return True

@@ -3,98 +3,133 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...cuda_kernels import nvrtc
 from ...graph import ops
+from ...graph.gradients import gradients
 from ...graph.graph import Graph
+from ...graph.ops.constants import Const
+from ...graph.ops.images import conv2d
 from ...graph.primitive import as_tuple
-from ...shape.errors import CompileError
+from ...graph.tensor import Tensor
+from ...shape import dtypes
+from ...shape.dtypes import DType
+from ...shape.errors import FallbackWarning
 from ...shape.spec import Array, Spec
 from ...shape.version import VERSION
 from .. import cache
 from ..compiler.pipeline import compile_region
 from ..compiler.region import Instruction, Region
-from ..compiler.schedule import Schedule
-from ..fallback import warn_once
 from .executable import CudaExecutable
+from .routes import Router
 
 if TYPE_CHECKING:
     from .device import CudaDevice
 
-_verdicts: dict[str, dict[str, str | None]] = {}  # by machine, and then by route: what went wrong
+_verdicts: dict[str, str | None] = {}  # by machine and route: what went wrong
 
 
-def capture_works(device: CudaDevice) -> bool:
-    """Whether steps can be captured. Raises CompileError if not even plain launches work."""
+def _kernels(x: Tensor, w: Tensor) -> list[Tensor]:
+    """A product, a row kernel and a column kernel, on more than one stream."""
+    return [ops.reduce_max(ops.tanh(ops.matmul(x, w)), 1), ops.reduce_sum(x, 0)]
+
+
+def _with_gradients(build: Callable[..., Tensor]) -> Callable[..., list[Any]]:
+    return lambda *xs: [y := build(*xs), *gradients(y, xs, ops.tanh(y))]
+
+
+_ATTENTION = _with_gradients(functools.partial(ops.scaled_dot_product_attention, is_causal=True))
+_CASES: dict[str, tuple[Callable[..., list[Any]], DType, Sequence[tuple[int, ...]]]] = {
+    "launch": (_kernels, dtypes.float32, [(19, 23), (23, 37)]),
+    "capture": (_kernels, dtypes.float32, [(19, 23), (23, 37)]),
+    "attention": (_ATTENTION, dtypes.float32, [(2, 19, 8)] * 3),
+    "cuBLASLt": (
+        _with_gradients(lambda x, w, bias: x @ w + bias),
+        dtypes.float32,
+        [(20, 24), (24, 36), (36,)],
+    ),
+    "cuDNN convolution": (
+        _with_gradients(lambda x, w: conv2d(x, w, [2, 1], "SAME")),
+        dtypes.float32,
+        [(2, 7, 6, 8), (3, 3, 8, 16)],
+    ),
+    "cuDNN attention": (_ATTENTION, dtypes.float16, [(2, 64, 64)] * 3),
+}
+
+
+def fault(device: CudaDevice, route: str, captures: bool, library: Any = None) -> str | None:
+    """What goes wrong on a route, if anything does."""
     runtime = device.xp.cuda.runtime
-    gpu = runtime.getDeviceProperties(device.number)["name"]
-    machine = cache.digest(
-        gpu, str(runtime.driverGetVersion()), VERSION, nvrtc.toolchain(device.arch)
+    key = cache.digest(
+        runtime.getDeviceProperties(device.number)["name"],
+        f"{runtime.driverGetVersion()} {VERSION} {route} {captures}",
+        getattr(library, "version", ""),
+        nvrtc.toolchain(device.arch),
     )
-    if machine not in _verdicts:
-        _verdicts[machine] = _try_routes(device, machine)
-    problems = _verdicts[machine]
-    if problems.get("launch"):
-        raise CompileError(
-            f"generated kernels failed their self-check on {device.name}: {problems['launch']}"
-        )
-    if problems.get("capture"):
-        warn_once(
-            "capture",
-            f"CUDA graph capture failed its self-check on {device.name} ({problems['capture']}), "
-            "so kernels are launched one by one",
-        )
-    return not problems.get("capture")
-
-
-def _try_routes(device: CudaDevice, machine: str) -> dict[str, str | None]:
-    # Only a pass is remembered on disk, so a fault is named again in every process until it is cured.
-    passed = cache.directory() / f"{machine}.passed"
-    with contextlib.suppress(OSError):
-        if passed.exists():
-            return {}
-    problems = {"launch": _problem(device, captures=False)}
-    if not problems["launch"]:
-        problems["capture"] = _problem(device, captures=True)
-    if not any(problems.values()):
+    if key not in _verdicts:
+        # Only a pass is kept on disk, so a fault is named again in every process until it is cured.
+        passed = cache.directory() / f"{key}.passed"
         with contextlib.suppress(OSError):
-            passed.touch()
-    return problems
+            if passed.exists():
+                return _verdicts.setdefault(key, None)
+        _verdicts[key] = _problem(device, route, captures, library)
+        if not _verdicts[key]:
+            with contextlib.suppress(OSError):
+                passed.touch()
+    return _verdicts[key]
 
 
-def _problem(device: CudaDevice, captures: bool) -> str | None:
+def _problem(device: CudaDevice, route: str, captures: bool, library: Any) -> str | None:
+    router = Router(lambda asked: library if asked == route else None, False, at_any_size=True)
+    target = dataclasses.replace(
+        device.target, route=router, launches_are_costly=library is not None
+    )
+    tolerance = 1e-4 if _CASES[route][1] is dtypes.float32 else 1e-2
+    keeps_results, device.keeps_results = device.keeps_results, False
     try:
         executable = None
         for seed in (0, 1):  # the second run shows that a replay sees new feeds
-            schedule, inputs, wanted = _tiny_case(device, seed)
-            executable = executable or CudaExecutable(schedule, inputs, device, captures)
+            region, inputs, wanted = _tiny_case(route, seed)
+            executable = executable or CudaExecutable(
+                compile_region(region, target), inputs, device, captures
+            )
             for got, want in zip(executable(inputs), wanted, strict=True):
-                if not np.allclose(got, want, rtol=1e-4, atol=1e-5):
+                if not np.allclose(got, want, tolerance, tolerance * np.abs(want).max()):
                     return "its results differ from NumPy's"
-    except (MemoryError, Warning):
+    except (MemoryError, FallbackWarning):
         raise
     except Exception as error:
         return f"{type(error).__name__}: {error}"
+    finally:
+        device.keeps_results = keeps_results
     return None
 
 
-def _tiny_case(device: CudaDevice, seed: int) -> tuple[Schedule, list[Array], list[Array]]:
-    """A product, a row kernel and a column kernel, on more than one stream."""
+def _tiny_case(route: str, seed: int) -> tuple[Region, list[Array], list[Array]]:
+    build, dtype, shapes = _CASES[route]
     random = np.random.default_rng(seed)
-    inputs = [random.normal(size=shape).astype(np.float32) for shape in ((19, 23), (23, 37))]
+    inputs = [(random.normal(size=shape) / 3).astype(dtype.numpy) for shape in shapes]
     with Graph().as_default() as graph:
-        x, w = (ops.placeholder(np.float32, value.shape) for value in inputs)
-        y = ops.tanh(ops.matmul(x, w))
-        results = [ops.reduce_max(y, 1), ops.reduce_sum(x, 0)]
-    values, instructions = list(inputs), []  # each op has one output, which takes the op's number
-    for op in graph.get_operations()[len(inputs) :]:
-        operands = tuple(tensor.op.id for tensor in op.inputs)
-        instructions.append(Instruction(op.primitive, operands, (op.id,), op))
-        values += as_tuple(op.primitive.reference(np, *[values[n] for n in operands]))
-    specs = {0: Spec(x.dtype, x.dims), 1: Spec(w.dtype, w.dims)}
-    outputs = [result.op.id for result in results]
-    region = Region(instructions, specs, (0, 1), outputs, (), range(len(values)))
-    return compile_region(region, device.target), inputs, [values[n] for n in outputs]
+        feeds = [ops.placeholder(dtype, shape) for shape in shapes]
+        results = build(*feeds)
+    values, numbers = list(inputs), {x: number for number, x in enumerate(feeds)}
+    specs, instructions = {n: Spec(dtype, shape) for n, shape in enumerate(shapes)}, []
+    for op in graph.get_operations()[len(feeds) :]:
+        operands = tuple(numbers[x] for x in op.inputs)
+        outputs = tuple(range(len(values), len(values) + len(op.results)))
+        numbers.update(zip(op.results, outputs, strict=True))
+        if isinstance(op.primitive, Const):
+            values.append(op.primitive.value)
+            specs[outputs[0]] = op.results[0].spec
+        else:
+            instructions.append(Instruction(op.primitive, operands, outputs, op))
+            values += as_tuple(op.primitive.reference(np, *[values[n] for n in operands]))
+    wanted = [numbers[y] for y in results]
+    region = Region(instructions, specs, range(len(feeds)), wanted, (), range(len(values)))
+    return region, inputs, [values[n] for n in wanted]

@@ -8,7 +8,7 @@ from ...shape.dtypes import DType
 from ..cache import digest
 from ..compiler.jobs import Template
 from ..compiler.nest import Nest
-from ..compiler.printer import block
+from ..compiler.printer import block, parameters
 from ..compiler.schedule import Target
 from . import loops
 from .gemm import gemm_body
@@ -66,7 +66,10 @@ def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
         body, units = layout(nest, printer)
     checks = list(enumerate(printer.requirements))
     lines = [
-        *[f"{each} = table[slots[{n}]];" for n, each in enumerate(printer.parameters("restrict"))],
+        *[
+            f"{each} = table[slots[{n}]];"
+            for n, each in enumerate(parameters(nest.arrays, nest.written, "restrict"))
+        ],
         *[f"void *const core = table[slots[{len(nest.arrays)}]];"] * (core is not None),
         *[f"i32 failed{n} = 0;" for n, _ in checks],
         *loops.loop("unit", "end", body, start="begin"),

@@ -14,7 +14,7 @@ from .. import cache
 from ..compiler.jobs import NO_FAILURE, Buffer, Role
 from ..compiler.memory import round_up
 from ..compiler.schedule import Schedule
-from ..device import Device, StepFailed
+from ..device import Device, Executable, StepFailed
 from .emit import TARGET, CKernel, emit
 from .gemm import SCRATCH_BYTES, core_source
 from .toolchain import Library, Toolchain
@@ -37,12 +37,12 @@ def thread_count() -> int:
     )
 
 
-class NativeExecutable:
+class NativeExecutable(Executable):
     def __init__(
         self, schedule: Schedule, inputs: Sequence[Array], device: Device, toolchain: Toolchain
     ) -> None:
         threads = min(thread_count(), device.max_threads or MAX_THREADS)
-        kernels = [emit(launch.nest, toolchain, threads) for launch in schedule.launches]
+        kernels = [emit(launch.nests[0], toolchain, threads) for launch in schedule.launches]
         entries = self._load(kernels, toolchain)
         addresses = self._place(schedule, inputs, device)
         slot_of = {array: slot for slot, array in enumerate(addresses)}
@@ -50,7 +50,7 @@ class NativeExecutable:
         slots: list[int] = []
         for kernel, launch in zip(kernels, schedule.launches, strict=True):
             starts.append(len(slots))
-            slots += [slot_of[array] for array in launch.nest.arrays]
+            slots += [slot_of[array] for array in launch.arrays]
             if kernel.core:
                 slots.append(len(table))
                 table.append(
@@ -86,12 +86,9 @@ class NativeExecutable:
         self._fresh = [(x, slot_of[x]) for x in schedule.outputs if x not in self._views]
 
     def _load(self, kernels: Sequence[CKernel], toolchain: Toolchain) -> dict[str, int]:
-        sources = {kernel.name: kernel.source for kernel in kernels}
-        batches = cache.batches(sources)
-        units = [
-            "\n".join(['#include "prelude.h"\n', *[sources[name] for name in names]])
-            for names in batches
-        ]
+        names = {kernel.source: kernel.name for kernel in kernels}
+        batches = cache.batches(names)
+        units = ["\n".join(['#include "prelude.h"\n', *batch]) for batch in batches]
         cores = {core_source(kernel.core, toolchain) for kernel in kernels if kernel.core}
         missing = [
             source
@@ -104,7 +101,7 @@ class NativeExecutable:
         self._libraries = [Library(path) for path in paths[: len(units)]]
         self.nbytes = sum(library.nbytes for library in self._libraries)
         pairs = zip(batches, self._libraries, strict=True)
-        return {name: library.address(name) for names, library in pairs for name in names}
+        return {names[x]: library.address(names[x]) for batch, library in pairs for x in batch}
 
     def _place(
         self, schedule: Schedule, inputs: Sequence[Array], device: Device
@@ -117,7 +114,7 @@ class NativeExecutable:
         self._held: dict[Buffer, Array] = {}
         addresses: dict[Source, int] = {}
         for buffer in schedule.buffers:
-            nbytes = buffer.size * buffer.dtype.size
+            nbytes = buffer.nbytes
             if buffer.role is Role.RESIDENT:
                 self._held[buffer] = inputs[buffer.number]
             elif buffer.role is Role.FOLDED:

@@ -31,8 +31,8 @@ class CPrinter(Printer):
             f"[{index_code(index)}]" if local.size > 1 else self.scalar_lane
         )
 
-    def accumulator(self, local: Source) -> str:
-        return self.names[local] + self.lane
+    def accumulator(self, target: Source) -> str:
+        return self.names[target] + self.lane
 
     def failure(self, statement: Require, holds: str) -> str:
         return f"failed{self.requirements.index(statement)} |= !{holds};"

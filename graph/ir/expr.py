@@ -35,6 +35,10 @@ class Source:
     size: int
     dtype: DType
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.size
+
 
 class Expr:
     """A node of an expression graph. Build them with the functions below, never directly."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...shape.dtypes import DType
+from ...shape.dtypes import DType, bool_
 from ...shape.spec import Array
 from .expr import (
     Apply,
@@ -41,7 +41,7 @@ from .stage import (
 Shape = tuple[int, ...]
 _MAX_REWRITTEN = 4
 _UNROLLED = 4  # a reduction this short is written out, and then fuses like any pointwise op
-_PAIR = ScalarFunction("pair", "", cost=0)  # holds two expressions together and is never printed
+_BUNDLE = ScalarFunction("bundle", "", cost=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +107,11 @@ class Requirement(NamedTuple):
     message: str
 
 
+def bundle(*parts: Expr) -> Expr:
+    """Several expressions as the arguments of one, which is itself never printed."""
+    return apply(_BUNDLE, bool_, *parts)
+
+
 def full(shape: Shape, value: object, dtype: DType) -> Operand:
     return Operand(shape, literal(value, dtype))
 
@@ -168,7 +173,7 @@ def scatter(rows: Operand, updates: Operand, height: int) -> Operand:
     if not updates.size or not height:
         return full((height, width), 0, updates.dtype)
     update = updates[reduced(extent), element(width)]
-    body = apply(_PAIR, updates.dtype, rows.flat(reduced(extent)), update)
+    body = bundle(rows.flat(reduced(extent)), update)
     stage = shared(Scatter, height * width, updates.dtype, body, extent, width)
     return Operand.stored(stage, (height, width))
 

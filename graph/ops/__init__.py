@@ -49,6 +49,7 @@ from .arithmetic import (
     where,
     where_v2,
 )
+from .attention import scaled_dot_product_attention
 from .constants import (
     constant,
     convert_to_tensor,
@@ -58,6 +59,7 @@ from .constants import (
     tensors,
 )
 from .control import group, no_op, tuple
+from .custom import custom_op
 from .dynamic import boolean_mask, unique
 from .effects import Assert, py_func
 from .elementwise import cast

@@ -32,6 +32,13 @@ _EACH = list(zip(SLIDINGS, _RESULTS, strict=True))
 @primitive()
 class _Convolution(Primitive):
     sliding: Sliding = Sliding()
+    gradient_operand: int | None = None
+
+    narrowed_operands = (0, 1)
+
+    @property
+    def scaled_operands(self) -> Sequence[int]:
+        return () if self.gradient_operand is None else (self.gradient_operand,)
 
     def _result(self, image: Dims, filters: Dims) -> Sizes:
         image, filters = four_sizes(image), four_sizes(filters)
@@ -51,11 +58,11 @@ class _Convolution(Primitive):
         )
         return patches
 
-    def _by_image(self, dy: Tensor, filters: Tensor, like: Tensor) -> Tensor:
-        return emit(Conv2DBackpropInput(self.sliding), dy, filters, ops.shape(like))
+    def _by_image(self, dy: Tensor, filters: Tensor, like: Tensor, gradient: int) -> Tensor:
+        return emit(Conv2DBackpropInput(self.sliding, gradient), dy, filters, ops.shape(like))
 
-    def _by_filter(self, x: Tensor, dy: Tensor, like: Tensor) -> Tensor:
-        return emit(Conv2DBackpropFilter(self.sliding), x, dy, ops.shape(like))
+    def _by_filter(self, x: Tensor, dy: Tensor, like: Tensor, gradient: int) -> Tensor:
+        return emit(Conv2DBackpropFilter(self.sliding, gradient), x, dy, ops.shape(like))
 
 
 @primitive(
@@ -72,7 +79,7 @@ class Conv2D(_Convolution):
         return product.reshape(self._result(x.shape, filters.shape))
 
     def gradient(self, dy: Tensor, y: Tensor, x: Tensor, filters: Tensor) -> Any:
-        return lambda: self._by_image(dy, filters, x), lambda: self._by_filter(x, dy, filters)
+        return lambda: self._by_image(dy, filters, x, 0), lambda: self._by_filter(x, dy, filters, 1)
 
     def lower(self, x: Operand, filters: Operand) -> Operand:
         product = MatMul().lower(self._lowered_patches(x, filters.shape), as_matrix(filters, 3))
@@ -103,8 +110,9 @@ class Conv2DBackpropInput(_Convolution):
         )
 
     def gradient(self, dz: Tensor, z: Tensor, dy: Tensor, filters: Tensor, shape: Tensor) -> Any:
-        return lambda: emit(Conv2D(self.sliding), dz, filters), lambda: self._by_filter(
-            dz, dy, filters
+        return (
+            lambda: emit(Conv2D(self.sliding, 0), dz, filters),
+            lambda: self._by_filter(dz, dy, filters, 0),
         )
 
     def lower(self, dy: Operand, filters: Operand, shape: Operand) -> Operand:
@@ -137,7 +145,7 @@ class Conv2DBackpropFilter(_Convolution):
         )
 
     def gradient(self, dz: Tensor, z: Tensor, x: Tensor, dy: Tensor, shape: Tensor) -> Any:
-        return lambda: self._by_image(dy, dz, x), lambda: emit(Conv2D(self.sliding), x, dz)
+        return lambda: self._by_image(dy, dz, x, 1), lambda: emit(Conv2D(self.sliding, 1), x, dz)
 
     def lower(self, x: Operand, dy: Operand, shape: Operand) -> Operand:
         sizes = shape.value.tolist()

@@ -13,8 +13,9 @@ from ...shape.dtypes import DType, as_dtype
 from ...shape.spec import Array, Spec
 from .. import ops
 from ..ir import expr
-from ..ir.expr import Expr, Literal, ScalarFunction
+from ..ir.expr import Convert, Expr, Literal, Load, ScalarFunction
 from ..ir.operand import Operand, Requirement, from_body, full
+from ..ir.stage import ELEMENT, Map
 from ..primitive import EXAMPLES, Case, CheckFailed, Primitive, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import convert_to_tensor, emit, tensors
@@ -82,7 +83,10 @@ class Pointwise(Primitive):
     def reference(self, xp: Any, *arrays: Array) -> Array:
         if self._second and arrays[1].dtype.kind in "iu":
             comparison, message = self._second
-            if not comparison.reference(xp, arrays[1], arrays[1].dtype.type(0)).all() and arrays[0].size:
+            if (
+                not comparison.reference(xp, arrays[1], arrays[1].dtype.type(0)).all()
+                and arrays[0].size
+            ):
                 raise CheckFailed(message)
         if arrays[-1].dtype == _BFLOAT16:  # few ufuncs know it
             wide = self.reference(xp, *map(widened, arrays))
@@ -167,7 +171,20 @@ class Cast(Primitive):
         if isinstance(x.body, Literal):
             with np.errstate(all="ignore"):
                 return full(x.shape, self.reference(np, x.body.value), self.dtype)
+        if (half := unwidened(x)) and half.dtype is self.dtype:
+            return half
         return from_body(x.shape, expr.convert(x.body, self.dtype))
+
+
+def unwidened(x: Operand) -> Operand | None:
+    """The halves that `x` shows, if it is only a view of their cast to float32."""
+    view = x.body
+    if not (isinstance(view, Load) and isinstance(view.source, Map) and x.dtype is dtypes.float32):
+        return None
+    body = view.source.body
+    if not isinstance(body, Convert) or body.args[0].dtype.numpy not in _HALVES:
+        return None
+    return from_body(x.shape, expr.rewrite(body.args[0], {ELEMENT: view.index}))
 
 
 def converted(x: Operand, dtype: DType) -> Operand:

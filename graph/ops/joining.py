@@ -18,6 +18,7 @@ from ..primitive import Case, Primitive, primitive, same_dtype
 from ..scopes import graph_of, name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, emit, integers, static_int, tensors
+from .elementwise import converted, unwidened
 from .slicing import Key, StridedSlice
 
 
@@ -62,7 +63,9 @@ class ConcatV2(Primitive):
         return pieces
 
     def lower(self, *parts: Operand) -> Operand:
-        first = parts[0]
+        first, halves = parts[0], list(filter(None, map(unwidened, parts)))
+        if len(halves) == len(parts) and len({half.dtype for half in halves}) == 1:
+            return converted(self.lower(*halves), first.dtype)  # half as many bytes to move
         axis = self.axis % len(first.shape)
         *starts, total = itertools.accumulate([part.shape[axis] for part in parts], initial=0)
         corners = [_resized([0] * len(first.shape), axis, start) for start in starts]

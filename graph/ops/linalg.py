@@ -44,6 +44,14 @@ class MatMul(Primitive):
 
     transpose_a: bool = False
     transpose_b: bool = False
+    grad_a: bool = False  # whether the operand is a gradient
+    grad_b: bool = False
+
+    narrowed_operands = (0, 1)
+
+    @property
+    def scaled_operands(self) -> Sequence[int]:
+        return (0,) if self.grad_a else (1,) if self.grad_b else ()
 
     def infer(self, a: Spec, b: Spec) -> Spec:
         dtype = same_dtype([a, b], _TYPES)
@@ -76,18 +84,22 @@ class MatMul(Primitive):
             return gradient if a.spec.rank == b.spec.rank == 2 else ops.sum_like(gradient, x)
 
         def by_a() -> Tensor:
-            return unbatched(matmul(b, dy, tb, True) if ta else matmul(dy, b, False, not tb), a)
+            if ta:
+                return unbatched(emit(MatMul(tb, True, grad_b=True), b, dy), a)
+            return unbatched(emit(MatMul(False, not tb, grad_a=True), dy, b), a)
 
         def by_b() -> Tensor:
             x, dz = a, dy
             if b.spec.rank == 2 < (a.spec.rank or 0) and not ta:
                 x, dz = _rows(a), _rows(dy)  # the product then sums over the batch
-            return unbatched(matmul(dz, x, True, ta) if tb else matmul(x, dz, not ta, False), b)
+            if tb:
+                return unbatched(emit(MatMul(True, ta, grad_a=True), dz, x), b)
+            return unbatched(emit(MatMul(not ta, False, grad_b=True), x, dz), b)
 
         return by_a, by_b
 
     def lower(self, a: Operand, b: Operand) -> Operand:
-        a, b = _swapped(a) if self.transpose_a else a, _swapped(b) if self.transpose_b else b
+        a, b = swapped(a) if self.transpose_a else a, swapped(b) if self.transpose_b else b
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         shape, dtype = (*batch, a.shape[-2], b.shape[-1]), a.dtype
         if not a.size or not b.size:
@@ -112,7 +124,7 @@ class MatMul(Primitive):
         return 2 * math.prod(results[0].sizes) * operands[0].sizes[-2 if self.transpose_a else -1]
 
 
-def _swapped(x: Operand) -> Operand:
+def swapped(x: Operand) -> Operand:
     return Transpose((*range(len(x.shape) - 2), -1, -2)).lower(x)
 
 

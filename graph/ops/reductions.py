@@ -80,7 +80,9 @@ class _Reduction(Primitive):
         if not x.size:
             wide = dtypes.accumulator(as_dtype(x.dtype))
             return xp.full(self._reduced(x.shape), self.identity(wide), wide.numpy).astype(x.dtype)
-        return x.copy() if self.axes == () else self._nonempty(widened(x)).astype(x.dtype, copy=False)
+        return (
+            x.copy() if self.axes == () else self._nonempty(widened(x)).astype(x.dtype, copy=False)
+        )
 
     def _nonempty(self, x: Array) -> Array:
         return getattr(x, self.method)(axis=self.axes, keepdims=self.keep_dims)

@@ -13,13 +13,14 @@ from ...shape.algebra import Dims, Sizes
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from .. import ops
-from ..ir.expr import Expr
+from ..ir.expr import Expr, literal, position
 from ..ir.index import Index
 from ..ir.operand import Operand, compute, full
 from ..primitive import Case, Primitive, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import emit
 from .elementwise import widened
+from .pointwise import AND, EQUAL, SELECT
 from .reductions import Max, Sum
 from .slicing import Pad, StridedSlice, StridedSliceGrad
 
@@ -48,6 +49,17 @@ class Axis(NamedTuple):
         """The padded positions that one tap visits."""
         start = number * self.dilation
         return slice(start, start + self.count * self.stride, self.stride)
+
+    def visit(self, at: Index, back: Index) -> tuple[Index, Index, Expr]:
+        """The window `back` before the last to start by `at`, its tap there, and whether both exist."""
+        window = (at + self.before) // self.stride + back * -1
+        offset = (at + self.before) % self.stride + back * self.stride
+        safe = window % self.count, offset // self.dilation % self.taps
+        exists = [
+            EQUAL.scalar(position(safe[0]), position(window)),
+            EQUAL.scalar(position(safe[1] * self.dilation), position(offset)),
+        ]
+        return *safe, AND.scalar(*exists)
 
 
 class Sliding(NamedTuple):
@@ -94,7 +106,8 @@ def _taps(axes: Sequence[Axis]) -> Iterator[tuple[slice, ...]]:
         yield slice(None), axes[0].tap(row), axes[1].tap(column)
 
 
-def _known(values: Any) -> Operand:
+def known(values: Any) -> Operand:
+    """A static operand, of which only the value is ever read."""
     array = np.asarray(values)
     return Operand(array.shape, full((), 0, dtypes.int64).body, array)
 
@@ -114,7 +127,7 @@ def spread(dy: Operand, axes: Sequence[Axis]) -> Operand:
             sizes[n], wanted[n] = axis.size + axis.span - 1, (0, axis.size + axis.span - 1, None)
             places[n] = start, start + axis.count * axis.stride, axis.stride
     whole = (None, None, None)
-    shape = _known([dy.shape[0], *sizes, *dy.shape[3:]])
+    shape = known([dy.shape[0], *sizes, *dy.shape[3:]])
     return StridedSlice((whole, *wanted)).lower(StridedSliceGrad((whole, *places)).lower(dy, shape))
 
 
@@ -154,7 +167,7 @@ class Windows(Primitive):
 
     def lower(self, x: Operand, fill: Operand) -> Operand:
         down, across = axes = self.sliding.axes(x.shape, self.taps)
-        padded = Pad().lower(x, fill, _known(_paddings(axes)))
+        padded = Pad().lower(x, fill, known(_paddings(axes)))
 
         def source(index: list[Index]) -> Expr:
             n, i, j, row, column, channel = index
@@ -209,14 +222,18 @@ class WindowsGrad(Primitive):
             return full(image, 0, dy.dtype)
         if all(axis.stride == axis.span == axis.taps for axis in axes):
             return self._untiled(dy, image, down, across)
-        source = spread(dy, axes)
+        reach = [-(-axis.span // axis.stride) for axis in axes]
 
         def visitor(index: list[Index]) -> Expr:
-            n, i, j, row, column, channel = index
-            tap = (row * across.taps + column) * -1 + (dy.shape[3] - 1)
-            return source[n, i + row * down.dilation, j + column * across.dilation, tap, channel]
+            n, i, j, up, left, channel = index
+            (row, high, is_down), (column, low, is_across) = (
+                down.visit(i, up),
+                across.visit(j, left),
+            )
+            value = dy[n, row, column, high * across.taps + low, channel]
+            return SELECT.scalar(AND.scalar(is_down, is_across), value, literal(0, dy.dtype))
 
-        return Sum((3, 4)).lower(compute((*image[:3], *self.taps, image[3]), dy.dtype, visitor))
+        return Sum((3, 4)).lower(compute((*image[:3], *reach, image[3]), dy.dtype, visitor))
 
     @staticmethod
     def _untiled(dy: Operand, image: Sequence[int], down: Axis, across: Axis) -> Operand:
@@ -233,7 +250,7 @@ class WindowsGrad(Primitive):
         ]
         inside = compute((image[0], *covered, image[3]), dy.dtype, source)
         rest = [(0, whole - part) for whole, part in zip(image, inside.shape, strict=True)]
-        return Pad().lower(inside, full((), 0, dy.dtype), _known(rest))
+        return Pad().lower(inside, full((), 0, dy.dtype), known(rest))
 
 
 @primitive(Case((2, 3, 2, 4, 5), axes=(3,)))

@@ -1,4 +1,4 @@
-"""A simulated GPU: a stand-in for the part of CuPy that headrace uses.
+"""A simulated GPU: a stand-in for the parts of CuPy, cuBLASLt and cuDNN that headrace uses.
 
 Kernels run their real CUDA source, built by g++, with a fiber for each thread. Streams are queues
 that run late and in a seeded random order. Every access is observed from the running kernel, and a
@@ -10,7 +10,7 @@ import functools
 import sys
 from types import ModuleType
 
-from . import arrays, modules, streams
+from . import arrays, cublas, cudnn, modules, streams
 from .machine import Fault, machine
 
 __all__ = ["Fault", "installed", "machine", "stand_ins"]
@@ -26,12 +26,15 @@ def stand_ins():
             "Graph": streams.Graph,
             "MemoryPointer": arrays.MemoryPointer,
             "Stream": streams.Stream,
+            "get_current_stream": streams.current_stream,
             "get_elapsed_time": streams.get_elapsed_time,
             "alloc_pinned_memory": streams.alloc_pinned_memory,
         },
         "cupy.cuda.runtime": streams.RUNTIME,
         "cupy.cuda.driver": {"CUDADriverError": modules.CUDADriverError},
         "cupy.cuda.nvrtc": modules.NVRTC,
+        "cuda.pathfinder": {"load_nvidia_dynamic_lib": cublas.load_nvidia_dynamic_lib},
+        "cudnn": cudnn.API,
     }
 
 
@@ -42,7 +45,7 @@ def _modules():
         made[name] = ModuleType(name)
         vars(made[name]).update(members, __path__=[])
         parent, _, child = name.rpartition(".")
-        if parent:
+        if parent in made:
             setattr(made[parent], child, made[name])
     return made
 

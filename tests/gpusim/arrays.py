@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from .machine import READ, WRITE, Access, Allocation, machine
-from .streams import check_may_allocate, current_stream
+from .streams import check_may_allocate, current_stream, stream_of
 
 
 class MemoryPointer:
@@ -26,12 +26,13 @@ def _wrap(view, allocation):
 
 
 def _adopt(result):
-    """A new device array from a host result that nothing else refers to."""
+    """A new device array with a host result's contents, and like CuPy's, its order."""
     check_may_allocate()
     result = np.asarray(result)
-    if result.base is not None or not result.flags.forc:
-        result = result.copy()
-    return _wrap(result, Allocation(result.nbytes, result))
+    allocation, order = Allocation(result.nbytes), "F" if result.flags.fnc else "C"
+    view = np.ndarray(result.shape, result.dtype, allocation.bytes, order=order)
+    view[...] = result
+    return _wrap(view, allocation)
 
 
 def _unwrap(value, found):
@@ -128,6 +129,16 @@ class ndarray:
         current_stream().synchronize()
         return result
 
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """The consumer's stream waits for the current one, and for no other."""
+        if dl_device == (1, 0):
+            return self.get().__dlpack__(max_version=max_version)
+        stream_of(stream).wait_event(current_stream().record())
+        return self
+
     def tolist(self):
         return self.get().tolist()
 
@@ -189,6 +200,14 @@ def asarray(a, dtype=None, order=None, *, blocking=False):
     return _adopt(_on_device("asarray", lambda: np.array(a, dtype), ()))
 
 
+def from_dlpack(array):
+    return array.__dlpack__(stream=current_stream().ptr)
+
+
+def ascontiguousarray(a):
+    return a if a._view.flags.c_contiguous else a.copy()
+
+
 def empty(shape, dtype=float):
     return ndarray(shape, dtype)
 
@@ -208,4 +227,7 @@ _FUNCTIONS = """
     right_shift rint sign sin sqrt square subtract tanh where zeros
 """
 FUNCTIONS = {name: _computing(name, getattr(np, name)) for name in _FUNCTIONS.split()}
-FUNCTIONS |= {each.__name__: each for each in (asarray, empty, broadcast_to, take)}
+FUNCTIONS |= {
+    each.__name__: each
+    for each in (asarray, ascontiguousarray, from_dlpack, empty, broadcast_to, take)
+}

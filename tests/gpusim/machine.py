@@ -22,14 +22,16 @@ class Fault(BaseException):
 class Allocation:
     """Device memory. `bytes` is its backing store, which only the simulator may look at."""
 
-    def __init__(self, nbytes, backing=None):
-        if backing is None:
-            # 0x7fff is a NaN in every float type.
-            block = np.full(nbytes // 2 + 2 * GUARD_BYTES, 0x7FFF, np.uint16).view(np.uint8)
-            start = GUARD_BYTES + -block.ctypes.data % 256
-            backing = block[start : start + nbytes]
-        self.bytes = backing
-        self.start = backing.ctypes.data
+    def __init__(self, nbytes):
+        if machine.used_bytes + nbytes > machine.capacity:
+            raise MemoryError(f"Out of memory allocating {nbytes:,} bytes")
+        machine.used_bytes += nbytes
+        weakref.finalize(self, machine.release, nbytes)
+        # 0x7fff is a NaN in every float type.
+        block = np.full(nbytes // 2 + 2 * GUARD_BYTES, 0x7FFF, np.uint16).view(np.uint8)
+        start = GUARD_BYTES + -block.ctypes.data % 256
+        self.bytes = block[start : start + nbytes]
+        self.start = self.bytes.ctypes.data
         self.end = self.start + nbytes
         self.shadow = None
         self.history = {}  # by queue: (sequence number, name, access) of work not known to be over
@@ -75,12 +77,26 @@ class Machine:
         self.lock = threading.RLock()
         self.random = random.Random(int(os.environ.get("GPUSIM_SEED", "0")))
         self.counts = Counter()
+        self.used_bytes, self.capacity = 0, 16 << 30
         self.last_graph = None
         self.queue_numbers = itertools.count()
         self._busy = {}  # the queues that have work pending, by number
         self._host = {}  # the work that the host has waited for and that is not yet forgotten
         self._addresses = []
         self._known = {}
+
+    def release(self, nbytes):
+        self.used_bytes -= nbytes
+
+    def view(self, address, dtype, shape, strides, kind):
+        """The elements that a library is told are at an address, and its access to them."""
+        allocation, itemsize = self.find(address), np.dtype(dtype).itemsize
+        steps = [stride * itemsize for stride in strides]
+        try:
+            view = np.ndarray(shape, dtype, allocation.bytes, address - allocation.start, steps)
+        except ValueError:
+            raise Fault("a library's operand runs past the end of its allocation") from None
+        return view, Access.of(allocation, kind, *np.lib.array_utils.byte_bounds(view))
 
     def publish(self, allocation):
         """Let an address within this allocation be looked up for as long as it lives."""
@@ -90,6 +106,11 @@ class Machine:
                 bisect.insort(self._addresses, allocation.start)
             if known is None or known() is not allocation:
                 self._known[allocation.start] = weakref.ref(allocation)
+
+    def keeping_memory(self, run):
+        """CuPy's pool reuses freed memory only behind its stream's work, so work can outlive an array."""
+        alive = [known() for known in self._known.values()]
+        return lambda: (run(), alive)[0]
 
     def find(self, address):
         position = bisect.bisect(self._addresses, address)

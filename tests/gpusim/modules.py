@@ -21,9 +21,10 @@ _FLAGS = ["-std=c++17", "-fPIC", "-shared", "-w", "-ffp-contract=off", "-fno-exc
 # Instrumented, but not linked to the sanitizer: runtime.cpp has the hooks.
 _KERNEL_FLAGS = [
     "-O1", "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-fno-gnu-unique",
-    "-fno-tree-loop-distribute-patterns", "-nostdlib", "-Wl,-Bsymbolic", "-include", str(_HERE / "cuda.h"),
+    "-fno-tree-sra", "-fno-tree-loop-distribute-patterns",
+    "-nostdlib", "-Wl,-Bsymbolic", "-include", str(_HERE / "cuda.h"),
 ]  # fmt: skip
-_KERNEL = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\((\d+)\) )?(\w+)')
+_KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((\d+)[^)]*\)\s*)?(\w+)")
 _SHADOW_BYTES = 16
 
 
@@ -35,7 +36,7 @@ class CUDADriverError(RuntimeError):
     pass
 
 
-def _gxx(source, flags, headers=()):
+def gxx(source, flags, headers=()):
     with tempfile.TemporaryDirectory() as folder:
         for name, text in [*headers, ("source.cpp", source)]:
             Path(folder, name).write_text(text)
@@ -59,7 +60,7 @@ def getVersion():
 
 @functools.cache
 def _runtime():
-    source, build = (_HERE / "runtime.cpp").read_text(), functools.partial(_gxx, flags=["-O2"])
+    source, build = (_HERE / "runtime.cpp").read_text(), functools.partial(gxx, flags=["-O2"])
     path = cache.build(source, getVersion()[1], (".cpp", ".so"), build)
     library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
     library.sim_launch.restype = ctypes.c_char_p
@@ -87,7 +88,7 @@ def compileProgram(prog, options):
         for bound, name in _KERNEL.findall(prog.source)
     )
     try:
-        prog.binary = _gxx(prog.source + entries, _KERNEL_FLAGS, prog.headers.items())
+        prog.binary = gxx(prog.source + entries, _KERNEL_FLAGS, prog.headers.items())
     except NVRTCError as error:
         prog.log = str(error)
         raise NVRTCError("NVRTC_ERROR_COMPILATION (6)") from None

@@ -52,6 +52,10 @@ def current_stream():
     return _local.streams[-1] if _local.streams else _null_stream
 
 
+def stream_of(handle):
+    return _streams[handle]
+
+
 def check_may_allocate():
     if _local.capture:
         _local.capture.refuse()
@@ -136,6 +140,9 @@ class Event:
     def __init__(self, block=False, disable_timing=False, interprocess=False):
         self.capture, self.reached, self.clock = None, 0, {}
 
+    def synchronize(self):
+        machine.synchronize(self.clock)
+
 
 class Graph:
     """Like a real one, it keeps no array alive, and only its edges order its nodes."""
@@ -146,7 +153,7 @@ class Graph:
     def launch(self, stream=None):
         machine.counts["graph launches"] += 1
         machine.last_graph = self.nodes
-        (stream or current_stream()).submit("a graph", self._replay)
+        (stream or current_stream()).submit("a graph", machine.keeping_memory(self._replay))
 
     def _replay(self):
         waiting, done, accesses = dict(enumerate(self.nodes)), 0, {}
@@ -221,7 +228,7 @@ def getDeviceProperties(device):
 
 
 def driverGetVersion():
-    return 0
+    return 13000
 
 
 RUNTIME = {

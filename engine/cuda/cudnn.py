@@ -1,0 +1,174 @@
+"""Convolution and attention through cuDNN's front end. Every array is dense and row-major."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ...graph.ir.operand import Shape
+from ...shape import dtypes
+from ...shape.dtypes import DType
+from .library import LibraryCall, LibraryError, load_library
+
+_INSTALL = 'install it with `pip install "headrace[cudnn13]"`, or `cudnn12` for CUDA 12'
+_DATA_TYPES = {
+    dtypes.float16: "HALF",
+    dtypes.bfloat16: "BFLOAT16",
+    dtypes.float32: "FLOAT",
+    dtypes.float64: "DOUBLE",
+}
+
+
+class Convolution(NamedTuple):
+    """Images and outputs are NHWC, and filters are [out, height, width, in]."""
+
+    unknown: (
+        int  # which of the three shapes is the result's; the others are the operands', in order
+    )
+    shapes: tuple[Shape, Shape, Shape]  # the image, the filter and the output
+    dtype: DType
+    padding: tuple[int, ...]  # on each side
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    allows_tf32: bool
+
+
+class Attending(NamedTuple):
+    """Forward, from q, k and v to y and the statistics. Backward, from those and dy to gradients."""
+
+    extents: tuple[int, int, int, int]  # the batch, queries, keys and features
+    dtype: DType
+    scale: float
+    is_causal: bool
+    is_backward: bool
+
+
+def _strides(shape: Shape) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+class Cudnn:
+    def __init__(self) -> None:
+        try:
+            load_library("cudnn")  # the front end looks in fewer places
+            self.api = importlib.import_module("cudnn")
+        except (ImportError, LibraryError) as error:
+            raise LibraryError(f"cuDNN is missing ({error}); {_INSTALL}") from error
+        self.version = f"{self.api.__version__} {self.api.backend_version()}"
+        self.plan = functools.lru_cache(1024)(self._plan)
+
+    @functools.cached_property
+    def handle(self) -> Any:
+        return self.api.create_handle()
+
+    def _plan(self, problem: Convolution | Attending) -> CudnnCall | None:
+        try:
+            call = CudnnCall(self, problem)
+            call.choose_engine()
+        except self.api.cudnnGraphNotSupportedError:
+            return None
+        except RuntimeError as error:
+            raise LibraryError(f"cuDNN could not plan {problem}: {error}") from error
+        return call
+
+
+class CudnnCall(LibraryCall):
+    name = "cuDNN"
+
+    def __init__(self, library: Cudnn, problem: Convolution | Attending) -> None:
+        self._library, self._dtype = library, problem.dtype
+        wide = self._data_type(dtypes.accumulator(problem.dtype))
+        self.graph = library.api.pygraph(
+            io_data_type=self._data_type(problem.dtype),
+            intermediate_data_type=wide,
+            compute_data_type=wide,
+            handle=library.handle,
+        )
+        self._tensors: list[Any] = []  # the operands, and then the results
+        self._results: list[tuple[Shape, DType]] = []
+        self._refused = ["NONDETERMINISTIC", "REDUCED_PRECISION_REDUCTION"]
+        if isinstance(problem, Convolution):
+            self._convolve(problem)
+        else:
+            self._attend(problem)
+        self.results = self._results
+        self.graph.validate()
+        self.graph.build_operation_graph()
+
+    def _data_type(self, dtype: DType) -> Any:
+        return getattr(self._library.api.data_type, _DATA_TYPES[dtype])
+
+    def _operand(self, shape: Shape, order: Sequence[int], dtype: DType | None = None) -> Any:
+        """`order` lists the axes as cuDNN counts them."""
+        dim, stride = ([each[axis] for axis in order] for each in (shape, _strides(shape)))
+        data_type = self._data_type(dtype or self._dtype)
+        self._tensors.append(self.graph.tensor(dim=dim, stride=stride, data_type=data_type))
+        return self._tensors[-1]
+
+    def _result(
+        self, y: Any, shape: Shape, order: Sequence[int], dtype: DType | None = None
+    ) -> None:
+        dim, stride = ([each[axis] for axis in order] for each in (shape, _strides(shape)))
+        y.set_output(True).set_dim(dim).set_stride(stride)
+        y.set_data_type(self._data_type(dtype or self._dtype))
+        self._tensors.append(y)
+        self._results.append((shape, dtype or self._dtype))
+
+    def _convolve(self, problem: Convolution) -> None:
+        order, shapes = (0, 3, 1, 2), problem.shapes
+        first, second = (
+            self._operand(x, order) for n, x in enumerate(shapes) if n != problem.unknown
+        )
+        build: Callable[..., Any] = [
+            functools.partial(self.graph.conv_dgrad, loss=second, filter=first),
+            functools.partial(self.graph.conv_wgrad, image=first, loss=second),
+            functools.partial(self.graph.conv_fprop, image=first, weight=second),
+        ][problem.unknown]
+        result = build(
+            pre_padding=list(problem.padding),
+            post_padding=list(problem.padding),
+            stride=list(problem.strides),
+            dilation=list(problem.dilations),
+        )
+        self._result(result, shapes[problem.unknown], order)
+        self.extents = (*shapes[2], math.prod(shapes[1][1:]))
+        self.work = math.prod(self.extents) // (1 if problem.dtype.size > 2 else 8)
+        if problem.dtype is dtypes.float32 and not problem.allows_tf32:
+            self._refused += ["TENSOR_CORE", "DOWN_CONVERT_INPUTS"]
+
+    def _attend(self, problem: Attending) -> None:
+        batch, queries, keys, features = self.extents = problem.extents
+        self.work, order = math.prod(self.extents) // (1 if problem.is_backward else 4), range(4)
+        shapes = [(batch, 1, length, features) for length in (queries, keys, keys)]
+        kept = (batch, 1, queries, 1)
+        operands = [self._operand(shape, order) for shape in shapes]
+        options = {"attn_scale": problem.scale, "use_causal_mask": problem.is_causal}
+        if not problem.is_backward:
+            y, statistics = self.graph.sdpa(*operands, generate_stats=True, **options)
+            self._result(y, shapes[0], order)
+            self._result(statistics, kept, order, dtypes.float32)
+            return
+        operands += [self._operand(shapes[0], order) for _ in ("y", "dy")]
+        operands.append(self._operand(kept, order, dtypes.float32))
+        slopes = self.graph.sdpa_backward(*operands, use_deterministic_algorithm=True, **options)
+        for slope, shape in zip(slopes, shapes, strict=True):
+            self._result(slope, shape, order)
+
+    def choose_engine(self) -> None:
+        api, graph = self._library.api, self.graph
+        graph.create_execution_plans([api.heur_mode.A, api.heur_mode.FALLBACK])
+        graph.deselect_numeric_notes([getattr(api.numerical_note, name) for name in self._refused])
+        graph.check_support()
+        graph.build_plans()
+        self.workspace_bytes = graph.get_workspace_size()
+
+    def enqueue(self, stream: int, addresses: Sequence[int], workspace: int) -> None:
+        handle = self._library.handle
+        try:
+            self._library.api.set_stream(handle, stream)
+            self.graph.execute(dict(zip(self._tensors, addresses, strict=True)), workspace, handle)
+        except RuntimeError as error:
+            raise LibraryError(f"cuDNN failed: {error}") from error

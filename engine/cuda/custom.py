@@ -1,0 +1,71 @@
+"""A user's own kernel as a routine."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...graph.ir.operand import Operand
+from ...graph.ops.custom import CustomOp
+from ...shape.dtypes import as_dtype
+from ...shape.errors import CompileError
+from ...shape.spec import Spec
+from ..compiler.calls import Routine, call, first_element
+from ..compiler.printer import storage_type
+from .emit import CudaKernel
+
+# CuPy checks neither the number nor the widths of a kernel's arguments, so the compiler has to.
+_SIGNATURE_CHECK = """
+namespace headrace_check {
+template <class T> struct Kind { static constexpr int value = 2 * sizeof(T); };
+template <> struct Kind<float> { static constexpr int value = 9; };
+template <> struct Kind<double> { static constexpr int value = 17; };
+template <class T> struct Kind<const T> : Kind<T> {};
+template <class T> struct Kind<T *> { static constexpr int value = -Kind<T>::value; };
+template <int...> struct Kinds {};
+template <class F> struct Of;
+template <class... P> struct Of<void(P...)> { typedef Kinds<Kind<P>::value...> type; };
+template <class A, class B> struct Same { static constexpr bool value = false; };
+template <class A> struct Same<A, A> { static constexpr bool value = true; };
+static_assert(Same<Of<decltype(::NAME)>::type, Of<void(TYPES)>::type>::value,
+              "the kernel NAME must take (TYPES)");
+}
+"""
+
+
+class CustomKernel(Routine):
+    name = "custom"
+
+    def __init__(self, op: CustomOp, operands: Sequence[Operand]) -> None:
+        specs = op.infer(*[Spec(x.dtype, x.shape) for x in operands])
+        self.results = [(spec.sizes, spec.dtype) for spec in specs]
+        shapes = [x.shape for x in operands] + [spec.sizes for spec in specs]
+        blocks, threads, scalars = _checked(op, op.launch(*shapes))
+        types = [f"const {storage_type(dtype)} *" for dtype in op.input_dtypes]
+        types += [f"{storage_type(dtype)} *" for dtype in op.output_dtypes]
+        types += [storage_type(as_dtype(scalar.dtype)) for scalar in scalars]
+        check = _SIGNATURE_CHECK.replace("TYPES", ", ".join(types)).replace("NAME", op.kernel)
+        self.kernel = CudaKernel(op.kernel, op.source + check, blocks, threads, scalars)
+        self.extents, self.work = (blocks, threads), 16 * blocks * threads
+
+
+def _checked(op: CustomOp, launch: Any) -> tuple[int, int, tuple[Any, ...]]:
+    try:
+        blocks, threads, scalars = launch
+        blocks, threads, scalars = operator.index(blocks), operator.index(threads), tuple(scalars)
+        has_widths = all(isinstance(scalar, np.generic) for scalar in scalars)
+        if 0 <= blocks < 2**31 and 0 < threads <= 1024 and has_widths:
+            return blocks, threads, scalars
+    except (TypeError, ValueError):
+        pass
+    raise CompileError(
+        f"the launch of {op.kernel} must be a number of blocks, up to 1024 threads, and a list of "
+        f"NumPy scalars such as np.int32(n), but is {launch!r}"
+    )
+
+
+def custom_kernel(op: CustomOp, operands: Sequence[Operand]) -> tuple[Operand, ...]:
+    return call(CustomKernel(op, operands), *map(first_element, operands))

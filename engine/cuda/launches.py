@@ -1,0 +1,94 @@
+"""A schedule's launches, as functions that put each one on a stream."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...cuda_kernels import nvrtc
+from ...graph.ir.expr import Load, Source
+from .. import cache
+from ..compiler.nest import Nest
+from ..compiler.schedule import Launch
+from .custom import CustomKernel
+from .emit import CudaKernel, emit
+from .library import LibraryCall
+
+if TYPE_CHECKING:
+    from .device import CudaDevice
+
+Enqueue = Callable[[Any], None]
+
+
+def library_call(launch: Launch) -> LibraryCall | None:
+    routine = launch.nests[0].routine
+    return routine if isinstance(routine, LibraryCall) else None
+
+
+def kernel_of(launch: Launch) -> CudaKernel | None:
+    routine = launch.nests[0].routine
+    if isinstance(routine, CustomKernel):
+        return routine.kernel
+    return None if library_call(launch) else emit(launch)
+
+
+class Launches:
+    """Compiles and loads every kernel. Each RawKernel keeps its module loaded."""
+
+    def __init__(self, launches: Sequence[Launch], device: CudaDevice) -> None:
+        self._launches = launches
+        self._kernels = [kernel_of(launch) for launch in launches]
+        pairs = list(zip(launches, self._kernels, strict=True))
+        ours = {x.source: x.name for launch, x in pairs if x and launch.kind != CustomKernel.name}
+        # Users' sources are built apart, since their names may clash.
+        theirs = {x.source: x.name for x in self._kernels if x and x.source not in ours}
+        batches = cache.batches(ours)
+        batches += [[source] for source in theirs]
+        build = functools.partial(
+            cache.build,
+            toolchain=nvrtc.toolchain(device.arch),
+            suffixes=(".cu", ".cubin"),
+            compile=functools.partial(nvrtc.compile_cubin, arch=device.arch),
+        )
+        paths = cache.build_all([nvrtc.translation_unit(batch) for batch in batches], build)
+        names, self._loaded = ours | theirs, {}
+        for batch, path in zip(batches, paths, strict=True):
+            module = device.xp.RawModule(path=str(path))
+            self._loaded.update({source: module.get_function(names[source]) for source in batch})
+
+    def bind(self, addresses: Mapping[Source, int], workspaces: Sequence[int]) -> list[Enqueue]:
+        """`workspaces` has an address for each stream."""
+        bound: list[Enqueue] = []
+        for launch, kernel in zip(self._launches, self._kernels, strict=True):
+            if launch.kind == CustomKernel.name or kernel is None:
+                pointers = _routine_arguments(launch.nests[0], addresses)
+            else:
+                pointers = [addresses[array] for array in launch.arrays]
+            if routine := library_call(launch):
+                workspace = workspaces[launch.stream]
+                bound.append(functools.partial(_call, routine, pointers, workspace))
+            elif kernel:
+                arguments = (*map(np.uint64, pointers), *kernel.scalars)
+                bound.append(
+                    functools.partial(_launch, self._loaded[kernel.source], kernel, arguments)
+                )
+        return bound
+
+
+def _routine_arguments(nest: Nest, addresses: Mapping[Source, int]) -> list[int]:
+    operands = [x for x in nest.statements[0].value.args if isinstance(x, Load)]
+    starts = [addresses[x.source] + x.index.constant * x.dtype.size for x in operands]
+    return starts + [addresses[statement.target] for statement in nest.statements]
+
+
+def _call(routine: LibraryCall, pointers: Sequence[int], workspace: int, stream: Any) -> None:
+    routine.enqueue(stream.ptr, pointers, workspace)
+
+
+def _launch(function: Any, kernel: CudaKernel, arguments: tuple[Any, ...], stream: Any) -> None:
+    if kernel.blocks:  # CuPy would make it one
+        with stream:
+            function((kernel.blocks,), (kernel.threads,), arguments)

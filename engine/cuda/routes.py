@@ -1,0 +1,222 @@
+"""Which primitives go to a library or to a kernel of their own, and in what form.
+
+The rules are fixed, so that a script gives the same bits in every run.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...graph.ir.expr import Expr, Load, load
+from ...graph.ir.index import Axis, Index
+from ...graph.ir.operand import Operand, Shape, full
+from ...graph.ops.attention import Attention, AttentionGrad
+from ...graph.ops.convolution import Conv2D, Conv2DBackpropFilter, Conv2DBackpropInput
+from ...graph.ops.custom import CustomOp
+from ...graph.ops.elementwise import is_literal
+from ...graph.ops.linalg import MatMul, swapped
+from ...graph.ops.pointwise import ADD, LOG
+from ...graph.ops.slicing import Pad, StridedSlice
+from ...graph.ops.views import Transpose
+from ...graph.ops.windows import known
+from ...graph.primitive import Primitive
+from ...shape import dtypes
+from ..compiler.affine import Affine
+from ..compiler.calls import call, first_element
+from ..fallback import warn_once
+from . import cudnn
+from .attention import tiled_attention
+from .cublas import Matrices, Problem
+from .custom import custom_kernel
+from .library import LibraryError
+
+# Below these numbers of multiplications a generated kernel takes about as long as a launch, and saves
+# another by its epilogue. It walks the depth in turn, where a library can share that out.
+LIBRARY_PRODUCT = 1 << 25
+LIBRARY_DEPTH = 320
+LIBRARY_CONVOLUTION = 1 << 26
+LIBRARY_ATTENTION = 1 << 24
+_TENSOR_CORE_GAIN = 4
+
+
+class Router:
+    """`library(route)` gives what serves a route, or None once it has said why nothing does."""
+
+    def __init__(
+        self, library: Callable[[str], Any], allows_tf32: bool, at_any_size: bool = False
+    ) -> None:
+        self._library = library
+        self._allows_tf32 = allows_tf32
+        self._at_any_size = at_any_size
+
+    def __call__(self, primitive: Primitive, operands: Sequence[Operand]) -> Any:
+        if isinstance(primitive, CustomOp):
+            return custom_kernel(primitive, operands)
+        if isinstance(primitive, MatMul | Affine):
+            product = primitive.product if isinstance(primitive, Affine) else primitive
+            return self._product(product, *operands)
+        if isinstance(primitive, Conv2D | Conv2DBackpropInput | Conv2DBackpropFilter):
+            return self._convolution(primitive, *operands)
+        if isinstance(primitive, Attention | AttentionGrad):
+            return self._library_attention(primitive, operands) or (
+                self._library("attention") and tiled_attention(primitive, operands)
+            )
+        return None
+
+    def _is_large(self, multiplications: int, least: int, x: Operand) -> bool:
+        has_tensor_cores = x.dtype.size == 2 or (self._allows_tf32 and x.dtype is dtypes.float32)
+        least //= _TENSOR_CORE_GAIN if has_tensor_cores else 1
+        return multiplications > 0 and (self._at_any_size or multiplications >= least)
+
+    def _plan(self, route: str, *problems: Any) -> Any:
+        """The library's plan for the first of `problems` that it can do."""
+        library, why = self._library(route), "it has no algorithm for it"
+        if library is None:
+            return None
+        try:
+            for problem in problems:
+                if plan := library.plan(problem):
+                    return plan
+        except LibraryError as error:
+            why = str(error)
+        warn_once(
+            route, f"a generated kernel stands in for {route} on {problems[-1]}, because {why}"
+        )
+        return None
+
+    def _product(self, product: MatMul, a: Operand, b: Operand, *bias: Operand) -> Operand | None:
+        rows, depth = a.shape[-2:][:: -1 if product.transpose_a else 1]
+        columns = b.shape[-2 if product.transpose_b else -1]
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        shape = (*batch, rows, columns)
+        if math.prod(b.shape[:-2]) == 1 and not product.transpose_a:
+            rows, batch = rows * math.prod(batch), ()
+            a, b = a.reshape((rows, depth)), b.reshape(b.shape[-2:])
+        extents = math.prod(batch), rows, columns, depth
+        least = 0 if depth >= LIBRARY_DEPTH else LIBRARY_PRODUCT
+        if not (
+            a.dtype.is_floating
+            and min(rows, columns, depth - 1) > 1  # anything thinner is a reduction or a map
+            and self._is_large(math.prod(extents), least, a)
+        ):
+            return None
+        left, of_a = _matrices(a, product.transpose_a, batch)
+        right, of_b = _matrices(b, product.transpose_b, batch)
+        plain = Problem(a.dtype, extents, of_a, of_b, False, self._allows_tf32)
+        gemm = self._plan("cuBLASLt", *[plain._replace(has_bias=True)] * len(bias), plain)
+        if gemm is None:
+            return None
+        if gemm.has_bias:
+            return call(gemm, left, right, first_element(bias[0]))[0].reshape(shape)
+        result = call(gemm, left, right)[0].reshape(shape)
+        return ADD.lower(result, *bias) if bias else result
+
+    def _convolution(
+        self,
+        primitive: Conv2D | Conv2DBackpropInput | Conv2DBackpropFilter,
+        first: Operand,
+        second: Operand,
+        *shape: Operand,
+    ) -> Operand | None:
+        sliding = primitive.sliding
+        wanted = full(tuple(shape[0].value.tolist()) if shape else (), 0, first.dtype)
+        unknown, image, filters, output = {
+            Conv2DBackpropInput: (0, wanted, second, first),
+            Conv2DBackpropFilter: (1, first, wanted, second),
+            Conv2D: (2, first, second, wanted),
+        }[type(primitive)]
+        axes = sliding.axes(image.shape, filters.shape)
+        counts = image.shape[0], axes[0].count, axes[1].count
+        multiplications = math.prod(counts) * filters.size * bool(image.size)
+        if not self._is_large(multiplications, LIBRARY_CONVOLUTION, first):
+            return None
+        # Few engines pad one side more than the other, so the image is given the difference.
+        padding = tuple(min(axis.before, axis.after) for axis in axes)
+        extra = [(axis.before - n, axis.after - n) for axis, n in zip(axes, padding, strict=True)]
+        if any(map(sum, extra)):
+            image = Pad().lower(image, full((), 0, image.dtype), known([(0, 0), *extra, (0, 0)]))
+        filters = Transpose((3, 0, 1, 2)).lower(filters)
+        shapes = image.shape, filters.shape, (*counts, filters.shape[0])
+        problem = cudnn.Convolution(
+            unknown,
+            shapes,
+            first.dtype,
+            padding,
+            sliding.strides,
+            sliding.dilations,
+            self._allows_tf32,
+        )
+        plan = self._plan("cuDNN convolution", problem)
+        if plan is None:
+            return None
+        operands = [x for n, x in enumerate((image, filters, output)) if n != unknown]
+        (result,) = call(plan, *map(first_element, operands))
+        inside = [(n, n + axis.size, None) for (n, _), axis in zip(extra, axes, strict=True)]
+        restore = [StridedSlice((..., *inside, (None,) * 3)), Transpose((1, 2, 3, 0))]
+        return result if unknown == 2 else restore[unknown].lower(result)
+
+    def _library_attention(
+        self, primitive: Attention | AttentionGrad, operands: Sequence[Operand]
+    ) -> tuple[Operand, ...] | None:
+        q, k, v, bias, *rest = operands
+        (*batch, queries, features), keys = q.shape, k.shape[-2]
+        extents = math.prod(batch), queries, keys, features
+        if not (
+            q.dtype.size == 2
+            and k.shape == v.shape
+            and features % 8 == 0
+            and features <= 128
+            and min(queries, keys) > 1
+            and all(is_literal(x.body, 0) for x in (bias, *rest[4:]))
+            and self._is_large(math.prod(extents), LIBRARY_ATTENTION, q)
+        ):
+            return None
+        problem = cudnn.Attending(
+            extents, q.dtype, primitive.scale, primitive.is_causal, bool(rest)
+        )
+        plan = self._plan("cuDNN attention", problem)
+        if plan is None:
+            return None
+        if not rest:
+            y, logarithm = call(plan, *map(first_element, (q, k, v)))
+            kept = (*batch, queries, 1)
+            return y.reshape(q.shape), logarithm.reshape(kept), full(kept, 1, dtypes.float32)
+        y, top, total, dy, _ = rest
+        logarithm = top if is_literal(total.body, 1) else ADD.lower(top, LOG.lower(total))
+        slopes = call(plan, *map(first_element, (q, k, v, y, dy, logarithm)))
+        return tuple(slope.reshape(x.shape) for slope, x in zip(slopes, (q, k, v), strict=True))
+
+
+def _matrices(x: Operand, is_swapped: bool, batch: Shape) -> tuple[Expr, Matrices]:
+    """An operand's first element and its layout. It is copied only if no strides describe it."""
+
+    def stored(x: Operand) -> Operand:
+        return Operand.stored(x.in_memory(), x.shape)
+
+    def layout(x: Operand) -> tuple[Expr, Matrices] | None:
+        x = x.broadcast((*batch, *x.shape[-2:]))
+        x = x.reshape((math.prod(batch), *x.shape[-2:]))
+        return _strided(swapped(x) if is_swapped else x)
+
+    found = layout(x) or layout(stored(x)) or layout(stored(x.broadcast((*batch, *x.shape[-2:]))))
+    assert found
+    return found
+
+
+def _strided(x: Operand) -> tuple[Expr, Matrices] | None:
+    first = x[[Index.of(Axis(name, size)) for name, size in zip("bmn", x.shape, strict=True)]]
+    if not isinstance(first, Load) or first.args or any(first.index.digits()):
+        return None
+    between, down, across = (first.index.stride(name) for name in "bmn")
+    is_transposed = across != 1
+    unit, leading = (down, across) if is_transposed else (across, down)
+    if unit != 1 or leading < x.shape[1 if is_transposed else 2] or between < 0:
+        return None
+    alignment = math.gcd(256, first.index.constant * x.dtype.size, between * x.dtype.size)
+    return load(first.source, Index(first.index.constant)), Matrices(
+        is_transposed, leading, between, alignment
+    )

@@ -1,0 +1,30 @@
+"""What the compiler needs to know about a GPU."""
+
+from ..compiler.jobs import Template
+from ..compiler.memory import ceil_div
+from ..compiler.schedule import Target
+from .printer import BUSY_BLOCKS, BUSY_THREADS, THREADS
+from .templates import LONGEST_RESIDENT_ROW
+
+_COLUMN_SHARES = 1024  # enough to keep a GPU busy when a warp takes each, and few enough to add up
+
+
+def _reduction_chunk(template: Template, results: int, extent: int) -> int | None:
+    if template is Template.GEMM:
+        return 512 if results < BUSY_BLOCKS * THREADS and extent >= 2048 else None
+    if template is Template.ROW:
+        return 4096 if extent > (1 << 16 if results >= BUSY_BLOCKS // 2 else 8192) else None
+    if results >= BUSY_THREADS:
+        return 256 if extent > 4096 else None
+    return max(8, ceil_div(extent, _COLUMN_SHARES)) if extent > _COLUMN_SHARES else None
+
+
+TARGET = Target(
+    streams=4,
+    alignment=256,
+    longest_resident_row=LONGEST_RESIDENT_ROW,
+    reduction_chunk=_reduction_chunk,
+    tallies_columns=True,
+    launches_are_costly=True,
+    runs_custom_ops=True,
+)

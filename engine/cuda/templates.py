@@ -1,0 +1,207 @@
+"""One function for each template's mapping of a loop nest onto threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...graph.ir.expr import loads
+from ..compiler.jobs import Template
+from ..compiler.memory import ceil_div, round_up
+from ..compiler.nest import Assign, Nest, Tally
+from ..compiler.printer import block, index_code, literal_code, value_type
+from .printer import BUSY_BLOCKS, BUSY_THREADS, THREADS, WARP, Body, CudaPrinter, vectorized
+
+LONGEST_RESIDENT_ROW = 4096
+_ROW_REGISTERS = 96  # that a thread may fill with the rows that it keeps between sweeps
+_LONGEST_TURN = 32  # elements of a row for one thread, where more threads could share it
+
+
+def _map(nest: Nest) -> Body:
+    printer = vectorized(nest, nest.outer[0])
+    units = printer.nest.outer[0].extent
+    threads = min(THREADS, round_up(units, WARP))
+    lines = [
+        f"const index r0 = block * {threads} + threadIdx.x;",
+        f"if (r0 >= {units}) return;",
+        *printer.for_lanes(printer.nest.statements),
+    ]
+    return Body(lines, ceil_div(units, threads), threads)
+
+
+def _lanes(rows: int, units: int, width: int, held: int) -> int:
+    """How many threads share a row of `units` vectors, of which `held` words each stay in registers."""
+    lanes = min(WARP, 1 << (units - 1).bit_length())
+    while lanes < min(THREADS, units):
+        each = ceil_div(units, lanes) * width
+        is_idle = rows * lanes < BUSY_THREADS // 4 and units > 4 * lanes
+        if each <= _LONGEST_TURN and each * held <= _ROW_REGISTERS and not is_idle:
+            break
+        lanes *= 2
+    return lanes
+
+
+def _row(nest: Nest) -> Body:
+    """With a second outer axis, the threads of a row go on to the rest of its share of rows."""
+    column = next(loop.axes[0] for loop in nest.loops if loop.axes)
+    printer = vectorized(nest, column)
+    nest, width = printer.nest, printer.lane.extent
+    rows, units = nest.outer[0].extent, column.extent // width
+    tallies = [each for each in nest.statements if isinstance(each, Tally)]
+    kept = [local for local in nest.locals if local.size > 1] + [each.target for each in tallies]
+    lanes = _lanes(rows, units, width, sum(ceil_div(x.dtype.size, 4) for x in kept))
+    turns = ceil_div(units, lanes)
+    threads = lanes if lanes > WARP else min(THREADS, round_up(rows * lanes, WARP))
+
+    def sweep(body: list[str]) -> list[str]:
+        body = [f"const index c0 = lane + turn * {lanes};", *block(f"if (c0 < {units})", body)]
+        unroll = "#pragma unroll" + " 2" * (column.extent > LONGEST_RESIDENT_ROW)
+        return [unroll, *block(f"for (index turn = 0; turn < {turns}; turn++)", body)]
+
+    work = [
+        f"{value_type(x.dtype)} {printer.names[x]}{f'[{turns * width}]' * (x.size > 1)};"
+        for x in nest.locals
+    ]
+    for loop in nest.loops:
+        if not loop.axes:
+            work += printer.statements(loop.statements, "live && lane == 0")
+            continue
+        totals = {printer.names[each.target]: each for each in loop.accumulations}
+        work += [f"{name} = {literal_code(each.identity)};" for name, each in totals.items()]
+        work += sweep(printer.for_lanes(loop.statements, "live"))
+        work += [
+            f"{name} = across_lanes<{lanes}>({name}, {printer.combiner(each)}, shared);"
+            for name, each in totals.items()
+        ]
+    if tallies:
+        starts, stores, arrays = [], [], []
+        for each in tallies:
+            name, total = printer.tallies[each.target], printer.accumulator(each.target)
+            arrays.append(f"{value_type(each.target.dtype)} {name}[{turns * width}];")
+            starts.append(f"{total} = {literal_code(each.identity)};")
+            stores.append(
+                f"if (live) {printer.names[each.target]}[{index_code(each.at)}] = {total};"
+            )
+        share = block(f"for (index s = 0; s < {nest.outer[1].extent}; s++)", work)
+        work = [*arrays, *sweep(printer.each_lane(starts)), "#pragma unroll 1", *share]
+        work += sweep(printer.each_lane(stores))
+    lines = [
+        f"const int lane = threadIdx.x % {lanes};",
+        f"const index row = block * {threads // lanes} + threadIdx.x / {lanes};",
+        # Threads past the end redo the last row and store nothing, so that shuffles stay whole.
+        f"const bool live = row < {rows};",
+        f"const index r = live ? row : {rows - 1};",
+        *work,
+    ]
+    return Body(lines, ceil_div(rows, threads // lanes), threads, 8 * WARP * (lanes > WARP))
+
+
+def _column(nest: Nest) -> Body:
+    """A thread goes down a few columns. Where they are long, a block's warps share them out."""
+    length = nest.loops[0].extent
+    is_short = length < 8 or (nest.points >= 8 * BUSY_THREADS and length <= 64)
+    warps = 1 if is_short else min(THREADS // WARP, length // 4)
+    printer = vectorized(
+        nest, nest.outer[0], 8 if is_short else nest.points // (WARP * BUSY_BLOCKS)
+    )
+    printer.scalar_lane = "[r1]"
+    loop, *epilogue = printer.nest.loops
+    units, width = printer.nest.outer[0].extent, printer.lane.extent
+    across = min(THREADS, round_up(units, WARP)) if is_short else WARP
+    totals = {printer.accumulator(each.target): each for each in loop.accumulations}
+    sweep = f"for (index c = threadIdx.x / {across}; c < {length}; c += {warps})"
+    gather = [
+        f"{total} = across_warps<{warps}>({total}, {printer.combiner(each)}, shared);"
+        for total, each in totals.items()
+    ]
+    finish = printer.for_lanes([statement for each in epilogue for statement in each.statements])
+    lines = [
+        f"const index r0 = block * {across} + threadIdx.x % {across};",
+        *[
+            f"{value_type(x.target.dtype)} {printer.names[x.target]}[{width}];"
+            for x in totals.values()
+        ],
+        *printer.each_lane(
+            [f"{total} = {literal_code(x.identity)};" for total, x in totals.items()]
+        ),
+        *block(
+            f"if (r0 < {units})",
+            [
+                f"#pragma unroll {4 if width > 1 else 16}",
+                *block(sweep, printer.for_lanes(loop.statements)),
+            ],
+        ),
+        *([] if is_short else printer.each_lane(gather)),
+        *block(f"if (threadIdx.x < {across} && r0 < {units})", finish),
+    ]
+    return Body(lines, ceil_div(units, across), warps * across, 0 if is_short else 8 * warps * WARP)
+
+
+def staging_bytes(depth: int, down: int, across: int, itemsize: int) -> int:
+    """What `add_product` needs, for a thread that holds `down` by `across` sums."""
+    return depth * (16 * (down + across) + 2) * itemsize
+
+
+def _gemm(nest: Nest) -> Body:
+    printer = CudaPrinter(nest)
+    batch, rows, columns = (axis.extent for axis in nest.outer)
+    product, epilogue = nest.loops
+    (total,) = product.accumulations
+    kind = value_type(total.target.dtype)
+
+    def tiles(each: int) -> int:
+        return ceil_div(rows, 16 * each) * ceil_div(columns, 16 * each)
+
+    # Larger tiles reuse more, but only pay while there are enough of them to go round. Small ones
+    # wait for memory, so they take deeper slabs.
+    fits = (n for n in (4, 2) if batch * tiles(n) >= BUSY_BLOCKS and min(rows, columns) > 8 * n)
+    each = next(fits, 1)
+    depth = min(64 // each, round_up(ceil_div(product.extent, ceil_div(product.extent, 64)), 16))
+    along = ", ".join(
+        str(any(abs(x.index.stride("c")) == 1 for x in loads(factor))).lower()
+        for factor in total.value.args
+    )
+    finish = f"const auto finish = [=](index m, index n, {kind} {printer.names[total.target]})"
+    lines = [
+        f"const index b = block / {tiles(each)}, tile = block % {tiles(each)};",
+        *printer.function("left", "mc", total.value.args[0]),
+        *printer.function("right", "nc", total.value.args[1]),
+        *block(finish, printer.statements(epilogue.statements)),
+        ";",
+        f"gemm_tile<{kind}, {each}, {depth}, {along}, index>"
+        f"(tile, {rows}, {columns}, {product.extent}, left, right, finish, shared);",
+    ]
+    shared_bytes = staging_bytes(depth, each, each, total.target.dtype.size)
+    return Body(lines, batch * tiles(each), THREADS, shared_bytes)
+
+
+def _scatter(nest: Nest) -> Body:
+    """A thread owns one column of every `owners`-th row, and adds to them in order: no atomics."""
+    printer, (statement,) = CudaPrinter(nest), nest.statements
+    assert isinstance(statement, Assign)
+    width, out = nest.points, printer.names[statement.target]
+    height = statement.target.size // width
+    owners = min(height, ceil_div(BUSY_THREADS, width))
+    find, (row,) = printer.values(statement.value.args[:1])
+    compute, (update,) = printer.values(statement.value.args[1:])
+    cell = f"{out}[{row} * {width} + r]"
+    add = [*compute, f"{cell} = {printer.added(statement.target.dtype, cell, update)};"]
+    lines = [
+        f"const index thread = block * {THREADS} + threadIdx.x;",
+        f"const index r = thread % {width}, owner = thread / {width};",
+        f"if (owner >= {owners}) return;",
+        f"for (index row = owner; row < {height}; row += {owners}) {out}[row * {width} + r] = 0;",
+        *block(
+            f"for (index c = 0; c < {nest.loops[0].extent}; c++)",
+            [*find, *block(f"if ((index){row} % {owners} == owner)", add)],
+        ),
+    ]
+    return Body(lines, ceil_div(owners * width, THREADS))
+
+
+TEMPLATES: dict[Template, Callable[[Nest], Body]] = {
+    Template.MAP: _map,
+    Template.ROW: _row,
+    Template.COLUMN: _column,
+    Template.GEMM: _gemm,
+    Template.SCATTER: _scatter,
+}
