@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace._src.graph.ops.composite import Composite
+from headrace._src.graph.ops.custom import CustomOp
 from headrace._src.graph.primitive import EXAMPLES, Primitive, as_tuple
 from tests.support import assert_same, open_session
 
@@ -61,7 +63,10 @@ def test_every_primitive_that_computes_has_cases():
     def family(kind):
         return {kind}.union(*map(family, kind.__subclasses__()))
 
-    tested = {type(primitive) for primitive, _ in EXAMPLES}
+    tested = {type(primitive) for primitive, _ in EXAMPLES} | {
+        Composite,
+        CustomOp,
+    }  # each is a family
     for kind in family(Primitive):
         is_op = ".graph.ops." in kind.__module__ and not kind.__name__.startswith("_")
         if is_op and kind.reference is not Primitive.reference and not kind.forwards:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,14 +14,14 @@ from ...shape.algebra import Dims, Sizes
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from .. import ops
-from ..ir.expr import Expr, literal, position
+from ..ir.expr import Expr, convert, literal, position
 from ..ir.index import Index
 from ..ir.operand import Operand, compute, full
 from ..primitive import Case, Primitive, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import emit
-from .elementwise import widened
-from .pointwise import AND, EQUAL, SELECT
+from .elementwise import converted, widened
+from .pointwise import ADD, AND, EQUAL, SELECT
 from .reductions import Max, Sum
 from .slicing import Pad, StridedSlice, StridedSliceGrad
 
@@ -233,7 +234,14 @@ class WindowsGrad(Primitive):
             value = dy[n, row, column, high * across.taps + low, channel]
             return SELECT.scalar(AND.scalar(is_down, is_across), value, literal(0, dy.dtype))
 
-        return Sum((3, 4)).lower(compute((*image[:3], *reach, image[3]), dy.dtype, visitor))
+        def total(index: list[Index]) -> Expr:
+            visits = [[*index[:3], *map(Index, back), index[3]] for back in np.ndindex(*reach)]
+            return functools.reduce(ADD.scalar, [convert(visitor(at), wide) for at in visits])
+
+        if reach[0] * reach[1] > 4:
+            return Sum((3, 4)).lower(compute((*image[:3], *reach, image[3]), dy.dtype, visitor))
+        wide = dtypes.accumulator(dy.dtype)  # written out, so that the terms are never stored
+        return converted(compute(image, wide, total), dy.dtype)
 
     @staticmethod
     def _untiled(dy: Operand, image: Sequence[int], down: Axis, across: Axis) -> Operand:
