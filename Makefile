@@ -3,6 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 PEERS := .venv-peers
+ORACLE := .venv-oracle
 LAYERS := shape graph function cuda_kernels engine
 INSTALLED := build/installed
 export PYTHONPATH := $(CURDIR)
@@ -11,7 +12,7 @@ export PYTHONPATH := $(CURDIR)
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]*Version: *\([0-9]*\).*/\1/p' | awk '{ print ($$1 >= 13 ? "cuda13" : $$1 == 12 ? "cuda12" : ""); exit }')
 comma := ,
 
-.PHONY: train test test-full lint format bench gpu-bench gpu-check gpu-wheels clean
+.PHONY: train test test-full test-oracle lint format bench gpu-bench gpu-check gpu-wheels clean
 
 train: $(VENV)/.train$(CUDA)
 	@$(BIN)/python examples/digits.py
@@ -21,6 +22,15 @@ test: $(VENV)/.dev$(CUDA)
 
 test-full: $(VENV)/.libraries$(CUDA)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --full
+
+# Holds headrace, real TensorFlow and the stored values against one another.
+test-oracle: $(VENV)/.dev$(CUDA) $(ORACLE)/.done
+	$(BIN)/python -m tests.oracle $(ORACLE)/bin/python $(ORACLE_FLAGS)
+
+$(ORACLE)/.done:
+	$(PYTHON) -m venv $(ORACLE)
+	$(ORACLE)/bin/python -m pip --disable-pip-version-check --quiet install 'tensorflow==2.22.*' 'tf-keras==2.22.*' scipy
+	@touch $@
 
 # mypy and import-linter need the layers where a wheel puts them.
 lint: $(VENV)/.dev$(CUDA)
@@ -61,7 +71,7 @@ gpu-wheels: | $(BIN)/python
 		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 $(GPU_WHEELS)
 
 clean:
-	rm -rf build dist *.egg-info $(VENV) $(PEERS)
+	rm -rf build dist *.egg-info $(VENV) $(PEERS) $(ORACLE)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "headrace needs Python 3.11 or later; set PYTHON")'

@@ -4,6 +4,8 @@
 flushed to zero. Cubins rather than PTX, because the driver may be older than NVRTC.
 """
 
+import importlib
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,7 +22,7 @@ HEADERS = (
     "attention.cuh",
 )
 # Without contraction, a value has the same bits wherever it is recomputed.
-OPTIONS = ("--std=c++17", "--fmad=false")
+OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 
 
 def _nvrtc() -> Any:
@@ -38,8 +40,16 @@ def toolchain(arch: str) -> str:
     return "\n".join([f"NVRTC {version}", arch, *OPTIONS, *map(header, HEADERS)])
 
 
-def translation_unit(kernels: Sequence[str]) -> str:
-    return "\n".join([*[f'#include "{name}"' for name in HEADERS], "", *kernels])
+def _include_options(source: str) -> list[str]:
+    """CUDA's own headers, for users' kernels that ask for them."""
+    if not re.search(r"#\s*include\s*<", source):
+        return []
+    folder = importlib.import_module("cuda.pathfinder").find_nvidia_header_directory("cudart")
+    return [f"-I{folder}"] if folder else []
+
+
+def translation_unit(kernels: Sequence[str], headers: Sequence[str] = HEADERS) -> str:
+    return "\n".join([*[f'#include "{name}"' for name in headers], "", *kernels])
 
 
 def compile_cubin(source: str, arch: str) -> bytes:
@@ -61,7 +71,9 @@ def _compile(source: str, arch: str, *options: str) -> tuple[bytes, bytes, str]:
     texts, names = [header(name).encode() for name in HEADERS], [name.encode() for name in HEADERS]
     program = nvrtc.createProgram(source, "kernels.cu", texts, names)
     try:
-        nvrtc.compileProgram(program, (f"-arch={arch}", *OPTIONS, *options))
+        nvrtc.compileProgram(
+            program, (f"-arch={arch}", *OPTIONS, *options, *_include_options(source))
+        )
         # CuPy takes the ELF's last byte for a string's terminator, and drops it.
         return nvrtc.getCUBIN(program) + b"\0", nvrtc.getPTX(program), nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from ..graph.ir.operand import Operand
 from ..graph.operation import Operation
 from ..graph.ops.random import mix
+from ..graph.ops.scattering import ScatterRows
 from ..graph.primitive import Primitive
 from ..shape import algebra
 from ..shape.dtypes import as_dtype
@@ -43,6 +44,14 @@ class Cell:
                 ResourceExhaustedError, f"wants {spec.nbytes:,} bytes: {error}"
             ) from None
 
+    def put(self, value: Array) -> None:
+        """Take a device array's value."""
+        if self.is_fixed:
+            self.array[...] = value
+        else:
+            self.array = value.copy()
+        self.is_initialized = True
+
     def check_initialized(self) -> None:
         if not self.is_initialized:
             problem = "is read before it has a value; run its initializer in this session first"
@@ -54,7 +63,8 @@ class Cells:
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._cells: dict[Hashable, Cell] = {}
+        self._cells: dict[Primitive | str, Cell] = {}  # variables, and hidden state by name
+        self._restored: dict[str, Array] = {}  # hidden state that has no cell yet
 
     def variable(self, op: Operation) -> Cell:
         if op.primitive not in self._cells:
@@ -73,11 +83,9 @@ class Cells:
 
         def restore() -> None:
             for cell, value in saved:
-                cell.is_initialized = value is not None
-                if cell.is_fixed and cell.is_initialized:
-                    cell.array[...] = value
-                elif not cell.is_fixed:
-                    cell.array = value
+                cell.is_initialized = False
+                if value is not None:
+                    cell.put(value)
 
         return restore
 
@@ -85,27 +93,38 @@ class Cells:
         self, op: Operation, seed: int | None, callers: Sequence[Operation]
     ) -> list[Cell]:
         """The key and the count of draws of a random op at one call site."""
-        keys = [(op, *callers, part) for part in ("key", "count")]
-        if keys[0] not in self._cells:
-            key = secrets.randbits(64) if seed is None else mix(seed, *[c.name for c in callers])
-            self._add_scalars(op, keys, np.array([key, 0], np.uint64))
-        return [self._cells[key] for key in keys]
+        site = ":".join(each.name for each in (*callers, op))
+        key = secrets.randbits(64) if seed is None else mix(seed, *[c.name for c in callers])
+        return self._hidden(
+            op, {f"key of {site}": np.uint64(key), f"draws of {site}": np.uint64(0)}
+        )
 
     def loss_scale(self, op: Operation) -> list[Cell]:
         """The scale, and how many steps have passed since it changed."""
-        keys = ["loss scale", "steps at this scale"]
-        if keys[0] not in self._cells:
-            self._add_scalars(op, keys, np.array([FIRST_LOSS_SCALE, 0], np.float32))
-        return [self._cells[key] for key in keys]
+        firsts = {"loss scale": np.float32(FIRST_LOSS_SCALE), "steps at scale": np.float32(0)}
+        return self._hidden(op, firsts)
 
-    def current_loss_scale(self) -> float | None:
-        cell = self._cells.get("loss scale")
-        return float(self._device.download(cell.array)) if cell else None
+    def _hidden(self, op: Operation, first_values: Mapping[str, Array]) -> list[Cell]:
+        for name, value in first_values.items():
+            if name not in self._cells:
+                cell = Cell(op, Spec(as_dtype(value.dtype), ()), self._device)
+                cell.put(self._device.upload(self._restored.pop(name, value)))
+                self._cells[name] = cell
+        return [self._cells[name] for name in first_values]
 
-    def _add_scalars(self, op: Operation, keys: Sequence[Hashable], values: Array) -> None:
-        for key, value in zip(keys, values, strict=True):
-            cell = self._cells[key] = Cell(op, Spec(as_dtype(values.dtype), ()), self._device)
-            Store(cell).reference(self._device.xp, cell.array, self._device.upload(value))
+    def hidden_values(self) -> dict[str, Array]:
+        return self._restored | {
+            name: np.array(self._device.download(cell.array))
+            for name, cell in self._cells.items()
+            if isinstance(name, str)
+        }
+
+    def restore_hidden(self, values: Mapping[str, Array]) -> None:
+        for name, value in values.items():
+            if name in self._cells:
+                self._cells[name].put(self._device.upload(value))
+            else:
+                self._restored[name] = value
 
 
 @dataclass(frozen=True)
@@ -124,9 +143,10 @@ class Snapshot(Primitive):
 
 @dataclass(frozen=True, eq=False)
 class Store(Primitive):
-    """Overwrites its first operand, a variable, with its second. The compiler lowers it itself."""
+    """Overwrites its first operand, a variable, or with `rows` some of it. The compiler lowers it itself."""
 
     cell: Cell
+    rows: ScatterRows | None = None
 
     @property
     def is_stateful(self) -> bool:
@@ -136,11 +156,16 @@ class Store(Primitive):
     def can_lower(self) -> bool:
         return True
 
-    def infer(self, variable: Spec, value: Spec) -> tuple[()]:
+    def infer(self, variable: Spec, *values: Spec) -> tuple[()]:
+        if self.rows:
+            self.rows.infer(variable, *values)
         return ()
 
-    def reference(self, xp: Any, variable: Array, value: Array) -> tuple[()]:
-        variable[...] = value
+    def reference(self, xp: Any, variable: Array, *values: Array) -> tuple[()]:
+        if self.rows:
+            self.rows.apply(xp, variable, *values)
+        else:
+            variable[...] = values[0]
         self.cell.is_initialized = True
         return ()
 
@@ -169,6 +194,5 @@ class WriteResizable(Kernel):
         self._device = device
 
     def invoke(self, *values: Array) -> list[Array]:
-        self._cell.array = self._device.upload(values[0]).copy()
-        self._cell.is_initialized = True
+        self._cell.put(self._device.upload(values[0]))
         return []

@@ -25,7 +25,7 @@ class CompilingDelegate(Delegate):
         self._nbytes = 0
 
     def prepare(self, context: DelegateContext) -> None:
-        self.device.max_threads = context.interpreter.num_threads
+        self.device.max_threads = context.interpreter.num_threads or self.device.max_threads
         refused = self.refusals(context.interpreter)
         claimed = [index for index in context.execution_plan() if index not in refused]
         context.replace_nodes(claimed, functools.partial(Segment, self))
@@ -43,7 +43,7 @@ class CompilingDelegate(Delegate):
                 if not self.device.target.runs_custom_ops or not sources.isdisjoint(node.outputs):
                     refused[index] = "it is a custom op, which runs its NumPy version here"
             elif not node.primitive.can_lower:
-                refused[index] = "the shape of its result depends on the data"
+                refused[index] = node.primitive.why_not_lowered
             elif isinstance(node.primitive, Store) and interpreter.device.xp is not self.device.xp:
                 refused[index] = "its variable is on another device"
             elif not sources.isdisjoint(node.outputs):

@@ -10,6 +10,8 @@ import numpy as np
 from ..function.loop import While
 from ..graph.operation import Operation
 from ..graph.ops.effects import PyFunc
+from ..graph.ops.tapes import TapeStack, TapeUnstack
+from ..graph.primitive import CheckFailed
 from ..shape import dtypes, errors
 from ..shape.dtypes import DType
 from ..shape.spec import Array, Spec
@@ -36,6 +38,28 @@ def add_tapes(device: Device, a: Array, b: Array) -> Array:
     )
 
 
+def unstack(device: Device, op: TapeUnstack, *stacks: Array) -> Tape:
+    lengths = {stack.shape[:1] for stack in stacks}
+    if len(lengths) > 1 or () in lengths:
+        raise CheckFailed("needs first axes of one length")
+    pairs = [(slot, device.upload(x).copy()) for slot, x in zip(op.slots, stacks, strict=True)]
+    return Tape(
+        {n: Tape({slot: x[n, ...] for slot, x in pairs}) for n in range(stacks[0].shape[0])}
+    )
+
+
+def stack(device: Device, op: TapeStack, tape: Tape, *like: Array) -> Array:
+    values = {n: entry[op.slot] for n, entry in tape.items() if op.slot in entry}
+    shapes = {x.shape for x in values.values()} or {tuple(n or 0 for n in op.slot.dims or ())}
+    if len(shapes) > 1:
+        raise CheckFailed(f"cannot stack results of the shapes {sorted(shapes)}")
+    shape = like[0].shape if like else (len(values), *shapes.pop())
+    result = device.xp.zeros(shape, op.slot.dtype.numpy)
+    for n, value in values.items():
+        result[n] = device.upload(value)
+    return result
+
+
 class HostKernel(Kernel):
     """Its results are sized when it runs, since a static shape may rest on a false claim."""
 
@@ -57,7 +81,10 @@ class TapeKernel(HostKernel):
         self._function = function
 
     def invoke(self, *values: Array) -> Sequence[Array]:
-        return [self._function(*values)]
+        try:
+            return [self._function(*values)]
+        except CheckFailed as failure:
+            raise self._op.error(errors.InvalidArgumentError, str(failure)) from None
 
 
 class _RunsBodies(HostKernel):

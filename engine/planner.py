@@ -27,7 +27,7 @@ from ..graph.ops.state import (
     is_initializer,
     is_read_for_caller,
 )
-from ..graph.ops.tapes import TAPE, TapeAdd, TapePack, TapeRead
+from ..graph.ops.tapes import TAPE, TapeAdd, TapePack, TapeRead, TapeStack, TapeUnstack
 from ..graph.ops.views import EnsureShape
 from ..graph.primitive import Primitive
 from ..graph.tensor import Tensor
@@ -78,13 +78,14 @@ def plan_run(
 
     `half` is the type that mixed precision narrows products to.
     """
-    running = order_ops(fetches, set(feeds), done) if half else ()
-    updates = any(isinstance(op.primitive, AssignVariableOp) for op in running)
-    planner = Planner(cells, Program(faces_host=True), constants_may_change, half, updates)
-    fed = {tensor: planner.add_input(tensor) for tensor in feeds}
-    # Feeding a variable changes only a direct fetch of it.
-    frame = Frame({tensor: value for tensor, value in fed.items() if not is_variable(tensor)})
-    planner.plan_ops(frame, [fetch for fetch in fetches if fetch not in fed], done)
+    for scales in (True, False):
+        planner = Planner(cells, Program(faces_host=True), constants_may_change, half, scales)
+        fed = {tensor: planner.add_input(tensor) for tensor in feeds}
+        # Feeding a variable changes only a direct fetch of it.
+        frame = Frame({tensor: value for tensor, value in fed.items() if not is_variable(tensor)})
+        planner.plan_ops(frame, [fetch for fetch in fetches if fetch not in fed], done)
+        if not (planner.mixed and planner.mixed.should_not_have_scaled()):
+            break
     tensors = [fetch for fetch in fetches if isinstance(fetch, Tensor)]
     return planner.finish(
         [fed[x] if x in fed else planner.number(frame.values[x], x.op, 0) for x in tensors]
@@ -98,16 +99,14 @@ class Planner:
         program: Program,
         constants_may_change: bool = False,
         half: DType | None = None,
-        updates: bool = False,
+        scales: bool = False,
     ) -> None:
         self._constants_may_change = constants_may_change  # if not, bodies get copies of them
         self._cells = cells
         self._program = program
         self._versions = Versions(program)
         self._half = half
-        self._mixed = (
-            MixedPrecision(half, program, self._versions, cells, updates) if half else None
-        )
+        self.mixed = MixedPrecision(half, program, self._versions, cells, scales) if half else None
 
     def add_input(self, tensor: Tensor) -> int:
         # With no shape, the first run counts as a resize, and nothing is trusted from the graph.
@@ -118,8 +117,8 @@ class Planner:
 
     def finish(self, outputs: list[int]) -> Program:
         self._program.outputs = outputs
-        if self._mixed:
-            self._mixed.adapt_scale()
+        if self.mixed:
+            self.mixed.adapt_scale()
         self._versions.finish()
         return self._program
 
@@ -175,8 +174,8 @@ class Planner:
         operands = self._operands(visit)
         if primitive.forwards:
             return operands
-        if self._mixed and self._mixed.takes(primitive, visit.op):
-            return self._mixed.product(primitive, visit.op, operands)
+        if self.mixed and self.mixed.takes(primitive, visit.op):
+            return self.mixed.product(primitive, visit.op, operands)
         if primitive.can_fail([x.dtype for x in visit.op.inputs]):
             self._versions.store(visit.writes)  # what it waited for has happened, even if it fails
         return self._emit(primitive, visit.op, operands)
@@ -192,7 +191,7 @@ class Planner:
         key, count = self._cells.random_state(visit.op, state.seed, visit.frame.callers)
         results = [self._versions.read(key, 0), self._versions.latest(count)]
         self._versions.write(
-            count, visit.op, self._constant(visit.op, np.ones((), np.uint64)), Accumulate()
+            count, visit.op, [self._constant(visit.op, np.ones((), np.uint64))], Accumulate()
         )
         return results
 
@@ -217,12 +216,15 @@ class Planner:
         return found
 
     def _assign(self, write: AssignVariableOp, visit: Visit) -> Sequence[Value]:
-        handle, value = visit.op.inputs
-        number = self.number(visit.frame.values[value], visit.op, visit.writes)
+        handle, *values = visit.op.inputs
+        operands = [self.number(visit.frame.values[x], visit.op, visit.writes) for x in values]
         cell = self._cell(handle, visit)
-        may_skip = cell.is_fixed and not write.initializes
-        only_if = self._mixed.may_write() if self._mixed and may_skip else None
-        visit.writes |= self._versions.write(cell, visit.op, number, write.update, only_if)
+        only_if = None
+        if self.mixed and cell.is_fixed and not write.initializes:
+            only_if = self.mixed.may_write(operands)
+        elif self.mixed:
+            self.mixed.note_unskippable_write()
+        visit.writes |= self._versions.write(cell, visit.op, operands, write.update, only_if)
         return []
 
     def _callback(self, callback: PyFunc, visit: Visit) -> Sequence[Value]:
@@ -285,6 +287,8 @@ class Planner:
     def _control_flow(self, caller: If | While, visit: Visit) -> Sequence[Value]:
         op, written = visit.op, self._written_cells(caller, visit)
         self._finish_reads(visit)
+        if self.mixed and written:
+            self.mixed.note_unskippable_write()
         carried = caller.carried + caller.scanned if isinstance(caller, While) else 0
         operands: list[int] = []
         bound: list[Cell | int] = []  # for each input, a variable or its place among the operands
@@ -370,6 +374,15 @@ class Planner:
             self._on_tapes(visit.op, self._operands(visit), read.slot.spec, lambda device: look_up)
         ]
 
+    def _tape_stacking(self, op: TapeStack | TapeUnstack, visit: Visit) -> Sequence[Value]:
+        function: Any = control.stack if isinstance(op, TapeStack) else control.unstack
+        result, operands = visit.op.results[0].spec, self._operands(visit)
+        return [
+            self._on_tapes(
+                visit.op, operands, result, lambda device: functools.partial(function, device, op)
+            )
+        ]
+
     def _tape_add(self, add: TapeAdd, visit: Visit) -> Sequence[Value]:
         def added(a: Value, b: Value, spec: Spec) -> Value:
             if isinstance(a, dict) and isinstance(b, dict):
@@ -404,4 +417,6 @@ _RULES: dict[type, Callable[[Planner, Any, Visit], Sequence[Value | None]]] = {
     TapePack: Planner._tape_pack,
     TapeRead: Planner._tape_read,
     TapeAdd: Planner._tape_add,
+    TapeStack: Planner._tape_stacking,
+    TapeUnstack: Planner._tape_stacking,
 }

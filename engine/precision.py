@@ -42,21 +42,24 @@ GROWTH_INTERVAL = 2000  # steps without an overflow, after which the scale doubl
 
 
 class MixedPrecision:
-    """Emits one program's products. Only a program that updates variables can scale gradients."""
+    """Emits one program's products. Without `scales`, float16 is kept away from gradients."""
 
     def __init__(
-        self, half: DType, program: Program, versions: Versions, cells: Cells, updates: bool
+        self, half: DType, program: Program, versions: Versions, cells: Cells, scales: bool
     ) -> None:
         self._half, self._program, self._versions, self._cells = half, program, versions, cells
-        self._updates = updates
+        self._scales = scales
         self._narrowed: dict[int, int] = {}
         self._in_range: int | None = None  # whether no scaled product so far has overflowed
+        self._unscaled: set[int] = set()  # the results of those products
+        self._skippable: set[int] = set()  # the values of writes that an overflow skips
+        self._is_exposed = False
         self._op: Operation
 
     def takes(self, primitive: Primitive, op: Operation) -> bool:
         if not primitive.narrowed_operands or op.inputs[0].dtype is not dtypes.float32:
             return False
-        return self._updates or not self._needs_scale(primitive)
+        return self._scales or not self._needs_scale(primitive)
 
     def _needs_scale(self, primitive: Primitive) -> bool:
         return self._half is dtypes.float16 and bool(primitive.scaled_operands)
@@ -83,7 +86,8 @@ class MixedPrecision:
     def product(self, primitive: Primitive, op: Operation, operands: list[int]) -> list[int]:
         self._op, is_scaled = op, self._needs_scale(primitive)
         for position in primitive.scaled_operands if is_scaled else ():
-            operands[position] = self._do(MUL, operands[position], self._scale())
+            if position < len(operands):
+                operands[position] = self._do(MUL, operands[position], self._scale())
         for position in primitive.narrowed_operands:
             value = operands[position]
             if value not in self._narrowed:
@@ -99,14 +103,27 @@ class MixedPrecision:
                 flags += [] if self._in_range is None else [self._in_range]
                 self._in_range = functools.reduce(functools.partial(self._do, AND), flags)
                 value = self._do(MUL, value, self._do(DIV, 1.0, self._scale()))
+                self._unscaled.add(value)
             results.append(value)
         return results
 
-    def may_write(self) -> int | None:
+    def may_write(self, values: Sequence[int]) -> int | None:
         """The condition for a write from here on. At a scale of 1, an overflow is the model's own."""
         if self._in_range is None:
             return None
+        self._skippable.update(values)
         return self._do(OR, self._in_range, self._do(LESS_EQUAL, self._scale(), 1.0))
+
+    def note_unskippable_write(self) -> None:
+        self._is_exposed |= self._in_range is not None
+
+    def should_not_have_scaled(self) -> bool:
+        """An overflow is worth risking only in a step that applies its gradients, and can skip that."""
+        derived = set(self._unscaled)
+        for each in self._program.instructions if derived else ():
+            if not derived.isdisjoint(each.inputs):
+                derived.update(each.outputs)
+        return bool(derived) and (self._is_exposed or derived.isdisjoint(self._skippable))
 
     def adapt_scale(self) -> None:
         if self._in_range is None:
@@ -119,4 +136,4 @@ class MixedPrecision:
         scale = do(SELECT, in_range, raised, do(MAXIMUM, do(MUL, scale, 0.5), 1.0))
         steps = do(SELECT, in_range, do(SELECT, grows, 0.0, steps), 0.0)
         for cell, value in zip(cells, (scale, steps), strict=True):
-            self._versions.write(cell, self._op, value, None)
+            self._versions.write(cell, self._op, [value], None)

@@ -10,7 +10,7 @@ import numpy as np
 from ..graph import nest
 from ..graph.graph import Graph
 from ..graph.operation import Operation
-from ..graph.tensor import Symbolic, Tensor
+from ..graph.tensor import Compound, Symbolic, Tensor
 from ..shape import algebra
 from ..shape.spec import Array
 from .device import Device
@@ -45,19 +45,18 @@ def resolve_feed(graph: Graph, key: Any) -> Tensor:
 
 
 def flatten_feeds(feed_dict: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Open up keys that are tuples."""
+    """Open up keys that are tuples or compounds."""
     flat: dict[Any, Any] = {}
     for key, value in feed_dict.items():
-        flat.update(zip(nest.flatten(key), _feed_values(key, value), strict=True))
+        if isinstance(key, Compound):
+            flat.update(zip(key.components, key.take_apart(value), strict=True))
+        elif not isinstance(key, tuple):
+            flat[key] = value
+        elif hasattr(value, "__len__") and len(value) == len(key):
+            flat |= flatten_feeds(dict(zip(key, value, strict=True)))
+        else:
+            raise ValueError(f"the feed key {key!r} needs {len(key)} values, but got {value!r}")
     return flat
-
-
-def _feed_values(key: Any, value: Any) -> list[Any]:
-    if not isinstance(key, tuple):
-        return [value]
-    if not hasattr(value, "__len__") or len(value) != len(key):
-        raise ValueError(f"the feed key {key!r} needs {len(key)} values, but got {value!r}")
-    return [leaf for pair in zip(key, value, strict=True) for leaf in _feed_values(*pair)]
 
 
 class Feeds:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -14,10 +15,11 @@ import numpy as np
 from ..graph import nest
 from ..graph.defaults import pushed, stacks
 from ..graph.graph import Graph, get_default_graph
-from ..graph.tensor import Tensor
+from ..graph.tensor import Compound, Tensor
 from ..shape.errors import GraphMutatedError, InvalidArgumentError, ResourceExhaustedError
 from ..shape.spec import Array, Spec
 from . import settings
+from .config import ConfigProto, RunMetadata, RunOptions
 from .device import Device
 from .exhaustion import exhausted
 from .explain import Explanation, explain
@@ -41,13 +43,27 @@ class _Request:
         self, graph: Graph, fetches: Sequence[Any], feed_keys: Sequence[Any], device: Device
     ) -> None:
         self.plan: Plan | None = None
-        self.fetches = [resolve_fetch(graph, fetch) for fetch in fetches]
+        self.compounds = list(fetches) if any(isinstance(x, Compound) for x in fetches) else []
+        parts = [x.components if isinstance(x, Compound) else [x] for x in fetches]
+        self.fetches = [resolve_fetch(graph, fetch) for each in parts for fetch in each]
         self.feeds = Feeds([resolve_feed(graph, key) for key in feed_keys], device)
         self.rules_version = graph._feed_rules_version
         self.tensor_places = [
             n for n, fetch in enumerate(self.fetches) if isinstance(fetch, Tensor)
         ]
         self.computes = not set(self.fetches).issubset(self.feeds.tensors)
+
+    def assemble(self, results: list[Any]) -> list[Any]:
+        """One result for each fetch that was asked for."""
+        if not self.compounds:
+            return results
+        values = iter(results)
+        return [
+            x.assemble([next(values) for _ in x.components])
+            if isinstance(x, Compound)
+            else next(values)
+            for x in self.compounds
+        ]
 
     def program(self, runtime: Runtime) -> Program:
         return plan_run(runtime.cells, self.feeds.tensors, self.fetches, half=runtime.half)
@@ -66,6 +82,7 @@ class Session:
         self,
         target: str = "",
         graph: Graph | None = None,
+        config: ConfigProto | None = None,
         *,
         device: str | None = None,
         compile: str | None = None,
@@ -82,7 +99,11 @@ class Session:
         if graph is not None and not isinstance(graph, Graph):
             raise TypeError(f"expected a Graph, but got {graph!r}")
         mode, precision = settings.compile_mode(compile), settings.precision(precision)
-        opened = settings.open_device(device, streams, capture, precision == "tf32")
+        if not isinstance(config := config or ConfigProto(), ConfigProto):
+            raise TypeError(f"expected a ConfigProto, but got {config!r}")
+        opened = settings.open_device(device, streams, capture, precision == "tf32", config)
+        if config.log_device_placement:
+            print(f"headrace: every op runs on {opened.name}", file=sys.stderr)
         self._graph = graph or get_default_graph()
         self._runtime: Runtime | None = Runtime(opened, mode, settings.PRECISIONS[precision])
         self._device_name = self._runtime.device.name
@@ -105,10 +126,17 @@ class Session:
         """What gradients are scaled by under "mixed_float16", once a step has been planned."""
         runtime = self._usable()
         with runtime.lock:
-            return runtime.device.call(runtime.cells.current_loss_scale)
+            scale = runtime.device.call(runtime.cells.hidden_values).get("loss scale")
+        return None if scale is None else float(scale)
 
     def run(
-        self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, *, on_device: bool = False
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        options: RunOptions | None = None,
+        run_metadata: RunMetadata | None = None,
+        *,
+        on_device: bool = False,
     ) -> Any:
         """Compute `fetches`, with the tensors in `feed_dict` replaced by the given values.
 
@@ -175,7 +203,7 @@ class Session:
             pass  # checking it in full says what is wrong, if anything is
         if not isinstance(feed_dict, Mapping):
             raise TypeError(f"feed_dict must be a dict, but got {type(feed_dict).__name__}")
-        if any(isinstance(feed_key, tuple) for feed_key in feed_dict):
+        if any(isinstance(feed_key, tuple | Compound) for feed_key in feed_dict):
             return self._request(fetches, flatten_feeds(feed_dict), are_stacked)
         if not self._graph.version:
             raise RuntimeError("the session's graph is empty; add ops to it before running")
@@ -347,6 +375,25 @@ class Session:
         self.close()
 
 
+class InteractiveSession(Session):
+    """A session that is this thread's default, with its graph if one is given, until it is closed."""
+
+    def __init__(
+        self, target: str = "", graph: Graph | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        super().__init__(target, graph, *args, **kwargs)
+        self._defaults: list[tuple[list[Any], Any]] = [(stacks.sessions, self)]
+        self._defaults += [(stacks.graphs, graph)] if graph else []
+        for stack, item in self._defaults:
+            stack.append(item)
+
+    def close(self) -> None:
+        super().close()
+        while self._defaults:
+            stack, item = self._defaults.pop()
+            stack.remove(item)
+
+
 def _results(
     runtime: Runtime, request: _Request, values: list[Array], on_device: bool = False
 ) -> list[Any]:
@@ -356,9 +403,9 @@ def _results(
     if on_device and device.xp is not np:
         for place, value in zip(request.tensor_places, device.hand_over(values), strict=True):
             results[place] = value
-        return results
+        return request.assemble(results)
     for number, place in enumerate(request.tensor_places):
         value = device.download(values[number])
         results[place] = np.ascontiguousarray(value) if value.ndim else value[()]
     device.return_borrowed()
-    return results
+    return request.assemble(results)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from ..shape import dtypes
+from .config import ConfigProto
 from .cuda.device import CudaDevice, count_gpus
 from .device import Device
 from .native.device import CpuDevice
@@ -19,16 +20,23 @@ PRECISIONS = {
 }
 
 
-def open_device(name: str | None, streams: int, captures: bool, allows_tf32: bool) -> Device:
+def open_device(
+    name: str | None, streams: int, captures: bool, allows_tf32: bool, config: ConfigProto
+) -> Device:
     if type(streams) is not int or not 1 <= streams <= MAX_STREAMS:
         raise ValueError(f"streams is a whole number from 1 to {MAX_STREAMS}, not {streams!r}")
     name = (name or os.environ.get("HEADRACE_DEVICE") or "auto").strip().lower()
-    if name == "cpu" or (name == "auto" and not count_gpus(required=False)):
-        return CpuDevice()
+    if name == "cpu" or (
+        name == "auto" and (config.device_count.get("GPU") == 0 or not count_gpus(required=False))
+    ):
+        device = CpuDevice()
+        device.max_threads = config.intra_op_parallelism_threads or None
+        return device
     match = re.fullmatch(r"auto|cuda(?::(\d+))?", name)
     if not match:
         raise ValueError(f"the device is 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
-    return CudaDevice(int(match[1] or 0), streams, captures, allows_tf32)
+    number = match[1] or config.gpu_options.visible_device_list.split(",")[0] or 0
+    return CudaDevice(int(number), streams, captures, allows_tf32)
 
 
 def _choice(given: str | None, variable: str, what: str, choices: Sequence[str]) -> str:

@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..graph.operation import Operation
 from ..graph.ops.pointwise import SELECT
-from ..graph.ops.state import Accumulate
+from ..graph.ops.scattering import ScatterRows
 from ..graph.ops.views import EnsureShape
 from ..graph.primitive import Primitive
+from ..shape import dtypes
 from .cells import Cell, ReadResizable, Snapshot, Store, WriteResizable
 from .program import HostAction, Instruction, Program
 
@@ -35,6 +37,8 @@ class Versions:
         self._program = program
         self._histories: dict[Cell, _History] = {}
         self._unstored: dict[int, tuple[Cell, Operation]] = {}  # by the write's bit number
+        # The versions that differ in only some rows from what their cell holds, and how to store them.
+        self._row_stores: dict[int, tuple[Store, Sequence[int]]] = {}
         self._prologue: list[Instruction] = []
         self._count = 0
 
@@ -81,21 +85,28 @@ class Versions:
         self,
         cell: Cell,
         op: Operation,
-        value: int,
-        update: Accumulate | None,
+        operands: Sequence[int],
+        update: Primitive | None,
         only_if: int | None = None,
     ) -> int:
         """Make a new version, which is the last one again unless `only_if`. Returns the write's bit."""
+        history = self._history(cell)
         if update:
-            (value,) = self._program.emit(update, op, [self.latest(cell), value], cell.spec)
+            (value,) = self._program.emit(update, op, [self.latest(cell), *operands], cell.spec)
         else:
-            (value,) = self._program.emit(EnsureShape(cell.spec.shape), op, [value], cell.spec)
+            (value,) = self._program.emit(EnsureShape(cell.spec.shape), op, [*operands], cell.spec)
+        if (
+            isinstance(update, ScatterRows)
+            and cell.spec.dtype not in dtypes.HALVES
+            and all(each is not cell for each, _ in self._unstored.values())
+        ):
+            self._row_stores[value] = Store(cell, update), operands
         if only_if is not None:
             (value,) = self._program.emit(
                 SELECT, op, [only_if, value, self.latest(cell)], cell.spec
             )
         self._unstored[self._count] = cell, op
-        self._history(cell).is_assigned = True
+        history.is_assigned = True
         return self._record(cell, value)
 
     def written_in_place(self, cell: Cell) -> int:
@@ -119,7 +130,9 @@ class Versions:
         for cell, (bit, op) in due.items():
             history = self._history(cell)
             if cell.is_fixed:
-                self._program.emit(Store(cell), op, [history.tensor, history.versions[bit]])
+                value = history.versions[bit]
+                store, operands = self._row_stores.get(value, (Store(cell), [value]))
+                self._program.emit(store, op, [history.tensor, *operands])
             else:
                 self._program.emit(_resizing_write(cell), op, [history.versions[bit]])
         self._unstored = {
@@ -137,6 +150,7 @@ class Versions:
     def finish(self) -> None:
         self.store()
         self._program.instructions[:0] = self._prologue
+        _drop_unused(self._program, ScatterRows)
         _drop_needless_snapshots(self._program)
 
 
@@ -173,9 +187,13 @@ def _drop_needless_snapshots(program: Program) -> None:
             direct = tuple(source(value, until) for value in inputs)
             program.instructions[position] = instruction._replace(inputs=direct)
     program.outputs = [source(value, end - 1) for value in program.outputs]
+    _drop_unused(program, Snapshot)
+
+
+def _drop_unused(program: Program, kind: type[Primitive]) -> None:
     used = {*program.outputs, *[value for each in program.instructions for value in each.inputs]}
     program.instructions = [
         each
         for each in program.instructions
-        if not isinstance(each.action, Snapshot) or each.outputs[0] in used
+        if not isinstance(each.action, kind) or each.outputs[0] in used
     ]

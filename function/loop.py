@@ -156,7 +156,7 @@ def while_loop(
         test = traced.finish("while_cond", [goes_on])
         with Body(graph).as_default() as traced:
             state = [traced.argument(spec) for spec in specs]
-            results = _next_state(template, body(*nest.rebuild(template, iter(state))), state)
+            results = next_state(template, body(*nest.rebuild(template, iter(state))), state)
             results += [left - 1 for left in state[count:]]
         step = traced.finish("while_body", results)
 
@@ -189,7 +189,7 @@ def _carried_specs(template: Any, starts: Sequence[Tensor], invariants: Any) -> 
     return [x.spec.with_shape(dims) for x, dims in zip(starts, shapes, strict=True)]
 
 
-def _next_state(template: Any, result: Any, state: Sequence[Tensor]) -> list[Tensor]:
+def next_state(template: Any, result: Any, state: Sequence[Tensor]) -> list[Tensor]:
     if len(template) == 1 and not (isinstance(result, list | tuple) and len(result) == 1):
         result = [result]
     try:

@@ -36,7 +36,8 @@ def pushed(stack: list[Any], item: _T) -> Iterator[_T]:
     try:
         yield item
     finally:
-        stack.pop()
+        # Something that is never popped, such as an interactive session, may lie above it.
+        del stack[next(n for n in range(len(stack) - 1, -1, -1) if stack[n] is item)]
 
 
 def get_default_session() -> Any:
@@ -44,7 +45,8 @@ def get_default_session() -> Any:
     return stacks.sessions[-1] if stacks.sessions else None
 
 
-def run_in_session(element: Any, feed_dict: Any, session: Runner | None) -> Any:
+def run_in_session(fetch: Any, feed_dict: Any, session: Runner | None) -> Any:
+    element = fetch[0] if isinstance(fetch, list) else fetch
     session = session or get_default_session()
     if session is None:
         raise ValueError(
@@ -53,4 +55,4 @@ def run_in_session(element: Any, feed_dict: Any, session: Runner | None) -> Any:
         )
     if session.graph is not element.graph:
         raise ValueError(f"'{element.name}' does not belong to the session's graph")
-    return session.run(element, feed_dict)
+    return session.run(fetch, feed_dict)

@@ -13,6 +13,7 @@ from . import ops
 from .operation import Operation
 from .ops.tapes import add_gradients
 from .scopes import name_scope
+from .slices import as_slices
 from .tensor import Tensor
 from .variables import Variable
 
@@ -22,14 +23,17 @@ def gradients(
     xs: Any,
     grad_ys: Any = None,
     name: str = "gradients",
-    *,
+    colocate_gradients_with_ops: bool = False,
+    gate_gradients: Any = False,
+    aggregation_method: Any = None,
     stop_gradients: Any = None,
     unconnected_gradients: str = "none",
-) -> list[Tensor | None]:
+) -> list[Any]:
     """The derivative of the sum of `ys` with respect to each of `xs`, tensors or variables.
 
     `grad_ys` weights each y. Nothing flows back through `stop_gradients`, or through integers. An x
-    that no y depends on gives None, or zeros with `unconnected_gradients="zero"`.
+    that no y depends on gives None, or zeros with `unconnected_gradients="zero"`. A variable that is
+    only looked up in gives `IndexedSlices`. The arguments on placing, gating and summing are hints.
     """
     if unconnected_gradients not in ("none", "zero"):
         raise ValueError(
@@ -52,11 +56,12 @@ def gradients(
                     f"'{tensor.name}' belongs to another graph, or to a body that has ended"
                 )
         seeds = [(y, _seed(y, dy)) for y, dy in zip(targets, weights, strict=True)]
-        found = backpropagate(seeds, sources, stops)
-        if unconnected_gradients == "zero":
-            return [
-                ops.zeros_like(x) if g is None else g for x, g in zip(sources, found, strict=True)
-            ]
+        found: list[Any] = backpropagate(seeds, sources, stops)
+        for n, (x, gradient) in enumerate(zip(xs, found, strict=True)):
+            if gradient is None and unconnected_gradients == "zero":
+                found[n] = ops.zeros_like(sources[n])
+            elif gradient is not None and isinstance(x, Variable):
+                found[n] = as_slices(gradient)
         return found
 
 

@@ -24,7 +24,7 @@ from .operation import Operation
 from .primitive import Primitive
 from .readonly import read_only_view
 from .site import Site, user_site
-from .tensor import Symbolic, Tensor
+from .tensor import Compound, Symbolic, Tensor
 
 
 class GraphKeys:
@@ -36,6 +36,13 @@ class GraphKeys:
     GLOBAL_STEP = "global_step"
     REGULARIZATION_LOSSES = "regularization_losses"
     UPDATE_OPS = "update_ops"
+    LOSSES = "losses"
+    SUMMARIES = "summaries"
+    MODEL_VARIABLES = "model_variables"
+    MOVING_AVERAGE_VARIABLES = "moving_average_variables"
+    METRIC_VARIABLES = "metric_variables"
+    WEIGHTS, BIASES, ACTIVATIONS, TRAIN_OP = "weights", "biases", "activations", "train_op"
+    VARIABLES = GLOBAL_VARIABLES
 
 
 @dataclass(frozen=True)
@@ -215,6 +222,8 @@ class Graph(EdgeStore):
         return pushed(controls, [*controls[-1], _ControlScope(sources)])
 
     def _control_sources(self, item: Any) -> list[Operation]:
+        if isinstance(item, Compound):
+            return [op for x in item.components for op in self._control_sources(x)]
         element = self.as_graph_element(item.op if isinstance(item, Symbolic) else item)
         return [element if isinstance(element, Operation) else element.op]
 
@@ -260,6 +269,14 @@ class Graph(EdgeStore):
     def add_to_collection(self, name: Any, value: Any) -> None:
         self._check_open()
         self.get_collection_ref(name).append(value)
+
+    def add_to_collections(self, names: Any, value: Any) -> None:
+        for name in [names] if isinstance(names, str) else dict.fromkeys(names):
+            self.add_to_collection(name, value)
+
+    def clear_collection(self, name: Any) -> None:
+        self._check_open()
+        self._collections.pop(name, None)
 
     def get_collection_ref(self, name: Any) -> list[Any]:
         return self._collections.setdefault(name, [])

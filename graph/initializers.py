@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..shape import dtypes
 from . import ops
 from .tensor import Tensor
@@ -16,7 +18,7 @@ _TRUNCATED_STDDEV = math.sqrt(1 - 4 * math.exp(-2) / (math.sqrt(2 * math.pi) * m
 
 def _initializer(build: Callable[[list[int], Any], Tensor], default_dtype: Any) -> Initializer:
     def initialize(shape: Sequence[int], dtype: Any = None, partition_info: Any = None) -> Tensor:
-        return build(list(shape), dtype or default_dtype)
+        return build([int(size) for size in shape], dtype or default_dtype)
 
     return initialize
 
@@ -95,8 +97,54 @@ def glorot_normal_initializer(seed: int | None = None, dtype: Any = dtypes.float
     return variance_scaling_initializer(1.0, "fan_avg", "truncated_normal", seed, dtype)
 
 
+def he_normal(seed: int | None = None) -> Initializer:
+    """Truncated normal, with variance 2 / fan_in."""
+    return variance_scaling_initializer(2.0, seed=seed)
+
+
+def he_uniform(seed: int | None = None) -> Initializer:
+    """Uniform, with variance 2 / fan_in."""
+    return variance_scaling_initializer(2.0, distribution="uniform", seed=seed)
+
+
+def orthogonal_initializer(
+    gain: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32
+) -> Initializer:
+    """A random orthogonal matrix, whose columns are the last axis."""
+
+    def orthogonal(normal: Any) -> Any:
+        q, r = np.linalg.qr(normal)
+        return q * np.sign(np.diag(r))
+
+    def build(shape: list[int], dtype: Any) -> Tensor:
+        if len(shape) < 2:
+            raise ValueError(f"an orthogonal initial value needs rank 2 or more, not {shape}")
+        rows, columns = math.prod(shape[:-1]), shape[-1]
+        normal = ops.random_normal(sorted([rows, columns])[::-1], dtype=dtypes.float64, seed=seed)
+        q = ops.py_func(orthogonal, [normal], dtypes.float64, stateful=False)
+        return ops.cast(gain * ops.reshape(ops.transpose(q) if rows < columns else q, shape), dtype)
+
+    return _initializer(build, dtype)
+
+
+def named(name: str) -> Any:
+    """The initializer that Keras knows by a name such as "zeros" or "he_normal"."""
+    known = {each.__name__.removesuffix("_initializer"): each for each in FACTORIES}
+    if name not in known:
+        raise ValueError(f"there is no initializer {name!r}; use one of {', '.join(known)}")
+    small: dict[str, Any] = {
+        "random_uniform": (-0.05, 0.05),
+        "random_normal": (0, 0.05),
+        "truncated_normal": (0, 0.05),
+    }
+    return known[name](*small.get(name, ()))
+
+
 # Scripts pass these with and without the call: `initializer=zeros_initializer`.
-FACTORIES = (
+FACTORIES: tuple[Callable[..., Initializer], ...] = (
+    he_normal,
+    he_uniform,
+    orthogonal_initializer,
     zeros_initializer,
     ones_initializer,
     constant_initializer,

@@ -38,6 +38,7 @@ class Primitive:
     is_elementwise: ClassVar[bool] = False
     # Only the operand's shape is read, never its elements.
     reads_shape_only: ClassVar[bool] = False
+    why_not_lowered: ClassVar[str] = "the shape of its result depends on the data"
     # The operands that mixed precision narrows: those that tensor cores multiply.
     narrowed_operands: ClassVar[Sequence[int]] = ()
 

@@ -44,13 +44,21 @@ def device(device_name: str | None) -> AbstractContextManager[Any]:
     return get_default_graph().device(device_name)
 
 
+def add_to_collections(names: Any, value: Any) -> None:
+    """Append `value` to each of the named collections."""
+    get_default_graph().add_to_collections(names, value)
+
+
 def add_to_collection(name: Any, value: Any) -> None:
+    """Append `value` to a named list that the default graph keeps."""
     get_default_graph().add_to_collection(name, value)
 
 
 def get_collection(key: Any, scope: str | None = None) -> list[Any]:
+    """A copy of a collection; with `scope`, the items whose names start with that pattern."""
     return get_default_graph().get_collection(key, scope)
 
 
 def get_collection_ref(key: Any) -> list[Any]:
+    """The collection itself."""
     return get_default_graph().get_collection_ref(key)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..shape.algebra import Dims
@@ -111,6 +111,26 @@ class Symbolic:
     __abs__ = _operator("abs", "Abs")
     __invert__ = _operator("logical_not", "LogicalNot")
     __getitem__ = _operator("subscript", "strided_slice")
+
+
+class Compound:
+    """Something that is fetched, and perhaps fed, as several tensors."""
+
+    @property
+    def components(self) -> list[Tensor]:
+        raise NotImplementedError
+
+    def assemble(self, values: Sequence[Any]) -> Any:
+        """What a fetch of it gives, from the values of its components."""
+        raise NotImplementedError
+
+    def take_apart(self, value: Any) -> Sequence[Any]:
+        """The value of each component, from what is fed."""
+        raise TypeError(f"{type(self).__name__} cannot be fed")
+
+    def eval(self, feed_dict: Any = None, session: Runner | None = None) -> Any:
+        """Fetch this in `session`, or in the default session."""
+        return self.assemble(run_in_session(self.components, feed_dict, session))
 
 
 class Tensor(Symbolic):

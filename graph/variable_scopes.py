@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -36,9 +38,29 @@ class VariableScope:
     initializer: Any = None
     regularizer: Callable[[Tensor], Tensor | None] | None = None
     dtype: Any = dtypes.float32
+    custom_getter: Callable[..., Any] | None = None
+    constraint: Callable[[Tensor], Tensor] | None = None
+    original_name_scope: str = ""
 
     def reuse_variables(self) -> None:
         self.reuse = True
+
+    def set_initializer(self, initializer: Any) -> None:
+        self.initializer = initializer
+
+    def set_regularizer(self, regularizer: Any) -> None:
+        self.regularizer = regularizer
+
+    def get_collection(self, name: Any) -> list[Any]:
+        return get_default_graph().get_collection(
+            name, re.escape(_inside(self, "") + "/" * bool(self.name))
+        )
+
+    def trainable_variables(self) -> list[Variable]:
+        return self.get_collection(GraphKeys.TRAINABLE_VARIABLES)
+
+    def global_variables(self) -> list[Variable]:
+        return self.get_collection(GraphKeys.GLOBAL_VARIABLES)
 
 
 @dataclasses.dataclass
@@ -64,6 +86,11 @@ def get_variable_scope() -> VariableScope:
     return scope
 
 
+def variable_name(name: str) -> str:
+    """A name within the current variable scope."""
+    return _inside(get_variable_scope(), name)
+
+
 def _inside(scope: VariableScope, name: str) -> str:
     return f"{scope.name}/{name}" if scope.name and name else scope.name or name
 
@@ -75,13 +102,19 @@ def variable_scope(
     values: Sequence[Any] | None = None,
     initializer: Any = None,
     regularizer: Callable[[Tensor], Tensor | None] | None = None,
+    caching_device: Any = None,
     *,
+    custom_getter: Callable[..., Any] | None = None,
     reuse: bool | _Reuse | None = None,
     dtype: Any = None,
+    use_resource: bool | None = None,
+    constraint: Callable[[Tensor], Tensor] | None = None,
+    auxiliary_name_scope: bool = True,
 ) -> Iterator[VariableScope]:
     """Prefix the names of variables and ops. `default_name` is made unique; a name is not.
 
     With `reuse=True` variables must exist already, and with `AUTO_REUSE` they may.
+    `custom_getter(getter, name, **options)` stands in for `get_variable`, and may return any tensor.
     """
     graph = graph_of(values or ())
     with graph.as_default():
@@ -100,18 +133,32 @@ def variable_scope(
         scope.initializer = scope.initializer if initializer is None else initializer
         scope.regularizer = regularizer or scope.regularizer
         scope.dtype = dtype or scope.dtype
+        scope.constraint = constraint or scope.constraint
+        scope.custom_getter = _chained(custom_getter, scope.custom_getter)
+        label = label if auxiliary_name_scope else ""
         before = set(store.opened) if isinstance(name_or_scope, VariableScope) else None
         store.opened.add(scope.name)
         try:
             with (
                 pushed(graph.outermost._scopes.variables, scope),
-                graph.name_scope(label or graph._scopes.names[-1]),
+                graph.name_scope(label or graph._scopes.names[-1]) as prefix,
             ):
+                scope.original_name_scope = (
+                    scope.original_name_scope if before is not None else prefix
+                )
                 yield scope
         finally:
             # Default names count afresh when a scope is opened again, so reuse finds the same ones.
             kept = {name for name in store.opened if not name.startswith(scope.name + "/")}
             store.opened = kept if before is None else before
+
+
+def _chained(inner: Callable[..., Any] | None, outer: Callable[..., Any] | None) -> Any:
+    if inner is None or outer is None:
+        return inner or outer
+    return lambda getter, *args, **options: inner(
+        functools.partial(outer, getter), *args, **options
+    )
 
 
 def get_variable(
@@ -122,16 +169,53 @@ def get_variable(
     regularizer: Callable[[Tensor], Tensor | None] | None = None,
     trainable: bool | None = None,
     collections: Sequence[Any] | None = None,
+    caching_device: Any = None,
+    *,
+    validate_shape: bool = True,
+    use_resource: bool | None = None,
+    custom_getter: Callable[..., Any] | None = None,
+    constraint: Callable[[Tensor], Tensor] | None = None,
 ) -> Variable:
     """Make the variable of this name in the current scope, or find it if the scope reuses.
 
     `initializer` is an initializer, or the initial value itself. The default is Glorot uniform.
     """
-    graph, scope = get_default_graph().outermost, get_variable_scope()
-    name, dims, variables = _inside(scope, name), as_dims(shape), _store(graph).variables
+    scope = get_variable_scope()
+    custom = custom_getter or scope.custom_getter
+    initializer = scope.initializer if initializer is None else initializer
+    is_value = initializer is not None and not (
+        callable(initializer) or isinstance(initializer, str)
+    )
+    return (functools.partial(custom, _get_variable) if custom else _get_variable)(
+        name=_inside(scope, name),
+        shape=shape,
+        dtype=dtype if dtype or is_value or (scope.reuse and not custom) else scope.dtype,
+        initializer=initializer,
+        regularizer=regularizer or scope.regularizer,
+        reuse=scope.reuse,
+        trainable=trainable is None or trainable,
+        collections=collections,
+        validate_shape=validate_shape,
+        constraint=constraint or scope.constraint,
+    )
+
+
+def _get_variable(
+    name: str,
+    shape: Any = None,
+    dtype: Any = None,
+    initializer: Any = None,
+    regularizer: Any = None,
+    reuse: Any = None,
+    trainable: bool = True,
+    collections: Any = None,
+    **options: Any,
+) -> Variable:
+    graph = get_default_graph().outermost
+    dims, variables = as_dims(shape), _store(graph).variables
     if name in variables:
         found = variables[name]
-        if not scope.reuse:
+        if not reuse:
             raise ValueError(
                 f"variable '{name}' exists already; to share it, set reuse in its scope"
             )
@@ -139,25 +223,41 @@ def get_variable(
             asked = f"{as_dtype(dtype or found.dtype)}{algebra.show(dims)}"
             raise ValueError(f"variable '{name}' is {found.spec}, but was asked for as {asked}")
         return found
-    if scope.reuse is True:
+    if reuse is True:
         raise ValueError(f"variable '{name}' does not exist, so it cannot be reused")
-    initializer = scope.initializer if initializer is None else initializer
-    if initializer is None or callable(initializer):
+    if initializer is None or callable(initializer) or isinstance(initializer, str):
         if not algebra.is_defined(dims):
             raise ValueError(f"variable '{name}' needs a known shape, not {algebra.show(dims)}")
-        dtype = as_dtype(dtype or scope.dtype)
+        dtype = as_dtype(dtype or get_variable_scope().dtype)
         value: Any = _deferred(initializer, list(dims or ()), dtype)
     elif shape is not None:
         raise ValueError(f"variable '{name}' has a value as its initializer, so pass no shape")
     else:
         value = initializer
     with graph.name_scope(None):
-        variable = variables[name] = Variable(value, trainable, collections, name=name, dtype=dtype)
-    regularizer = regularizer or scope.regularizer
-    with graph.as_default():
+        variable = variables[name] = Variable(
+            value, trainable, collections, name=name, dtype=dtype, **options
+        )
+    with (
+        graph.as_default(),
+        graph.control_dependencies(None),
+        graph.name_scope(f"{name}/Regularizer/"),
+    ):
         if regularizer and (penalty := regularizer(variable.read_value())) is not None:
             graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, penalty)
     return variable
+
+
+def make_template(name_: str, func_: Callable[..., Any], **kwargs: Any) -> Callable[..., Any]:
+    """`func_`, making its variables in a scope of its own when first called, and then reusing them."""
+    scopes: list[VariableScope] = []
+
+    def template(*args: Any, **more: Any) -> Any:
+        with variable_scope(scopes[0] if scopes else None, name_, reuse=bool(scopes)) as scope:
+            scopes[:] = scopes or [scope]
+            return func_(*args, **kwargs, **more)
+
+    return template
 
 
 def _deferred(initializer: Any, shape: list[Any], dtype: dtypes.DType) -> Callable[[], Tensor]:
@@ -166,5 +266,7 @@ def _deferred(initializer: Any, shape: list[Any], dtype: dtypes.DType) -> Callab
         initializer = (
             initializers.glorot_uniform_initializer if floating else initializers.zeros_initializer
         )
+    if isinstance(initializer, str):
+        initializer = initializers.named(initializer)
     build = initializer() if initializer in initializers.FACTORIES else initializer
     return lambda: ops.convert_to_tensor(build(shape, dtype=dtype))

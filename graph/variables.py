@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..shape.dtypes import as_dtype
@@ -13,8 +13,10 @@ from . import nest, ops
 from .defaults import Runner, run_in_session
 from .graph import GraphKeys
 from .operation import Operation
-from .ops.constants import emit
+from .ops.constants import emit, integers
+from .ops.scattering import ScatterRows, checked_rows
 from .ops.state import Accumulate, AssignVariableOp, ReadVariableOp, VarHandleOp
+from .primitive import Primitive
 from .scopes import get_collection, graph_of
 from .tensor import Symbolic, Tensor
 
@@ -23,7 +25,8 @@ class Variable(Symbolic):
     """State that lasts between runs. Each use as an operand is a new read.
 
     Its shape is that of `initial_value`, which may be a function of no arguments. Pass `shape`, or
-    `validate_shape=False`, for a variable whose shape may change.
+    `validate_shape=False`, for a variable whose shape may change. Optimizers apply `constraint` after
+    each update.
     """
 
     def __init__(
@@ -32,9 +35,13 @@ class Variable(Symbolic):
         trainable: bool | None = None,
         collections: Sequence[Any] | None = None,
         validate_shape: bool = True,
-        *,
+        caching_device: Any = None,
         name: str | None = None,
+        *,
         dtype: Any = None,
+        expected_shape: Any = None,
+        constraint: Callable[[Tensor], Tensor] | None = None,
+        use_resource: bool | None = None,
         shape: Any = None,
     ) -> None:
         if initial_value is None:
@@ -61,7 +68,7 @@ class Variable(Symbolic):
             self._handle = emit(VarHandleOp(value.dtype, dims), name=scope)
             first_write = AssignVariableOp(initializes=True)
             self.initializer = graph.add_op(first_write, [self._handle, value], "Assign")
-        self.initial_value = value
+        self.initial_value, self.constraint = value, constraint
         self.trainable = trainable is None or bool(trainable)
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
         for key in dict.fromkeys(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable):
@@ -97,26 +104,52 @@ class Variable(Symbolic):
         self, value: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
     ) -> Any:
         """Write `value`. Returns the variable as of that write, or the bare op."""
-        return self._write(None, value, name or "AssignVariableOp", read_value)
+        return self._write(None, [value], name or "AssignVariableOp", read_value)
 
     def assign_add(
         self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
     ) -> Any:
         """Add `delta`, as `assign` writes."""
-        return self._write(Accumulate(), delta, name or "AssignAddVariableOp", read_value)
+        return self._write(Accumulate(), [delta], name or "AssignAddVariableOp", read_value)
 
     def assign_sub(
         self, delta: Any, use_locking: Any = None, name: str | None = None, read_value: bool = True
     ) -> Any:
         """Subtract `delta`, as `assign` writes."""
-        return self._write(Accumulate(True), delta, name or "AssignSubVariableOp", read_value)
+        return self._write(Accumulate(True), [delta], name or "AssignSubVariableOp", read_value)
 
-    def _write(self, update: Accumulate | None, value: Any, name: str, read_value: bool) -> Any:
+    def load(self, value: Any, session: Runner | None = None) -> None:
+        """Write a NumPy value at once, with no new op."""
+        run_in_session(self.initializer, {self.initializer.inputs[1]: value}, session)
+
+    def scatter_update(
+        self, sparse_delta: Any, use_locking: Any = None, name: str | None = None
+    ) -> Any:
+        """Put `IndexedSlices` in their rows."""
+        return scatter_update(self, sparse_delta.indices, sparse_delta.values, name=name)
+
+    def scatter_add(
+        self, sparse_delta: Any, use_locking: Any = None, name: str | None = None
+    ) -> Any:
+        """Add `IndexedSlices` to their rows."""
+        return scatter_add(self, sparse_delta.indices, sparse_delta.values, name=name)
+
+    def scatter_sub(
+        self, sparse_delta: Any, use_locking: Any = None, name: str | None = None
+    ) -> Any:
+        """Subtract `IndexedSlices` from their rows."""
+        return scatter_sub(self, sparse_delta.indices, sparse_delta.values, name=name)
+
+    def _write(
+        self, update: Primitive | None, values: list[Any], name: str, read_value: bool
+    ) -> Any:
         graph = graph_of([self._handle])
         with graph.as_default():
-            if not isinstance(value, Symbolic):
-                value = ops.convert_to_tensor(value, self.dtype)
-            write = graph.add_op(AssignVariableOp(update), [self._handle, value.as_tensor()], name)
+            inputs = [
+                x.as_tensor() if isinstance(x, Symbolic) else ops.convert_to_tensor(x, self.dtype)
+                for x in values
+            ]
+            write = graph.add_op(AssignVariableOp(update), [self._handle, *inputs], name)
         return _Written(self, write) if read_value else write
 
 
@@ -147,9 +180,11 @@ class _Written(Variable):
     def eval(self, session: Runner | None = None, feed_dict: Any = None) -> Any:
         return run_in_session(self, feed_dict, session)
 
-    def _write(self, update: Accumulate | None, value: Any, name: str, read_value: bool) -> Any:
+    def _write(
+        self, update: Primitive | None, values: list[Any], name: str, read_value: bool
+    ) -> Any:
         with graph_of([self._after]).control_dependencies([self._after]):
-            return super()._write(update, value, name, read_value)
+            return super()._write(update, values, name, read_value)
 
 
 def _variable(ref: Any) -> Variable:
@@ -158,8 +193,14 @@ def _variable(ref: Any) -> Variable:
     return ref
 
 
-def assign(ref: Variable, value: Any, *, use_locking: Any = None, name: str | None = None) -> Any:
-    """Write `value` to a variable. Every write is atomic, whatever `use_locking` says."""
+def assign(
+    ref: Variable,
+    value: Any,
+    validate_shape: Any = None,
+    use_locking: Any = None,
+    name: str | None = None,
+) -> Any:
+    """Write `value` to a variable, whose own shape says what fits. Every write is atomic."""
     return _variable(ref).assign(value, name=name)
 
 
@@ -171,6 +212,43 @@ def assign_add(ref: Variable, value: Any, use_locking: Any = None, name: str | N
 def assign_sub(ref: Variable, value: Any, use_locking: Any = None, name: str | None = None) -> Any:
     """Subtract `value` from a variable."""
     return _variable(ref).assign_sub(value, name=name)
+
+
+def _scatter(adds: bool, ref: Variable, indices: Any, updates: Any, name: str) -> Any:
+    with graph_of([_variable(ref)]).as_default():
+        rows = checked_rows(integers(indices), ops.convert_to_tensor(updates, ref.dtype), ref)
+        return ref._write(ScatterRows(adds), list(rows), name, True)
+
+
+def scatter_update(
+    ref: Variable, indices: Any, updates: Any, use_locking: Any = None, name: str | None = None
+) -> Any:
+    """Replace rows of a variable. Of several updates for one row, the last stays."""
+    return _scatter(False, ref, indices, updates, name or "ScatterUpdate")
+
+
+def scatter_add(
+    ref: Variable, indices: Any, updates: Any, use_locking: Any = None, name: str | None = None
+) -> Any:
+    """Add to rows of a variable."""
+    return _scatter(True, ref, indices, updates, name or "ScatterAdd")
+
+
+def scatter_sub(
+    ref: Variable, indices: Any, updates: Any, use_locking: Any = None, name: str | None = None
+) -> Any:
+    """Subtract from rows of a variable."""
+    return _scatter(True, ref, indices, ops.tensors(ref, 0)[1] - updates, name or "ScatterSub")
+
+
+def local_variables(scope: str | None = None) -> list[Variable]:
+    """The variables that are neither trained nor saved, such as those of metrics."""
+    return get_collection(GraphKeys.LOCAL_VARIABLES, scope)
+
+
+def local_variables_initializer() -> Operation:
+    """An op that initialises every local variable made so far."""
+    return variables_initializer(local_variables())
 
 
 def global_variables(scope: str | None = None) -> list[Variable]:

@@ -1,12 +1,15 @@
 """headrace: a static-graph training engine with the API of TensorFlow's graph mode."""
 
-from . import errors, layers, lite, nn, train
-from ._src.engine.session import Session
+from . import distributions, errors, layers, lite, losses, nn, sparse, summary, train
+from ._src.engine.config import ConfigProto, GPUOptions, OptimizerOptions, RunMetadata, RunOptions
+from ._src.engine.session import InteractiveSession, Session
 from ._src.function.branch import cond
 from ._src.function.conversion import graph_to_function
 from ._src.function.decorator import function
 from ._src.function.function import Function
 from ._src.function.loop import while_loop
+from ._src.function.scanning import map_fn, scan
+from ._src.graph.clipping import clip_by_global_norm, clip_by_norm, clip_by_value, global_norm
 from ._src.graph.defaults import get_default_session
 from ._src.graph.gradients import gradients
 from ._src.graph.graph import Graph, GraphKeys, get_default_graph, reset_default_graph
@@ -15,6 +18,7 @@ from ._src.graph.initializers import (
     glorot_normal_initializer,
     glorot_uniform_initializer,
     ones_initializer,
+    orthogonal_initializer,
     random_normal_initializer,
     random_uniform_initializer,
     truncated_normal_initializer,
@@ -29,27 +33,40 @@ from ._src.graph.ops import (
     add_n,
     argmax,
     argmin,
+    argsort,
+    assert_equal,
+    atanh,
     boolean_mask,
     broadcast_to,
     cast,
     ceil,
-    clip_by_value,
+    check_numerics,
     concat,
     constant,
     convert_to_tensor,
     cos,
+    cosh,
+    count_nonzero,
+    cumsum,
     custom_op,
+    diag,
+    diag_part,
+    div,
+    divide_no_nan,
+    einsum,
     ensure_shape,
     equal,
     erf,
     exp,
     expand_dims,
     expm1,
+    eye,
     fill,
     floor,
     floordiv,
     floormod,
     gather,
+    gather_nd,
     get_static_value,
     greater,
     greater_equal,
@@ -60,18 +77,27 @@ from ._src.graph.ops import (
     is_nan,
     less,
     less_equal,
+    linspace,
     log,
     log1p,
+    log_sigmoid,
     logical_and,
     logical_not,
     logical_or,
     logical_xor,
     matmul,
+    matrix_band_part,
+    matrix_diag,
+    matrix_diag_part,
+    matrix_transpose,
     maximum,
+    meshgrid,
     minimum,
+    multinomial,
     multiply,
     negative,
     no_op,
+    norm,
     not_equal,
     one_hot,
     ones,
@@ -82,6 +108,7 @@ from ._src.graph.ops import (
     pow,
     py_func,
     random_normal,
+    random_shuffle,
     random_uniform,
     range,
     rank,
@@ -93,17 +120,26 @@ from ._src.graph.ops import (
     reduce_mean,
     reduce_min,
     reduce_prod,
+    reduce_std,
     reduce_sum,
+    reduce_variance,
     reshape,
+    reverse,
+    reverse_sequence,
     round,
     rsqrt,
+    scatter_nd,
+    segment_sum,
+    sequence_mask,
     set_random_seed,
     shape,
     sigmoid,
     sign,
     sin,
+    sinh,
     size,
     slice,
+    sort,
     split,
     sqrt,
     square,
@@ -112,29 +148,46 @@ from ._src.graph.ops import (
     stack,
     stop_gradient,
     subtract,
+    tan,
     tanh,
+    tensor_scatter_nd_add,
+    tensor_scatter_nd_update,
+    tensordot,
     tile,
+    trace,
     transpose,
     truediv,
     truncated_normal,
     tuple,
     unique,
+    unsorted_segment_mean,
+    unsorted_segment_sum,
     unstack,
     where,
     where_v2,
     zeros,
     zeros_like,
 )
+from ._src.graph.ops.images import depth_to_space
 from ._src.graph.scopes import (
     add_to_collection,
+    add_to_collections,
     control_dependencies,
     device,
     get_collection,
     get_collection_ref,
     name_scope,
 )
+from ._src.graph.slices import IndexedSlices
 from ._src.graph.tensor import Tensor
-from ._src.graph.variable_scopes import AUTO_REUSE, get_variable, get_variable_scope, variable_scope
+from ._src.graph.variable_scopes import (
+    AUTO_REUSE,
+    VariableScope,
+    get_variable,
+    get_variable_scope,
+    make_template,
+    variable_scope,
+)
 from ._src.graph.variables import (
     Variable,
     assign,
@@ -142,6 +195,11 @@ from ._src.graph.variables import (
     assign_sub,
     global_variables,
     global_variables_initializer,
+    local_variables,
+    local_variables_initializer,
+    scatter_add,
+    scatter_sub,
+    scatter_update,
     trainable_variables,
     variables_initializer,
 )
@@ -162,9 +220,21 @@ from ._src.shape.dtypes import (
     uint64,
 )
 from ._src.shape.dtypes import bool_ as bool
-from ._src.shape.tensor_shape import TensorShape
+from ._src.shape.tensor_shape import Dimension, TensorShape
 from ._src.shape.version import VERSION as __version__
+from .sparse import SparseTensor, SparseTensorValue
+from .sparse import placeholder as sparse_placeholder
+from .sparse import retain as sparse_retain
+from .sparse import sparse_dense_matmul as sparse_tensor_dense_matmul
+from .sparse import to_dense as sparse_tensor_to_dense
+from .summary import Summary
 
 divide = truediv
 mod = floormod
 newaxis = None
+arg_max, arg_min = argmax, argmin
+
+
+def to_float(x: object, name: str | None = "ToFloat") -> Tensor:
+    """`cast(x, float32)`."""
+    return cast(x, float32, name)

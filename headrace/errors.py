@@ -3,6 +3,7 @@
 from ._src.shape.errors import (
     CancelledError,
     CompileError,
+    DataLossError,
     FailedPreconditionError,
     FallbackWarning,
     GraphMutatedError,

@@ -36,7 +36,7 @@ class OpError(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A graph cannot be pickled, and a worker process must still be able to report the error.
-        return type(self), (None, None, self.message)
+        return type(self), (None, None, self.message), {"step": self.step}
 
 
 class CancelledError(OpError):
@@ -87,6 +87,12 @@ class UnimplementedError(OpError):
     """A valid request that headrace does not support."""
 
     error_code = 12
+
+
+class DataLossError(OpError):
+    """A file is damaged."""
+
+    error_code = 15
 
 
 class InternalError(OpError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 from . import algebra
 from .algebra import Dims, Sizes
@@ -21,8 +21,24 @@ class Dimension(int):
         return int(self)
 
 
+class UnknownDimension:
+    """An unknown size. Its `.value` is None, which it also equals."""
+
+    __slots__ = ()
+    value = None
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or isinstance(other, UnknownDimension)
+
+    def __hash__(self) -> int:
+        return hash(None)
+
+    def __repr__(self) -> str:
+        return "?"
+
+
 def _size(entry: Any) -> int | None:
-    if entry is None:
+    if entry is None or isinstance(entry, UnknownDimension):
         return None
     try:
         size = int(operator.index(entry))
@@ -48,14 +64,16 @@ def as_dims(shape: Any) -> Dims:
     return tuple(_size(entry) for entry in entries)
 
 
-def _dimension(size: int | None) -> Dimension | None:
-    return None if size is None else Dimension(size)
+def _dimension(size: int | None) -> Any:
+    return TensorShape.unknown_size if size is None else Dimension(size)
 
 
 class TensorShape:
     """An immutable shape whose rank, or any of whose sizes, may be unknown (`None`)."""
 
     __slots__ = ("_dims",)
+    # What indexing gives for an unknown size. Scripts for TensorFlow 2 expect None itself.
+    unknown_size: ClassVar[UnknownDimension | None] = UnknownDimension()
 
     def __init__(self, dims: Any) -> None:
         self._dims: Dims = as_dims(dims)
@@ -135,7 +153,7 @@ class TensorShape:
     def __getitem__(self, key: slice) -> TensorShape: ...
     def __getitem__(self, key: int | slice) -> Dimension | TensorShape | None:
         if not isinstance(key, slice):
-            return None if self._dims is None else _dimension(self._dims[key])
+            return _dimension(None if self._dims is None else self._dims[key])  # type: ignore[no-any-return]
         if self._dims is not None:
             return TensorShape(self._dims[key])
         if key.step is not None:

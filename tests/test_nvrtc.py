@@ -61,7 +61,7 @@ def test_each_launch_passes_what_its_compiled_kernel_declares(model, monkeypatch
 
     monkeypatch.setattr(gpusim.modules.RawKernel, "__call__", record_call)
     monkeypatch.setattr(
-        nvrtc, "translation_unit", lambda kernels: units.append(unit(kernels)) or units[-1]
+        nvrtc, "translation_unit", lambda *args: units.append(unit(*args)) or units[-1]
     )
     with gpusim.installed(), open_session("cuda") as session:
         losses(session, *training(model), 1)
@@ -119,3 +119,11 @@ def test_the_stand_in_has_real_cupys_names_and_parameters(module, name, member):
         ours = [n for n in parameter_names(member) if n not in ("self", "args", "kwargs")]
         theirs = [n for n in parameter_names(real) if n != "self"]
         assert [n for n in theirs if n in ours] == ours
+
+
+def test_a_users_kernel_may_use_cudas_headers_and_plain_helpers():
+    source = """#include <cuda_fp16.h>
+    struct Vector { float at; };
+    float twice(float x) { return 2 * x; }
+    extern "C" __global__ void k(__half *x) { x[0] = twice(x[0]); }"""
+    assert nvrtc.compile_cubin(nvrtc.translation_unit([source], ["ptx.cuh", "scalar.h"]), "sm_90")

@@ -13,6 +13,7 @@ from tests.support import floats, initialized
 def test_halves_accumulate_in_float32(session, dtype):
     x = hr.placeholder(dtype, [3, 4096])
     fetches = [hr.reduce_sum(x, 1), hr.reduce_mean(x) * 4096, hr.matmul(x, x, transpose_b=True)]
+    fetches.append(hr.add_n([x[0, 0] * 4064, *[x[0, 0]] * 32]))
     for result in session.run(fetches, {x: np.ones(x.dims)}):
         assert result.dtype == dtype.numpy
         assert (result == 4096).all()
@@ -88,4 +89,40 @@ def test_gradients_that_cannot_be_scaled_stay_in_float32(backend):
     slopes = [hr.gradients(y * 2.0**-30, x)[0] for y in (x @ w, looped)]
     session = hr.Session(precision="mixed_float16")
     assert (np.array(session.run(slopes, {x: np.eye(2), w: np.eye(2)})) == 2.0**-30).all()
-    assert session.loss_scale is None
+
+
+def test_gradients_are_not_scaled_where_an_overflow_could_not_be_skipped(backend):
+    session, x = hr.Session(precision="mixed_float16"), hr.ones([3, 3])
+    w, count = initialized(session, 3 * np.eye(3, dtype="f")), initialized(session, 0)
+    by_x, by_w = hr.gradients(x @ w * 4, [x, w])
+    assert (session.run(initialized(session, by_x)) == 12).all()
+    assert (session.run([by_x, count.assign_add(1)])[0] == 12).all()
+    session.run([hr.cond(count > 0, lambda: w.assign_sub(by_w), lambda: w), count.assign_add(1)])
+    assert (session.run(w)[0, 1], session.run(count)) == (-12, 2)
+
+
+def test_attention_is_scaled_with_its_mask_and_stays_on_cudnn(gpu, libraries_at_any_size):
+    random = np.random.default_rng(0)
+    x, mask = (hr.Variable(np.float32(random.normal(size=(8, 8)))) for _ in range(2))
+    slopes = [hr.Variable(hr.zeros([8, 8])) for _ in range(2)]
+    outputs = [hr.nn.scaled_dot_product_attention(x, x, x, each) for each in (None, mask)]
+    steps = [
+        slope.assign(hr.gradients(hr.sin(y) * 2.0**-27, source)[0] * 2.0**27)
+        for slope, y, source in zip(slopes, outputs, (x, mask), strict=True)
+    ]
+    found = []
+    for name in ("float32", "mixed_float16"):
+        session = hr.Session(device="cuda", compile="always", precision=name)
+        session.run(hr.global_variables_initializer())
+        found.append(session.run(steps))
+    np.testing.assert_allclose(*found, atol=0.02)
+    assert [k.template for k in session.explain(steps[0]).kernels].count("cuDNN") == 2
+
+
+@pytest.mark.parametrize("dtype", [hr.float16, hr.bfloat16])
+def test_adam_on_half_variables_keeps_its_averages_in_float32(session, dtype):
+    w = hr.Variable(hr.zeros([2], dtype))
+    step = hr.train.AdamOptimizer(0.01).minimize(hr.reduce_sum(w))
+    session.run(hr.global_variables_initializer())
+    session.run_steps(step, steps=5)
+    np.testing.assert_allclose(np.float32(session.run(w)), -0.05, 0.02)

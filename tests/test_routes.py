@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.engine.cuda import device, layout, routes, selfcheck
+from headrace._src.engine.cuda import cudnn, device, layout, routes, selfcheck
 from headrace._src.graph.primitive import EXAMPLES
 from tests import gpusim
 from tests.models import MODELS, losses, training
@@ -35,7 +35,7 @@ def routes_taken(fetches, feeds, **options):
     [pair for pair in EXAMPLES if pair[0].narrowed_operands],
     ids=lambda x: getattr(x, "type", ""),
 )
-def test_every_products_cases_agree_with_numpy(primitive, case):
+def test_every_products_cases_agree_with_numpy(primitive, case, simulator):
     built = [build(primitive, operand_values(case, dtype)) for dtype in dtypes_of(case)]
     feeds = {x: value for _, fed in built for x, value in fed.items()}
     kinds = routes_taken([y for outputs, _ in built for y in outputs], feeds)
@@ -82,8 +82,10 @@ def test_models_train_through_the_libraries(model):
 
 
 @pytest.mark.parametrize("dtype", [hr.float16, hr.bfloat16])
-def test_attention_on_halves_goes_to_cudnn_unless_it_is_masked(dtype):
-    q, k, v = (hr.placeholder(dtype, [2, 3, length, 16]) for length in (9, 12, 12))
+@pytest.mark.parametrize("score_bytes", [1 << 20, 400])
+def test_attention_on_halves_goes_to_cudnn_unless_it_is_masked(dtype, score_bytes, monkeypatch):
+    monkeypatch.setattr(cudnn, "SCORE_BYTES", score_bytes)
+    q, k, v = (hr.placeholder(dtype, [2, 3, length, 16]) for length in (8, 12, 12))
     for mask, kind in ((None, "cuDNN"), (np.arange(12) > 1, "attention")):
         y = hr.nn.scaled_dot_product_attention(q, k, v, mask, is_causal=True)
         fetches = [y, *hr.gradients(y, [q, k, v], hr.tanh(y))]
@@ -91,12 +93,14 @@ def test_attention_on_halves_goes_to_cudnn_unless_it_is_masked(dtype):
 
 
 @pytest.mark.parametrize("op", [hr.matmul, lambda x, w: hr.nn.conv2d(x, w, 1, "VALID")])
-def test_float32_is_float32_unless_tf32_is_allowed(op):
+def test_float32_is_float32_unless_tf32_is_allowed(op, request):
     x, w = floats([1, 1, 64, 64]), floats([1, 1, 64, 64])
     feeds = {x: np.full(x.dims, 1 + 2**-15), w: np.eye(64)[None, None]}
     for precision, expected in (("float32", 1 + 2**-15), ("tf32", 1)):
         with hr.Session(device="cuda", compile="always", precision=precision) as session:
-            assert (session.run(op(x, w), feeds) == expected).all()
+            found = set(session.run(op(x, w), feeds).flat)
+        # The real libraries are allowed TF32, but need not use it.
+        assert found == {expected} or (request.config.getoption("--gpu") and found == {1 + 2**-15})
 
 
 def test_calls_on_two_streams_would_race_on_one_workspace(simulator, monkeypatch):

@@ -175,3 +175,8 @@ def test_out_of_memory_says_how_much_and_for_what(gpu, name):
     ):
         assert part in str(caught.value)
     assert session.run(wide, {n: 2}).shape == (2, 2, 1000)
+
+
+def test_a_step_on_device_feeds_can_be_profiled(cupy):
+    x = floats([8])
+    assert len(open_session("cuda").profile(x + 1, {x: cupy.zeros(8, np.float32)}, 2).kernels) == 1

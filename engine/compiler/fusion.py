@@ -63,7 +63,7 @@ class _Fuser:
         self._tiny: dict[int, Group] = {}
         self._stores: dict[Source, list[Job]] = defaultdict(list)  # by the value that they store
         for job in filter(is_store, jobs):
-            for read in loads(job.body):
+            for read in loads(job.body) if job.is_terminal else ():
                 if isinstance(read.source, Stage):
                     self._stores[read.source].append(job)
 
@@ -134,7 +134,7 @@ class _Fuser:
             is_aligned = job.extent == 1 and not read.args and read.index == element(job.stage.size)
             is_aligned &= read.source.size == job.stage.size
             group.reads[read.source] = group.reads.get(read.source, True) and is_aligned
-        if job.is_terminal:
+        if job.is_terminal or is_store(job):
             group.writes.add(job.target)
         else:
             group.defines[job.target] = job

@@ -11,13 +11,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...graph.ir.expr import Source, literal, load, loads
+from ...graph.ir.expr import Expr, Source, literal, load, loads
 from ...graph.ir.index import Index
-from ...graph.ir.operand import Operand, Requirement, full
+from ...graph.ir.operand import Operand, Requirement, full, scatter_stage
 from ...graph.ir.stage import Assembly, Map, Stage, Write, element, shared
 from ...graph.operation import Operation
 from ...graph.ops.elementwise import is_literal
+from ...graph.ops.indexing import clamped
 from ...graph.ops.pointwise import AND, EQUAL, SELECT
+from ...graph.ops.views import as_matrix
 from ...graph.primitive import as_tuple
 from ...shape import dtypes
 from ...shape.spec import Array
@@ -81,7 +83,10 @@ class Lowered:
         primitive, op = instruction.primitive, instruction.op
         operands = [self._operand(value) for value in instruction.inputs]
         if isinstance(primitive, Store):
-            self._store(operands[0], operands[1], op)
+            if primitive.rows:
+                self._store_rows(op, primitive.rows.adds, *operands)
+            else:
+                self._store(operands[0], operands[1], op)
             return
         results = self._route(primitive, operands) or primitive.lower(*operands)
         for value, result in zip(instruction.outputs, as_tuple(results), strict=True):
@@ -123,26 +128,39 @@ class Lowered:
         self._add(check, self.words[-1], instruction.op)
         self.checks.append((instruction.position, requirement.message))
 
-    def _store(self, variable: Operand, value: Operand, op: Operation) -> None:
-        """Overwrite a variable unless an earlier check has failed, just as op by op.
-
-        The new value is a stage of its own, so all reads of old values can come before all stores.
-        """
-        if not value.size:
-            return
-        source = value.in_memory()
-        if not isinstance(source, Stage):
-            source = shared(Map, value.size, value.dtype, value.body)
+    def _guarded(self, new: Expr, old: Expr) -> Expr:
+        """`new` unless an earlier check has failed, just as op by op."""
         passed = [
             EQUAL.scalar(load(word, Index()), literal(NO_FAILURE, dtypes.uint32))
             for word in self.words
         ]
-        body = load(source, element(value.size))
-        if passed:
-            body = SELECT.scalar(functools.reduce(AND.scalar, passed), body, variable.body)
         self._word_is_read = True
         self.has_unguarded_store |= not passed
-        self._write(Operand(value.shape, body), variable.in_memory(), op)
+        return SELECT.scalar(functools.reduce(AND.scalar, passed), new, old) if passed else new
+
+    def _store(self, variable: Operand, value: Operand, op: Operation) -> None:
+        if value.size:
+            body = self._guarded(_staged(value).body, variable.body)
+            self._write(Operand(value.shape, body), variable.in_memory(), op)
+
+    def _store_rows(
+        self, op: Operation, adds: bool, variable: Operand, indices: Operand, updates: Operand
+    ) -> None:
+        if updates.size and variable.size:
+            height = variable.shape[0]
+            rows = self._guarded(_staged(clamped(indices, height)).body, literal(-1, dtypes.int64))
+            stage = scatter_stage(
+                Operand(indices.shape, rows), as_matrix(_staged(updates), 1), height, not adds, True
+            )
+            self._add(stage, variable.in_memory(), op)
+
+
+def _staged(value: Operand) -> Operand:
+    """The value as a stage of its own, so that all reads of old values can come before all stores."""
+    source = value.in_memory()
+    if not isinstance(source, Stage):
+        source = shared(Map, value.size, value.dtype, value.body)
+    return Operand.stored(source, value.shape)
 
 
 def _is_uniform(array: Array) -> bool:

@@ -24,6 +24,7 @@ from ...graph.ir.expr import (
     walk,
 )
 from ...graph.ir.index import Axis, Index
+from ...graph.ir.stage import Scatter
 from ...graph.operation import Operation
 from ...shape.dtypes import DType
 from .calls import Routine
@@ -102,6 +103,7 @@ class Nest:
     ops: tuple[Operation, ...] = ()
     why_separate: str = ""
     routine: Routine | None = None
+    scatter: Scatter | None = None
 
     @property
     def kind(self) -> str:

@@ -27,8 +27,11 @@ def _nest(group: Group, shared: Container[Source], target: Target) -> Nest:
     if isinstance(stage, Result):
         results = tuple(Assign(x, body, Index()) for x in results_of(stage.routine, stage.body))
         return Nest(Template.CALL, (), (Loop((), results),), *notes, stage.routine)
-    builder = _Builder(group, shared, target)
-    return Nest(group.template, builder.outer, builder.loops(), *notes)
+    builder, scatter = (
+        _Builder(group, shared, target),
+        stage if isinstance(stage, Scatter) else None,
+    )
+    return Nest(group.template, builder.outer, builder.loops(), *notes, None, scatter)
 
 
 class _Builder:

@@ -147,8 +147,16 @@ class Printer:
     def combined(self, statement: Accumulate | Tally, a: str, b: str) -> str:
         return call_code(statement.combine, statement.target.dtype, a, b)
 
-    def added(self, dtype: DType, a: str, b: str) -> str:
-        return call_code(ADD.function, dtype, a, b)
+    def scattering(self) -> tuple[list[str], str, list[str]]:
+        """Lines that find an update's row, the name of that, and lines that apply it to column `r`."""
+        (statement,), scatter = self.nest.statements, self.nest.scatter
+        assert scatter
+        find, (row,) = self.values(statement.value.args[:1])
+        compute, (update,) = self.values(statement.value.args[1:])
+        cell = f"{self.names[statement.target]}[{row} * {scatter.width} + r]"
+        if not scatter.replaces:
+            update = call_code(ADD.function, scatter.dtype, cell, update)
+        return find, row, [*compute, f"{cell} = {update};"]
 
     def statements(self, statements: Sequence[Statement], stores_if: str = "") -> list[str]:
         lines, names = self.values([statement.value for statement in statements])

@@ -90,8 +90,8 @@ def tiled_attention(
         return None
     inputs = [q, k, v, bias.broadcast((*batch, queries, keys))]
     if isinstance(primitive, AttentionGrad):
-        y, top, total, dy, pull = rest
-        inputs += [top, total, dy, primitive.baseline(ON_OPERANDS, y, dy, pull)]
+        y, top, total, dy, *pull = rest
+        inputs += [top, total, dy, primitive.baseline(ON_OPERANDS, y, dy, *pull)]
         results = tuple((x.shape, x.dtype) for x in (q, k, v))
     else:
         kept = (*batch, queries, 1), bias.dtype

@@ -14,6 +14,9 @@ from ...shape.dtypes import DType
 from .library import LibraryCall, LibraryError, load_library
 
 _INSTALL = 'install it with `pip install "headrace[cudnn13]"`, or `cudnn12` for CUDA 12'
+# The deterministic gradient of attention keeps two bytes for each score in its workspace, so it is
+# given only as many heads at a time as fit in this.
+SCORE_BYTES = 128 << 20
 _DATA_TYPES = {
     dtypes.float16: "HALF",
     dtypes.bfloat16: "BFLOAT16",
@@ -88,13 +91,15 @@ class CudnnCall(LibraryCall):
             handle=library.handle,
         )
         self._tensors: list[Any] = []  # the operands, and then the results
+        self._nbytes: list[int] = []
         self._results: list[tuple[Shape, DType]] = []
+        self._rounds = 1  # each takes the next share of every array
         self._refused = ["NONDETERMINISTIC", "REDUCED_PRECISION_REDUCTION"]
         if isinstance(problem, Convolution):
             self._convolve(problem)
         else:
             self._attend(problem)
-        self.results = self._results
+        self.results = [((self._rounds * n, *rest), dtype) for (n, *rest), dtype in self._results]
         self.graph.validate()
         self.graph.build_operation_graph()
 
@@ -106,6 +111,7 @@ class CudnnCall(LibraryCall):
         dim, stride = ([each[axis] for axis in order] for each in (shape, _strides(shape)))
         data_type = self._data_type(dtype or self._dtype)
         self._tensors.append(self.graph.tensor(dim=dim, stride=stride, data_type=data_type))
+        self._nbytes.append(math.prod(shape) * (dtype or self._dtype).size)
         return self._tensors[-1]
 
     def _result(
@@ -115,6 +121,7 @@ class CudnnCall(LibraryCall):
         y.set_output(True).set_dim(dim).set_stride(stride)
         y.set_data_type(self._data_type(dtype or self._dtype))
         self._tensors.append(y)
+        self._nbytes.append(math.prod(shape) * (dtype or self._dtype).size)
         self._results.append((shape, dtype or self._dtype))
 
     def _convolve(self, problem: Convolution) -> None:
@@ -142,6 +149,10 @@ class CudnnCall(LibraryCall):
     def _attend(self, problem: Attending) -> None:
         batch, queries, keys, features = self.extents = problem.extents
         self.work, order = math.prod(self.extents) // (1 if problem.is_backward else 4), range(4)
+        if problem.is_backward:
+            most = max(1, min(batch, SCORE_BYTES // (2 * queries * keys)))
+            self._rounds = batch // next(n for n in range(most, 0, -1) if batch % n == 0)
+        batch //= self._rounds
         shapes = [(batch, 1, length, features) for length in (queries, keys, keys)]
         kept = (batch, 1, queries, 1)
         operands = [self._operand(shape, order) for shape in shapes]
@@ -169,6 +180,8 @@ class CudnnCall(LibraryCall):
         handle = self._library.handle
         try:
             self._library.api.set_stream(handle, stream)
-            self.graph.execute(dict(zip(self._tensors, addresses, strict=True)), workspace, handle)
+            for turn in range(self._rounds):
+                starts = [at + turn * n for at, n in zip(addresses, self._nbytes, strict=True)]
+                self.graph.execute(dict(zip(self._tensors, starts, strict=True)), workspace, handle)
         except RuntimeError as error:
             raise LibraryError(f"cuDNN failed: {error}") from error

@@ -124,6 +124,7 @@ class CudaExecutable(Executable):
         seconds = [cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(self._marks)]
         self._marks = self._marks or [cuda.Event() for _ in range(len(self._launches) + 1)]
         self._whole_step, self._meets_host = self._enqueue_with_copies, True
+        self._kernels_only = self._enqueue_kernels
         return seconds
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:

@@ -46,14 +46,16 @@ class Launches:
         # Users' sources are built apart, since their names may clash.
         theirs = {x.source: x.name for x in self._kernels if x and x.source not in ours}
         batches = cache.batches(ours)
+        units = [nvrtc.translation_unit(batch) for batch in batches]
         batches += [[source] for source in theirs]
+        units += [nvrtc.translation_unit([source], ("ptx.cuh", "scalar.h")) for source in theirs]
         build = functools.partial(
             cache.build,
             toolchain=nvrtc.toolchain(device.arch),
             suffixes=(".cu", ".cubin"),
             compile=functools.partial(nvrtc.compile_cubin, arch=device.arch),
         )
-        paths = cache.build_all([nvrtc.translation_unit(batch) for batch in batches], build)
+        paths = cache.build_all(units, build)
         names, self._loaded = ours | theirs, {}
         for batch, path in zip(batches, paths, strict=True):
             module = device.xp.RawModule(path=str(path))

@@ -171,7 +171,10 @@ class Router:
             and features % 8 == 0
             and features <= 128
             and min(queries, keys) > 1
-            and all(is_literal(x.body, 0) for x in (bias, *rest[4:]))
+            and is_literal(bias.body, 0)
+            and len(rest) <= 4
+            # Each share of the backward pass must fit, and start on a multiple of 16 bytes.
+            and (not rest or (2 * queries * keys <= cudnn.SCORE_BYTES and queries % 4 == 0))
             and self._is_large(math.prod(extents), LIBRARY_ATTENTION, q)
         ):
             return None
@@ -185,7 +188,7 @@ class Router:
             y, logarithm = call(plan, *map(first_element, (q, k, v)))
             kept = (*batch, queries, 1)
             return y.reshape(q.shape), logarithm.reshape(kept), full(kept, 1, dtypes.float32)
-        y, top, total, dy, _ = rest
+        y, top, total, dy = rest
         logarithm = top if is_literal(total.body, 1) else ADD.lower(top, LOG.lower(total))
         slopes = call(plan, *map(first_element, (q, k, v, y, dy, logarithm)))
         return tuple(slope.reshape(x.shape) for slope, x in zip(slopes, (q, k, v), strict=True))

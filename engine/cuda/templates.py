@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ...graph.ir.expr import loads
 from ..compiler.jobs import Template
 from ..compiler.memory import ceil_div, round_up
-from ..compiler.nest import Assign, Nest, Tally
+from ..compiler.nest import Nest, Tally
 from ..compiler.printer import block, index_code, literal_code, value_type
 from .printer import BUSY_BLOCKS, BUSY_THREADS, THREADS, WARP, Body, CudaPrinter, vectorized
 
@@ -176,23 +176,22 @@ def _gemm(nest: Nest) -> Body:
 
 def _scatter(nest: Nest) -> Body:
     """A thread owns one column of every `owners`-th row, and adds to them in order: no atomics."""
-    printer, (statement,) = CudaPrinter(nest), nest.statements
-    assert isinstance(statement, Assign)
-    width, out = nest.points, printer.names[statement.target]
-    height = statement.target.size // width
+    assert nest.scatter
+    printer, width = CudaPrinter(nest), nest.points
+    height, out = nest.scatter.size // width, printer.names[nest.written[0]]
     owners = min(height, ceil_div(BUSY_THREADS, width))
-    find, (row,) = printer.values(statement.value.args[:1])
-    compute, (update,) = printer.values(statement.value.args[1:])
-    cell = f"{out}[{row} * {width} + r]"
-    add = [*compute, f"{cell} = {printer.added(statement.target.dtype, cell, update)};"]
+    find, row, apply = printer.scattering()
+    clear = (
+        f"for (index row = owner; row < {height}; row += {owners}) {out}[row * {width} + r] = 0;"
+    )
     lines = [
         f"const index thread = block * {THREADS} + threadIdx.x;",
         f"const index r = thread % {width}, owner = thread / {width};",
         f"if (owner >= {owners}) return;",
-        f"for (index row = owner; row < {height}; row += {owners}) {out}[row * {width} + r] = 0;",
+        *[clear] * (not nest.scatter.is_in_place),
         *block(
             f"for (index c = 0; c < {nest.loops[0].extent}; c++)",
-            [*find, *block(f"if ((index){row} % {owners} == owner)", add)],
+            [*find, *block(f"if ({row} >= 0 && (index){row} % {owners} == owner)", apply)],
         ),
     ]
     return Body(lines, ceil_div(owners * width, THREADS))

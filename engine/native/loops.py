@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from ...graph.ir.expr import Source
 from ...graph.ir.index import Axis, Index
 from ..compiler.memory import ceil_div
-from ..compiler.nest import Assign, Loop, Nest, Require
+from ..compiler.nest import Loop, Nest, Require
 from ..compiler.printer import Printer, block, index_code, literal_code, value_type
 
 Body = tuple[list[str], int]
@@ -169,23 +169,16 @@ def _sweep(sweep: Loop, printer: CPrinter) -> list[str]:
 
 def scatter_body(nest: Nest, printer: CPrinter, threads: int) -> Body:
     """A unit owns a band of rows, and adds to them in the order of the updates."""
-    (statement,) = nest.statements
-    assert isinstance(statement, Assign)
-    width, out = nest.points, printer.names[statement.target]
-    height = statement.target.size // width
+    assert nest.scatter
+    width, out = nest.points, printer.names[nest.written[0]]
+    height = nest.scatter.size // width
     band = ceil_div(height, threads)
-    find, (row,) = printer.values(statement.value.args[:1])
-    compute, (update,) = printer.values(statement.value.args[1:])
-    cell = f"{out}[{row} * {width} + r]"
-    add = vector_loop(
-        "r",
-        0,
-        width,
-        [*compute, f"{cell} = {printer.added(statement.target.dtype, cell, update)};"],
-    )
+    find, row, apply = printer.scattering()
+    clear = loop("at", f"bottom * {width}", [f"{out}[at] = 0;"], start=f"top * {width}")
+    mine = block(f"if (top <= {row} && {row} < bottom)", vector_loop("r", 0, width, apply))
     lines = [
         f"const index_t top = unit * {band}, bottom = least(top + {band}, {height});",
-        *loop("at", f"bottom * {width}", [f"{out}[at] = 0;"], start=f"top * {width}"),
-        *nested(nest.loops[0].axes, [*find, *block(f"if (top <= {row} && {row} < bottom)", add)]),
+        *([] if nest.scatter.is_in_place else clear),
+        *nested(nest.loops[0].axes, [*find, *mine]),
     ]
     return lines, ceil_div(height, band)

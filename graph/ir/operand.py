@@ -167,15 +167,18 @@ def contract(
     return Operand.stored(stage, shape)
 
 
-def scatter(rows: Operand, updates: Operand, height: int) -> Operand:
-    """Add each row of `updates` to the row of a zero matrix that `rows` names."""
+def scatter_stage(rows: Operand, updates: Operand, height: int, *flags: bool) -> Scatter:
     extent, width = updates.shape
+    body = bundle(rows.flat(reduced(extent)), updates[reduced(extent), element(width)])
+    return shared(Scatter, height * width, updates.dtype, body, extent, width, *flags)
+
+
+def scatter(rows: Operand, updates: Operand, height: int, replaces: bool = False) -> Operand:
+    """Add each row of `updates` to the row of a zero matrix that `rows` names, or put it there."""
+    shape = height, updates.shape[1]
     if not updates.size or not height:
-        return full((height, width), 0, updates.dtype)
-    update = updates[reduced(extent), element(width)]
-    body = bundle(rows.flat(reduced(extent)), update)
-    stage = shared(Scatter, height * width, updates.dtype, body, extent, width)
-    return Operand.stored(stage, (height, width))
+        return full(shape, 0, updates.dtype)
+    return Operand.stored(scatter_stage(rows, updates, height, replaces), shape)
 
 
 def assemble(shape: Shape, dtype: DType, blocks: Sequence[tuple[Operand, Shape]]) -> Operand:

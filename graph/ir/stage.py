@@ -59,13 +59,15 @@ class Contract(Reduce):
 
 @dataclass(frozen=True, eq=False)
 class Scatter(Stage):
-    """Zeros in rows of `width`, to which `extent` rows are added in order.
+    """Zeros in rows of `width`, to which `extent` rows are added in order, or which they replace.
 
-    The body has two arguments: the row that update `k` goes to, and its value at column `i`.
+    The body bundles the row that update `k` goes to, or -1 for none, and its value at column `i`.
     """
 
     extent: int
     width: int
+    replaces: bool = False
+    is_in_place: bool = False  # it starts from what its target holds
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,15 +58,60 @@ from .constants import (
     placeholder_with_default,
     tensors,
 )
+from .contraction import einsum, tensordot
 from .control import group, no_op, tuple
 from .custom import custom_op
 from .dynamic import boolean_mask, unique
 from .effects import Assert, py_func
 from .elementwise import cast
-from .indexing import gather, one_hot
+from .formulas import (
+    assert_equal,
+    atanh,
+    check_numerics,
+    cosh,
+    count_nonzero,
+    div,
+    divide_no_nan,
+    log_sigmoid,
+    reduce_std,
+    reduce_variance,
+    sinh,
+    tan,
+)
+from .indexing import one_hot
 from .joining import concat, split, stack, unstack
 from .linalg import matmul
-from .random import random_normal, random_uniform, set_random_seed, truncated_normal
+from .lookups import (
+    gather,
+    gather_nd,
+    scatter_nd,
+    segment_sum,
+    tensor_scatter_nd_add,
+    tensor_scatter_nd_update,
+    unsorted_segment_mean,
+    unsorted_segment_sum,
+)
+from .matrices import (
+    diag,
+    diag_part,
+    eye,
+    linspace,
+    matrix_band_part,
+    matrix_diag,
+    matrix_diag_part,
+    matrix_transpose,
+    meshgrid,
+    norm,
+    trace,
+)
+from .random import (
+    multinomial,
+    random_normal,
+    random_shuffle,
+    random_uniform,
+    set_random_seed,
+    truncated_normal,
+)
 from .reductions import (
     argmax,
     argmin,
@@ -80,6 +125,7 @@ from .reductions import (
     reduce_sum,
     sum_like,
 )
+from .sequences import argsort, cumsum, reverse, reverse_sequence, sequence_mask, sort, top_k
 from .shapes import fill, ones, ones_like, range, rank, shape, size, zeros, zeros_like
 from .slicing import pad, slice, subscript
 from .views import (

@@ -130,9 +130,10 @@ def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
     if not isinstance(inputs, list | tuple) or not inputs:
         raise ValueError(f"add_n needs a list of one or more tensors, but got {inputs!r}")
     terms = tensors(*inputs)
-    same_dtype([term.spec for term in terms])
+    dtype = same_dtype([term.spec for term in terms])
+    terms = [cast(term, dtypes.accumulator(dtype)) for term in terms]
     total = functools.reduce(lambda a, b: emit(Accumulate(), a, b), terms)  # it never broadcasts
-    return ops.identity(total, name or "AddN")
+    return ops.identity(cast(total, dtype), name or "AddN")
 
 
 def clip_by_value(

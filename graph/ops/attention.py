@@ -127,8 +127,8 @@ class Attention(_Attending):
         """No result that is used depends on the highest score, so that counts as a constant."""
         (dy, _, dtotal), (y, top, total) = dys, ys
         dy = ops.zeros_like(y) if dy is None else dy
-        pull = ops.zeros_like(total) if dtotal is None else dtotal * total
-        operands = [*inputs, y, ops.stop_gradient(top), total, dy, pull]
+        pull = [] if dtotal is None else [dtotal * total]
+        operands = [*inputs, y, ops.stop_gradient(top), total, dy, *pull]
         backward = AttentionGrad(self.scale, self.is_causal)
 
         def by_bias() -> Tensor:
@@ -147,8 +147,8 @@ def _backward_case(batch: int, queries: int, keys: int, **attrs: Any) -> Case:
 class AttentionGrad(_Attending):
     """The gradients of the queries, keys and values.
 
-    After `Attention`'s operands come its results, the gradient of the first, and that of the
-    logarithm of the last.
+    After `Attention`'s operands come its results, the gradient of the first, and if it has one,
+    that of the logarithm of the last.
     """
 
     narrowed_operands = (0, 1, 2, 4, 7)
@@ -159,22 +159,25 @@ class AttentionGrad(_Attending):
 
     def infer(self, q: Spec, k: Spec, v: Spec, bias: Spec, *rest: Spec) -> tuple[Spec, ...]:
         result, kept = self._dims(q, k, v, bias)
-        for spec, dims in zip(rest, (result, kept, kept, result, kept), strict=True):
+        for spec, dims in zip(rest, (result, kept, kept, result, kept), strict=False):
             algebra.merge(spec.shape, dims)
         return tuple(x.with_shape(x.shape) for x in (q, k, v))
 
     @staticmethod
-    def baseline(do: Evaluator, y: Any, dy: Any, pull: Any) -> Any:
+    def baseline(do: Evaluator, y: Any, dy: Any, *pull: Any) -> Any:
         """What is taken from the gradient of each of a query's weights."""
-        product = do(MUL, do.cast(y, pull.dtype), do.cast(dy, pull.dtype))
-        return do(SUB, do(Sum((-1,), True), product), pull)
+        wide = dtypes.accumulator(dtypes.as_dtype(y.dtype))
+        total = do(Sum((-1,), True), do(MUL, do.cast(y, wide), do.cast(dy, wide)))
+        return do(SUB, total, *pull) if pull else total
 
     def by_scores(self, do: Evaluator, *operands: Any) -> tuple[Any, Any]:
         """The weights, and the gradient of the scores."""
-        q, k, v, bias, y, top, total, dy, pull = operands
+        q, k, v, bias, y, top, total, dy, *pull = operands
         weights = do(DIV, do(EXP, do(SUB, self._scores(do, q, k, bias), top)), total)
-        by_weights = do(MatMul(transpose_b=True), do.cast(dy, bias.dtype), do.cast(v, bias.dtype))
-        return weights, do(MUL, weights, do(SUB, by_weights, self.baseline(do, y, dy, pull)))
+        by_weights = do(
+            MatMul(transpose_b=True, grad_a=True), do.cast(dy, bias.dtype), do.cast(v, bias.dtype)
+        )
+        return weights, do(MUL, weights, do(SUB, by_weights, self.baseline(do, y, dy, *pull)))
 
     def formula(self, do: Evaluator, *operands: Any) -> tuple[Any, ...]:
         q, k, dy = operands[0], operands[1], operands[7]

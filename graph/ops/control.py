@@ -10,7 +10,7 @@ from .. import nest
 from ..operation import Operation
 from ..primitive import Primitive, primitive
 from ..scopes import graph_of, name_scope
-from ..tensor import Symbolic
+from ..tensor import Compound, Symbolic
 from .views import identity
 
 
@@ -29,7 +29,7 @@ def group(*inputs: Any, name: str | None = None) -> Operation:
     """One op that waits for all of `inputs`, which may be nested."""
     members = nest.flatten(inputs)
     for member in members:
-        if not isinstance(member, Symbolic | Operation):
+        if not isinstance(member, Symbolic | Operation | Compound):
             raise TypeError(f"group needs tensors and ops, but got {member!r}")
     graph = graph_of(members)
     with graph.control_dependencies(members):

@@ -10,8 +10,8 @@ from ...shape import dtypes
 from .. import ops
 from ..scopes import name_scope
 from ..tensor import Tensor
-from .constants import either, emit, static_ints
-from .convolution import Conv2D
+from .constants import either, emit, integers, static_ints
+from .convolution import Conv2D, Conv2DBackpropInput
 from .windows import FirstMax, Pair, Sliding, Windows
 
 _SPATIAL_AXES = {"NHWC": (1, 2), "NCHW": (2, 3)}
@@ -79,6 +79,138 @@ def conv2d(
     with name_scope(name, "Conv2D", [x]) as name:
         return _named(
             emit(Conv2D(sliding), _channels_last(x, data_format), weights), data_format, name
+        )
+
+
+def conv1d(
+    value: Any = None,
+    filters: Any = None,
+    stride: Any = None,
+    padding: Any = None,
+    use_cudnn_on_gpu: Any = None,
+    data_format: str | None = None,
+    name: str | None = None,
+    input: Any = None,
+    dilations: Any = None,
+) -> Tensor:
+    """`conv2d` on [batch, width, channels], or "NCW", with a filter of shape [width, in, out]."""
+    x, weights = ops.tensors(either("input", input, "value", value), filters)
+    axis = 2 if data_format in ("NCW", "NCHW") else 1
+    layout = {None: "NHWC", "NWC": "NHWC", "NCW": "NCHW"}.get(data_format, data_format or "")
+
+    def widened(sizes: Any) -> list[int]:
+        given = list(static_ints(1 if sizes is None else sizes, "a stride or a dilation"))
+        return [1, *given] if len(given) == 1 else [*given[:axis], 1, *given[axis:]]
+
+    with name_scope(name, "conv1d", [x]) as name:
+        y = conv2d(
+            ops.expand_dims(x, axis),
+            weights[None],
+            widened(stride),
+            padding,
+            True,
+            layout,
+            widened(dilations),
+        )
+        return ops.squeeze(y, axis, name)
+
+
+def atrous_conv2d(
+    value: Any, filters: Any, rate: int, padding: str, name: str | None = None
+) -> Tensor:
+    """`conv2d` with dilations of `rate`."""
+    return conv2d(value, filters, 1, padding, dilations=rate, name=name)
+
+
+def conv2d_transpose(
+    value: Any = None,
+    filter: Any = None,
+    output_shape: Any = None,
+    strides: Any = None,
+    padding: Any = "SAME",
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+    filters: Any = None,
+    dilations: Any = None,
+) -> Tensor:
+    """The gradient of `conv2d` by its image, of `output_shape`. The filter is [height, width, out, in]."""
+    sliding = _sliding(strides, padding, dilations, data_format)
+    x, weights = ops.tensors(
+        either("input", input, "value", value), either("filters", filters, "filter", filter)
+    )
+    with name_scope(name, "conv2d_transpose", [x]) as name:
+        shape = ops.cast(integers(output_shape), dtypes.int32)
+        shape = shape if data_format == "NHWC" else ops.gather(shape, [0, 2, 3, 1])
+        if (shape.spec.entries() or [None])[0] == -1:
+            shape = ops.concat([ops.shape(x)[:1], shape[1:]], 0)
+        y = emit(Conv2DBackpropInput(sliding), _channels_last(x, data_format), weights, shape)
+        return _named(y, data_format, name)
+
+
+def depthwise_conv2d(
+    input: Any,
+    filter: Any,
+    strides: Any,
+    padding: Any,
+    rate: Any = None,
+    name: str | None = None,
+    data_format: str | None = None,
+    dilations: Any = None,
+) -> Tensor:
+    """Convolve each channel by itself with a filter of shape [height, width, in, multiplier]."""
+    data_format = data_format or "NHWC"
+    sliding = _sliding(strides, padding, either("dilations", dilations, "rate", rate), data_format)
+    x, weights = ops.tensors(input, filter)
+    if not weights.shape.is_fully_defined() or weights.spec.rank != 4:
+        raise ValueError(f"a depthwise filter needs four known sizes, but is {weights.spec}")
+    height, width, channels, copies = weights.spec.sizes
+    with name_scope(name, "depthwise", [x]) as name:
+        x = ops.ensure_shape(_channels_last(x, data_format), [None, None, None, channels])
+        windows = emit(Windows((height, width), sliding), x, ops.zeros([], x.dtype))
+        y = ops.reduce_sum(windows[..., None] * ops.reshape(weights, [-1, channels, copies]), 3)
+        return _named(
+            ops.reshape(y, ops.concat([ops.shape(y)[:3], [channels * copies]], 0)),
+            data_format,
+            name,
+        )
+
+
+def separable_conv2d(
+    input: Any,
+    depthwise_filter: Any,
+    pointwise_filter: Any,
+    strides: Any,
+    padding: Any,
+    rate: Any = None,
+    name: str | None = None,
+    data_format: str | None = None,
+    dilations: Any = None,
+) -> Tensor:
+    """`depthwise_conv2d`, and then a 1 by 1 `conv2d`."""
+    with name_scope(name, "separable_conv2d", [input]) as name:
+        y = depthwise_conv2d(
+            input, depthwise_filter, strides, padding, rate, None, data_format, dilations
+        )
+        return conv2d(y, pointwise_filter, 1, "VALID", data_format=data_format or "NHWC", name=name)
+
+
+def depth_to_space(
+    input: Any, block_size: int, name: str | None = None, data_format: str = "NHWC"
+) -> Tensor:
+    """Spread each pixel's channels over a square of `block_size` pixels a side."""
+    with name_scope(name, "DepthToSpace", [input]) as name:
+        x = _channels_last(ops.convert_to_tensor(input), data_format)
+        batch, height, width, channels = ops.unstack(ops.shape(x), 4)
+        depth = channels // block_size**2
+        blocks = ops.transpose(
+            ops.reshape(x, [batch, height, width, block_size, block_size, depth]),
+            [0, 1, 3, 2, 4, 5],
+        )
+        return _named(
+            ops.reshape(blocks, [batch, height * block_size, width * block_size, depth]),
+            data_format,
+            name,
         )
 
 

@@ -19,7 +19,7 @@ from ..ir.operand import Operand, Requirement, compute, full, scatter
 from ..primitive import Case, CheckFailed, Primitive, primitive, same_dtype
 from ..scopes import name_scope
 from ..tensor import Symbolic, Tensor
-from .constants import convert_to_tensor, emit, integers, static_int
+from .constants import convert_to_tensor, emit, integers
 from .elementwise import converted, widened
 from .pointwise import AND, GREATER_EQUAL, LESS, MAXIMUM, MINIMUM, MUL
 from .views import ExpandDims, Transpose, as_matrix
@@ -40,7 +40,7 @@ def require_range(indices: Operand, size: int, what: str) -> list[Requirement]:
     return [Requirement(inside, f"{what} is out of range: it is not in [0, {size})")]
 
 
-def _clamped(indices: Operand, size: int) -> Operand:
+def clamped(indices: Operand, size: int) -> Operand:
     """Bad indices are reported by a requirement. Until then they must do no harm."""
     low, high = (full((), bound, dtypes.int64) for bound in (0, size - 1))
     return MINIMUM.lower(MAXIMUM.lower(converted(indices, dtypes.int64), low), high)
@@ -71,6 +71,7 @@ _REPEATS = [[4, 0, 4], [1, 4, 4]]
 )
 class GatherV2(Primitive):
     axis: int = 0
+    is_lookup: bool = False  # whether a variable's gradient through it is to be slices
     moved_operands = 1
 
     def infer(self, params: Spec, indices: Spec) -> Spec:
@@ -81,7 +82,7 @@ class GatherV2(Primitive):
         return xp.take(params, indices.astype(np.int64, copy=False), axis=self.axis)
 
     def gradient(self, dy: Tensor, y: Tensor, params: Tensor, indices: Tensor) -> tuple[Tensor]:
-        return (emit(GatherGrad(self.axis), dy, indices, ops.shape(params)),)
+        return (emit(GatherGrad(self.axis, self.is_lookup), dy, indices, ops.shape(params)),)
 
     def lower(self, params: Operand, indices: Operand) -> Operand:
         axis = self.axis % len(params.shape)
@@ -89,7 +90,7 @@ class GatherV2(Primitive):
         if not params.size:
             return full(shape, 0, params.dtype)
         before, size, after = _around(params.shape, axis)
-        shifts = MUL.lower(_clamped(indices, size), full((), after, dtypes.int64))
+        shifts = MUL.lower(clamped(indices, size), full((), after, dtypes.int64))
 
         def picked(index: list[Index]) -> expr.Expr:
             offset = flatten([index[0], Index(), index[2]], (before, size, after))
@@ -114,6 +115,7 @@ class GatherGrad(Primitive):
     """Zeros of a given shape, plus each slice of the operand at its index. The order is fixed."""
 
     axis: int = 0
+    is_lookup: bool = False
     static_operands = slice(2, 3)
 
     def infer(self, updates: Spec, indices: Spec, shape: Spec) -> Spec:
@@ -146,7 +148,7 @@ class GatherGrad(Primitive):
         swap = Transpose((1, 0, 2))
         wide = converted(updates, dtypes.accumulator(updates.dtype))
         rows = as_matrix(swap.lower(wide.reshape((before, indices.size, after))), 1)
-        sums = scatter(_clamped(indices, size), rows, size).reshape((size, before, after))
+        sums = scatter(clamped(indices, size), rows, size).reshape((size, before, after))
         return converted(swap.lower(sums), updates.dtype).reshape(shape.value.tolist())
 
     def can_fail(self, operands: Sequence[DType]) -> bool:
@@ -154,19 +156,6 @@ class GatherGrad(Primitive):
 
     def requirements(self, updates: Operand, indices: Operand, shape: Operand) -> list[Requirement]:
         return require_range(indices, int(shape.value[self.axis]), "an index")
-
-
-def gather(
-    params: Any,
-    indices: Any,
-    validate_indices: Any = None,
-    name: str | None = None,
-    axis: Any = None,
-) -> Tensor:
-    """The slices of `params` at `indices` along an axis. Indices are always validated."""
-    with ops.graph_of([params, indices]).as_default():
-        along = GatherV2(0 if axis is None else static_int(axis, "axis"))
-        return emit(along, convert_to_tensor(params), integers(indices), name=name)
 
 
 def one_hot(

@@ -156,3 +156,29 @@ def truncated_normal(
         for coefficient in _QUANTILE[1:]:
             ratio = ratio * w + coefficient
         return _scaled(ops.clip_by_value(x * ratio, -2, 2), mean, stddev, dtype, name)
+
+
+def multinomial(
+    logits: Any,
+    num_samples: Any,
+    seed: int | None = None,
+    name: str | None = None,
+    output_dtype: Any = None,
+) -> Tensor:
+    """For each row of `logits`, `num_samples` classes drawn from its softmax, by Gumbel's trick."""
+    with name_scope(name, "multinomial", [logits, num_samples]) as name:
+        logits = ops.ensure_shape(logits, [None, None])
+        sizes, wide = ops.shape(logits), dtypes.accumulator(logits.dtype)
+        (bits,) = _bits([sizes[0], cast(num_samples, dtypes.int32), sizes[1]], seed)
+        noise = -ops.log(-ops.log1p(-ops.maximum(_unit(bits, wide), 2.0**-60)))
+        scores = cast(logits, wide) - ops.reduce_max(cast(logits, wide), 1, True)
+        return ops.argmax(
+            scores[:, None] + noise, 2, name, output_type=output_dtype or dtypes.int64
+        )
+
+
+def random_shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Tensor:
+    """`value` with its rows in a random order."""
+    with name_scope(name, "RandomShuffle", [value]) as name:
+        x = convert_to_tensor(value)
+        return ops.gather(x, ops.argsort(_bits(ops.shape(x)[:1], seed)[0]), name=name)

@@ -21,7 +21,9 @@ from ..primitive import Case, Primitive, primitive, same_dtype
 from ..scopes import name_scope
 from ..tensor import Symbolic, Tensor
 from .constants import convert_to_tensor, emit, integers, tensors
+from .indexing import GatherV2
 from .pointwise import EQUAL, SELECT
+from .views import known_rank
 
 # A key is a Python subscript in which a slice is the tuple (start, stop, step), and GIVEN stands
 # for a bound that is the op's next operand.
@@ -260,11 +262,30 @@ def pad(
     name: str | None = None,
     constant_values: Any = 0,
 ) -> Tensor:
-    """Add `paddings[axis] = [before, after]` elements of a constant around `tensor`."""
-    if mode.upper() != "CONSTANT":
-        raise ValueError(f"pad supports only mode 'CONSTANT', not {mode!r}")
+    """Add `paddings[axis] = [before, after]` elements around `tensor`.
+
+    They are a constant, or its mirror image: "SYMMETRIC" repeats the edge, and "REFLECT" does not.
+    """
+    if mode.upper() not in ("CONSTANT", "REFLECT", "SYMMETRIC"):
+        raise ValueError(f"the mode of pad is 'CONSTANT', 'REFLECT' or 'SYMMETRIC', not {mode!r}")
     with ops.graph_of([tensor, paddings, constant_values]).as_default():
-        return emit(Pad(), *tensors(tensor, constant_values), integers(paddings), name=name)
+        x, value, paddings = *tensors(tensor, constant_values), integers(paddings)
+        if mode.upper() == "CONSTANT":
+            return emit(Pad(), x, value, paddings, name=name)
+        Pad().infer(x.spec, value.spec, paddings.spec)
+        rank, skip = known_rank(x, "pad"), int(mode.upper() == "REFLECT")
+        for axis in range(rank):
+            before, after = (ops.cast(paddings[axis, side], dtypes.int32) for side in (0, 1))
+            if before.spec.constant == after.spec.constant == 0:
+                continue
+            edges = []
+            for start, length in ((skip, before), (ops.shape(x)[axis] - skip - after, after)):
+                begin: list[Any] = [0] * rank
+                size: list[Any] = [-1] * rank
+                begin[axis], size[axis] = start, length
+                edges.append(ops.reverse(slice(x, begin, size), [axis]))
+            x = ops.concat([edges[0], x, edges[1]], axis)
+        return ops.identity(x, name or "MirrorPad")
 
 
 def _plain_int(item: Any) -> int:
@@ -284,6 +305,8 @@ def subscript(tensor: Any, key: Any, name: str | None = None) -> Tensor:
         raise ValueError("a subscript may hold only one ellipsis")
     with name_scope(name, "strided_slice", [tensor]) as name:
         x = convert_to_tensor(tensor)
+        if isinstance(key, Symbolic | np.ndarray) and key.dtype == np.bool_ and key.shape != ():
+            return ops.boolean_mask(x, key, name)
         plain: list[Any] = []
         bounds = []
         for position, item in enumerate(items):
@@ -316,4 +339,4 @@ def _keep_one(x: Tensor, index: Tensor, items: Sequence[Any], position: int) -> 
     else:
         axis = sum(item is not None for item in items[:position])
     size = ops.cast(ops.shape(x)[axis], index.dtype)
-    return ops.gather(x, ops.reshape(ops.where_v2(index < 0, index + size, index), [1]), axis=axis)
+    return emit(GatherV2(axis), x, ops.reshape(ops.where_v2(index < 0, index + size, index), [1]))

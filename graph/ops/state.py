@@ -75,19 +75,17 @@ class Accumulate(Primitive):
 
 @primitive()
 class AssignVariableOp(Primitive):
-    """Writes its second input to the variable, or combines the two by `update`."""
+    """Writes its second input to the variable, or combines all its inputs by `update`."""
 
-    update: Accumulate | None = None
+    update: Primitive | None = None
     initializes: bool = False
 
     @property
     def is_stateful(self) -> bool:
         return True
 
-    def infer(self, variable: Spec, value: Spec) -> tuple[()]:
-        _check_write(variable, value)
-        if self.update:
-            self.update.infer(variable, value)
+    def infer(self, variable: Spec, *values: Spec) -> tuple[()]:
+        (self.update.infer if self.update else _check_write)(variable, *values)
         return ()
 
 

@@ -7,6 +7,9 @@ any order, and never run a stateful op again.
 
 from __future__ import annotations
 
+import functools
+from typing import Any
+
 from ...shape import dtypes
 from ...shape.spec import Spec
 from ..primitive import Primitive, primitive
@@ -49,6 +52,35 @@ class TapeAdd(Primitive):
 
     def gradient(self, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return dy, dy
+
+
+@primitive()
+class TapeUnstack(Primitive):
+    """A loop's tape, whose entry for each iteration holds that slice of each operand."""
+
+    slots: tuple[Tensor, ...]
+
+    def infer(self, *stacks: Spec) -> Spec:
+        return TAPE
+
+    def gradient(self, dy: Tensor, y: Tensor, *stacks: Tensor) -> Any:
+        pairs = zip(self.slots, stacks, strict=True)
+        return [functools.partial(emit, TapeStack(slot), dy, x) for slot, x in pairs]
+
+
+@primitive()
+class TapeStack(Primitive):
+    """One slot of a loop's tape, stacked. With a second operand it has that shape, and zeros for gaps."""
+
+    slot: Tensor
+    length: int | None = None
+
+    def infer(self, tape: Spec, *like: Spec) -> Spec:
+        dims = None if self.slot.dims is None else (self.length, *self.slot.dims)
+        return Spec(self.slot.dtype, like[0].shape if like else dims)
+
+    def gradient(self, dy: Tensor, y: Tensor, tape: Tensor, *like: Tensor) -> tuple[Tensor]:
+        return (emit(TapeUnstack((self.slot,)), dy),)
 
 
 def read_gradient(tape: Tensor, slot: Tensor, like: Tensor) -> Tensor:

@@ -251,3 +251,9 @@ def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
 def as_matrix(x: Any, split: int) -> Any:
     """An array or operand with the axes before `split` as rows, and the rest as columns."""
     return x.reshape((math.prod(x.shape[:split]), math.prod(x.shape[split:])))
+
+
+def known_rank(x: Tensor, what: str) -> int:
+    if x.dims is None:
+        raise ShapeError(f"{what} needs the rank of '{x.name}' to be known; set its shape")
+    return len(x.dims)

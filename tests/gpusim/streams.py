@@ -188,6 +188,8 @@ class Device:
 
 
 def get_elapsed_time(start_event, end_event):
+    if start_event.capture or not (start_event.clock and end_event.clock):
+        raise CUDARuntimeError(400)
     return 0.0  # simulated runs say nothing about speed
 
 

@@ -1,0 +1,130 @@
+"""`einsum` and `tensordot`, as transposes and matrix products."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ...shape.algebra import resolve_axis
+from ...shape.errors import ShapeError
+from .. import ops
+from ..scopes import name_scope
+from ..tensor import Tensor
+from .constants import emit, static_int, static_ints
+from .views import Flatten, known_rank
+
+# A tensor, with a label for each axis.
+Term = tuple[Tensor, list[Any]]
+_TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
+
+
+def einsum(equation: str, *inputs: Any, name: str | None = None, optimize: Any = None) -> Tensor:
+    """Sums of products in Einstein's notation, such as "bij,bjk->bik". Operands join left to right."""
+    with name_scope(name, "einsum", inputs) as name:
+        operands = ops.tensors(*inputs)
+        left, arrow, right = "".join(equation.split()).partition("->")
+        texts = left.split(",")
+        if len(texts) != len(operands):
+            raise ValueError(f"{equation!r} is for {len(texts)} operands, but got {len(operands)}")
+        terms = [
+            (x, _labels(text, known_rank(x, "einsum")))
+            for x, text in zip(operands, texts, strict=True)
+        ]
+        used = [label for _, labels in terms for label in labels]
+        dots = sorted({label for label in used if isinstance(label, int)})
+        if not arrow:
+            right = "..." + "".join(
+                sorted(x for x in used if isinstance(x, str) and used.count(x) == 1)
+            )
+        wanted = _labels(right, len(right.replace("...", "")) + len(dots))
+        if len(set(wanted)) < len(wanted) or not set(wanted) <= set(used):
+            raise ValueError(
+                f"the result of {equation!r} must use labels of its operands, once each"
+            )
+        return ops.identity(_contract(terms, wanted), name)
+
+
+def _labels(text: str, rank: int) -> list[Any]:
+    """The axes of an ellipsis are numbered from its end, which is how they broadcast."""
+    match = _TERM.fullmatch(text)
+    spare = rank - len(text.replace("...", ""))
+    if not match or spare < 0 or (spare and not match[2]):
+        raise ShapeError(f"the einsum term {text!r} does not describe a tensor of rank {rank}")
+    return [*match[1], *range(-spare, 0), *match[3]]
+
+
+def _contract(terms: Sequence[Term], wanted: Sequence[Any]) -> Tensor:
+    total, *rest = map(_diagonals, terms)
+    while rest:
+        term = rest.pop(0)
+        later = {*wanted, *[label for _, labels in rest for label in labels]}
+        total = _product(
+            _summed(total, {*later, *term[1]}), _summed(term, {*later, *total[1]}), later
+        )
+    return _arranged(_summed(total, set(wanted)), wanted)
+
+
+def _arranged(term: Term, order: Sequence[Any]) -> Tensor:
+    x, labels = term
+    return (
+        x if labels == list(order) else ops.transpose(x, [labels.index(label) for label in order])
+    )
+
+
+def _diagonals(term: Term) -> Term:
+    x, labels = term
+    while repeated := [label for label in labels if labels.count(label) > 1]:
+        pair = [n for n, label in enumerate(labels) if label == repeated[0]][:2]
+        others = [n for n in range(len(labels)) if n not in pair]
+        x = ops.matrix_diag_part(ops.transpose(x, others + pair))
+        labels = [labels[n] for n in others + pair[:1]]
+    return x, labels
+
+
+def _summed(term: Term, kept: set[Any]) -> Term:
+    x, labels = term
+    axes = [n for n, label in enumerate(labels) if label not in kept]
+    return (ops.reduce_sum(x, axes), [label for label in labels if label in kept]) if axes else term
+
+
+def _product(a: Term, b: Term, kept: set[Any]) -> Term:
+    both = [label for label in a[1] if label in b[1]]
+    batch, inner = ([x for x in both if (x in kept) == is_kept] for is_kept in (True, False))
+    rows, columns = ([x for x in labels if x not in both] for _, labels in (a, b))
+
+    def sizes(term: Term, labels: Sequence[Any]) -> list[Any]:
+        shape = ops.shape(term[0])
+        return [shape[term[1].index(label)] for label in labels]
+
+    def matrices(term: Term, down: Sequence[Any], across: Sequence[Any]) -> Tensor:
+        sides = [ops.reduce_prod(sizes(term, side) or 1) for side in (down, across)]
+        return ops.reshape(_arranged(term, [*batch, *down, *across]), [*sizes(term, batch), *sides])
+
+    if len(inner) > 1:  # equal products of sizes would hide a mismatch
+        wanted = ops.stack([sizes(a if x in inner else b, [x])[0] for x in b[1]])
+        b = ops.reshape(emit(Flatten(), b[0], wanted), wanted), b[1]
+    product = ops.matmul(matrices(a, rows, inner), matrices(b, inner, columns))
+    outer = [*sizes((product, batch), batch), *sizes(a, rows), *sizes(b, columns)]
+    return ops.reshape(product, outer), batch + rows + columns
+
+
+def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
+    """Sum products over the last `axes` axes of `a` and the first of `b`, or over two lists of axes."""
+    with name_scope(name, "Tensordot", [a, b]) as name:
+        a, b = ops.tensors(a, b)
+        left, right = (
+            [(side, n) for n in range(known_rank(x, "tensordot"))] for side, x in enumerate((a, b))
+        )
+        if not hasattr(axes, "__len__"):
+            count = static_int(axes, "axes")
+            axes = list(range(-count, 0)), list(range(count))
+        of_a, of_b = (static_ints(each, "axes") for each in axes)
+        if len(of_a) != len(of_b):
+            raise ValueError(
+                f"tensordot needs as many axes of one operand as of the other, not {axes}"
+            )
+        for mine, theirs in zip(of_a, of_b, strict=True):
+            right[resolve_axis(theirs, len(right))] = left[resolve_axis(mine, len(left))]
+        wanted = [label for label in left + right if (label in left) != (label in right)]
+        return ops.identity(_contract([(a, left), (b, right)], wanted), name)

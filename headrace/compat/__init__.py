@@ -1,0 +1,1 @@
+"""What only old scripts need. Nothing else in headrace imports it."""

@@ -1,0 +1,205 @@
+"""All of headrace, and the spellings and `contrib` names that only TensorFlow 1 scripts need."""
+
+import sys as _sys
+from typing import Any as _Any
+
+import headrace as _hr
+
+from ..._src.graph import initializers as _initializers
+from . import _contrib_layers, _contrib_training, _flags, _legacy, _mnist
+from ._namespaces import namespace as _namespace
+from ._namespaces import public_names as _public_names
+from ._namespaces import refuse as _refuse
+
+_this = _sys.modules[__name__]
+globals().update(_public_names(_hr))
+
+
+def __getattr__(name: str) -> _Any:
+    _refuse(__name__, name)
+
+
+def _pick(names: str, **more: _Any) -> dict[str, _Any]:
+    return {name: getattr(_this, name) for name in names.split()} | more
+
+
+__version__ = VERSION = "1.15.5"  # scripts compare it
+compat = _namespace("compat", v1=_this)
+
+disable_v2_behavior = disable_v2_tensorshape = _legacy.disable_v2_behavior
+disable_eager_execution = _legacy.disable_eager_execution
+enable_v2_tensorshape = _legacy.enable_v2_tensorshape
+enable_eager_execution = _legacy.enable_eager_execution
+enable_resource_variables = disable_resource_variables = _legacy.changes_nothing
+enable_control_flow_v2 = disable_control_flow_v2 = disable_tensor_equality = _legacy.changes_nothing
+executing_eagerly = _legacy.executing_eagerly
+
+half, double = _hr.float16, _hr.float64
+to_double, to_int32, to_int64 = map(_legacy.caster, (_hr.float64, _hr.int32, _hr.int64))
+div_no_nan, realdiv, floor_div, rint = _hr.divide_no_nan, _hr.truediv, _hr.floordiv, _hr.round
+scalar_mul, accumulate_n, numpy_function = _hr.multiply, _hr.add_n, _hr.py_func
+tensor_scatter_update, tensor_scatter_add = _hr.tensor_scatter_nd_update, _hr.tensor_scatter_nd_add
+initialize_all_variables = _hr.global_variables_initializer
+initialize_local_variables = _hr.local_variables_initializer
+initialize_variables, all_variables = _hr.variables_initializer, _hr.global_variables
+tables_initializer, sparse_reduce_sum = _hr.no_op, _hr.sparse.reduce_sum
+uniform_unit_scaling_initializer = _legacy.uniform_unit_scaling_initializer
+Print, OpError = _legacy.Print, _hr.errors.OpError
+get_logger = _legacy.get_logger
+
+errors, layers, losses, summary, distributions = (
+    _namespace(name, getattr(_hr, name))
+    for name in ("errors", "layers", "losses", "summary", "distributions")
+)
+sparse = _namespace("sparse", _hr.sparse, matmul=_hr.sparse.sparse_dense_matmul)
+nn = _namespace(
+    "nn",
+    _hr.nn,
+    rnn_cell=_namespace("nn.rnn_cell", _hr.nn.rnn_cell),
+    max_pool2d=_hr.nn.max_pool,
+    avg_pool2d=_hr.nn.avg_pool,
+)
+train = _namespace(
+    "train",
+    _hr.train,
+    SaverDef=_namespace("train.SaverDef", V1=1, V2=2),
+    piecewise_constant_decay=_hr.train.piecewise_constant,
+)
+math = _namespace(
+    "math",
+    **_pick(
+        """abs add add_n argmax argmin atanh ceil cos cosh count_nonzero cumsum divide divide_no_nan equal erf
+        exp expm1 floor floordiv floormod greater greater_equal is_finite is_inf is_nan less less_equal log
+        log1p log_sigmoid logical_and logical_not logical_or logical_xor maximum minimum mod multiply negative
+        not_equal pow reciprocal reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean reduce_min
+        reduce_prod reduce_std reduce_sum reduce_variance round rsqrt scalar_mul segment_sum sigmoid sign sin
+        sinh sqrt square squared_difference subtract tan tanh truediv unsorted_segment_mean
+        unsorted_segment_sum"""
+    ),
+    **{
+        name: getattr(_hr.nn, name)
+        for name in (
+            "in_top_k",
+            "l2_normalize",
+            "log_softmax",
+            "softmax",
+            "softplus",
+            "top_k",
+            "zero_fraction",
+        )
+    },
+)
+linalg = _namespace(
+    "linalg",
+    **_pick("einsum eye global_norm matmul matrix_transpose norm tensordot trace"),
+    band_part=_hr.matrix_band_part,
+    diag=_hr.matrix_diag,
+    diag_part=_hr.matrix_diag_part,
+    transpose=_hr.matrix_transpose,
+    l2_normalize=_hr.nn.l2_normalize,
+)
+random = _namespace(
+    "random",
+    **_pick("multinomial set_random_seed truncated_normal"),
+    categorical=lambda logits, num_samples, dtype=None, seed=None, name=None: _hr.multinomial(
+        logits, num_samples, seed, name, dtype
+    ),
+    normal=_hr.random_normal,
+    uniform=_hr.random_uniform,
+    shuffle=_hr.random_shuffle,
+)
+initializers = _namespace(
+    "initializers",
+    **{each.__name__.removesuffix("_initializer"): each for each in _initializers.FACTORIES},
+    global_variables=_hr.global_variables_initializer,
+    local_variables=_hr.local_variables_initializer,
+    variables=_hr.variables_initializer,
+)
+dtypes = _namespace(
+    "dtypes",
+    **_pick(
+        "DType as_dtype cast bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8"
+    ),
+)
+debugging = _namespace(
+    "debugging", **_pick("Assert assert_equal check_numerics is_finite is_inf is_nan")
+)
+nest = _namespace("nest", flatten=_legacy.flatten, map_structure=_legacy.map_structure)
+image = _namespace("image", resize_nearest_neighbor=_legacy.resize_nearest_neighbor)
+metrics = _namespace("metrics", accuracy=_legacy.accuracy, mean=_legacy.mean)
+test = _namespace("test", is_gpu_available=_legacy.is_gpu_available)
+gfile = _namespace("gfile", **_legacy.FILES)
+logging = _namespace("logging", **_legacy.logging_members())
+flags = _namespace(
+    "flags",
+    __getattr__=_flags.from_absl,
+    FLAGS=_flags.Flags(),
+    **{
+        f"DEFINE_{kind}": _flags.flag_definer(kind)
+        for kind in ("bool", "boolean", "float", "integer", "string")
+    },
+)
+app = _namespace("app", flags=flags, run=_flags.run_app)
+
+_layers = _namespace(
+    "contrib.layers",
+    _contrib_layers,
+    xavier_initializer_conv2d=_contrib_layers.xavier_initializer,
+    convolution2d=_contrib_layers.conv2d,
+    convolution2d_transpose=_contrib_layers.conv2d_transpose,
+)
+_scoping = {"arg_scope": _contrib_layers.arg_scope, "add_arg_scope": _contrib_layers.add_arg_scope}
+_reader = _namespace("examples.tutorials.mnist.input_data", read_data_sets=_mnist.read_data_sets)
+contrib = _namespace(
+    "contrib",
+    layers=_layers,
+    slim=_namespace("contrib.slim", _layers, **_scoping),
+    framework=_namespace(
+        "contrib.framework",
+        nest=nest,
+        get_or_create_global_step=_hr.train.get_or_create_global_step,
+        get_global_step=_hr.train.get_global_step,
+        **_scoping,
+    ),
+    rnn=_namespace(
+        "contrib.rnn",
+        _hr.nn.rnn_cell,
+        static_rnn=_hr.nn.static_rnn,
+        static_bidirectional_rnn=_hr.nn.static_bidirectional_rnn,
+    ),
+    distributions=_namespace("contrib.distributions", _hr.distributions),
+    seq2seq=_namespace("contrib.seq2seq", sequence_loss=_contrib_training.sequence_loss),
+    legacy_seq2seq=_namespace(
+        "contrib.legacy_seq2seq",
+        sequence_loss_by_example=_contrib_training.sequence_loss_by_example,
+    ),
+    training=_namespace("contrib.training", HParams=_contrib_training.HParams),
+    opt=_namespace(
+        "contrib.opt",
+        AdamWOptimizer=_hr.train.AdamWOptimizer,
+        ScipyOptimizerInterface=_contrib_training.ScipyOptimizerInterface,
+    ),
+)
+examples = _namespace(
+    "examples",
+    tutorials=_namespace(
+        "examples.tutorials", mnist=_namespace("examples.tutorials.mnist", input_data=_reader)
+    ),
+)
+# Scripts reach into these for names that are also public.
+python = _namespace(
+    "python",
+    framework=_namespace("python.framework", ops=_this, dtypes=dtypes),
+    ops=_namespace(
+        "python.ops",
+        **dict.fromkeys(
+            ("array_ops", "control_flow_ops", "init_ops", "math_ops", "state_ops"), _this
+        ),
+        nn_ops=nn,
+        rnn=nn,
+        rnn_cell=nn.rnn_cell,
+    ),
+    platform=_namespace("python.platform", app=app, flags=flags, gfile=gfile, tf_logging=logging),
+    training=_namespace("python.training", optimizer=train),
+    util=_namespace("python.util", nest=nest),
+)

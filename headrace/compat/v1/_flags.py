@@ -1,0 +1,66 @@
+"""Command-line flags, on absl-py, which is imported when they are first used."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from ..._src.engine.extras import require
+
+
+def _absl(module: str) -> Any:
+    return require(f"absl.{module}", "tf1", f"tf.{module}")
+
+
+def from_absl(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return getattr(_absl("flags"), name)
+
+
+class Flags:
+    """absl's `FLAGS`, which parses the command line when a flag is first read, as TensorFlow's does."""
+
+    def __getattr__(self, name: str) -> Any:
+        flags = _absl("flags").FLAGS
+        if name in flags and not flags.is_parsed():
+            flags(sys.argv, known_only=True)
+        return getattr(flags, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(_absl("flags").FLAGS, name, value)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _absl("flags").FLAGS(*args, **kwargs)
+
+    def __getitem__(self, name: str) -> Any:
+        return _absl("flags").FLAGS[name]
+
+    def __iter__(self) -> Any:
+        return iter(_absl("flags").FLAGS)
+
+    def __contains__(self, name: str) -> bool:
+        return name in _absl("flags").FLAGS
+
+
+def flag_definer(kind: str) -> Callable[..., Any]:
+    """absl's `DEFINE_kind`, which also answers to TensorFlow's old keywords."""
+    renamed = {"flag_name": "name", "default_value": "default", "docstring": "help"}
+
+    def define(*args: Any, **options: Any) -> Any:
+        options = {renamed.get(key, key): value for key, value in options.items()}
+        module = sys._getframe(1).f_globals["__name__"]
+        options.setdefault("module_name", sys.argv[0] if module == "__main__" else module)
+        return getattr(_absl("flags"), f"DEFINE_{kind}")(*args, **options)
+
+    return define
+
+
+def run_app(main: Callable[..., Any] | None = None, argv: Sequence[str] | None = None) -> NoReturn:
+    """Parse the flags that are known, call `main` with the other arguments, and exit."""
+    flags = _absl("flags").FLAGS
+    _absl("app").run(
+        main or sys.modules["__main__"].main, argv, lambda given: flags(given, known_only=True)
+    )
+    raise SystemExit

@@ -1,0 +1,173 @@
+"""Functions that only old scripts call."""
+
+from __future__ import annotations
+
+import glob
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+import headrace as hr
+
+from ..._src.engine.cuda.device import count_gpus
+from ..._src.graph import nest
+from ..._src.shape.tensor_shape import UnknownDimension
+
+_wants_v1_shapes = False
+
+
+def disable_v2_behavior() -> None:
+    """An unknown size of a shape has a `.value`. All else is as in TensorFlow 1 already."""
+    global _wants_v1_shapes
+    _wants_v1_shapes, hr.TensorShape.unknown_size = True, UnknownDimension()
+
+
+def enable_v2_tensorshape() -> None:
+    """An unknown size of a shape is None itself."""
+    hr.TensorShape.unknown_size = None
+
+
+def disable_eager_execution() -> None:
+    """A script that calls only this was written for TensorFlow 2's shapes."""
+    if not _wants_v1_shapes:
+        enable_v2_tensorshape()
+
+
+def enable_eager_execution(*args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError("headrace runs graphs only, and has no eager execution")
+
+
+def executing_eagerly() -> bool:
+    return False
+
+
+def changes_nothing(*args: Any, **kwargs: Any) -> None:
+    """A switch between two of TensorFlow's implementations, of which headrace has one."""
+
+
+def caster(dtype: hr.DType) -> Callable[..., hr.Tensor]:
+    return lambda x, name=None: hr.cast(x, dtype, name)
+
+
+def Print(
+    input_: Any,
+    data: Sequence[Any],
+    message: str | None = None,
+    first_n: int | None = None,
+    summarize: int | None = None,
+    name: str | None = None,
+) -> hr.Tensor:
+    """`input_`, with the first elements of each of `data` printed to stderr on the way."""
+    left, shown = -1 if first_n is None else first_n, 3 if summarize is None else summarize
+
+    def show(*values: Any) -> None:
+        nonlocal left
+        if left:
+            left -= 1
+            parts = [
+                " ".join(map(str, np.ravel(x)[: shown if shown >= 0 else None]))
+                + "..." * (0 <= shown < np.size(x))
+                for x in values
+            ]
+            print((message or "") + "".join(f"[{part}]" for part in parts), file=sys.stderr)
+
+    with hr.control_dependencies(
+        [hr.py_func(show, [x for x in data if not isinstance(x, str)], None)]
+    ):
+        return hr.identity(input_, name or "Print")
+
+
+def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any = None) -> bool:
+    return count_gpus(required=False) > 0
+
+
+def accuracy(
+    labels: Any, predictions: Any, weights: Any = None, name: str | None = None
+) -> tuple[hr.Tensor, hr.Tensor]:
+    """The share of right predictions so far, and an op that counts a batch in and gives the new share."""
+    labels, predictions = hr.convert_to_tensor(labels), hr.convert_to_tensor(predictions)
+    predictions.shape.assert_is_compatible_with(labels.shape)
+    return mean(hr.equal(hr.cast(predictions, labels.dtype), labels), weights, name or "accuracy")
+
+
+def mean(values: Any, weights: Any = None, name: str | None = None) -> tuple[hr.Tensor, hr.Tensor]:
+    """The mean so far, and an op that counts a batch in and gives the new mean."""
+    with hr.variable_scope(name, "mean"):
+        keys = [hr.GraphKeys.LOCAL_VARIABLES, hr.GraphKeys.METRIC_VARIABLES]
+        total, count = (hr.Variable(0.0, False, keys, name=each) for each in ("total", "count"))
+        values = hr.to_float(values)
+        weights = hr.broadcast_to(hr.to_float(1 if weights is None else weights), hr.shape(values))
+        after = (
+            total.assign_add(hr.reduce_sum(values * weights)),
+            count.assign_add(hr.reduce_sum(weights)),
+        )
+        return hr.divide_no_nan(total, count), hr.divide_no_nan(*after)
+
+
+def resize_nearest_neighbor(images: Any, size: Any, *, name: str | None = None) -> hr.Tensor:
+    """NHWC images at another height and width."""
+    for axis in (1, 2):
+        wanted = hr.cast(size[axis - 1], hr.int32)
+        images = hr.gather(images, hr.range(wanted) * hr.shape(images)[axis] // wanted, axis=axis)
+    return hr.identity(images, name or "ResizeNearestNeighbor")
+
+
+def uniform_unit_scaling_initializer(
+    factor: float = 1.0, seed: int | None = None, dtype: Any = hr.float32
+) -> Any:
+    """Uniform, with variance factor**2 / fan_in."""
+    return hr.variance_scaling_initializer(factor**2, "fan_in", "uniform", seed, dtype)
+
+
+def flatten(structure: Any) -> list[Any]:
+    """The leaves, with those of a dict in the order of its sorted keys."""
+    if isinstance(structure, dict):
+        structure = [structure[key] for key in sorted(structure)]
+    if not isinstance(structure, list | tuple):
+        return [structure]
+    return [leaf for item in structure for leaf in flatten(item)]
+
+
+def map_structure(func: Callable[..., Any], *structure: Any) -> Any:
+    leaves = [nest.flatten_like(structure[0], each) for each in structure]
+    return nest.rebuild(structure[0], map(func, *leaves))
+
+
+def get_logger() -> logging.Logger:
+    return logging.getLogger("tensorflow")
+
+
+def logging_members() -> dict[str, Any]:
+    logger = get_logger()
+    if not logger.handlers:
+        logger.addHandler(handler := logging.StreamHandler())
+        handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+        logger.propagate = False
+    return {
+        **{name: getattr(logging, name) for name in ("DEBUG", "INFO", "WARN", "ERROR", "FATAL")},
+        **{name: getattr(logger, name) for name in ("debug", "info", "warning", "error", "log")},
+        "warn": logger.warning,
+        "fatal": logger.critical,
+        "set_verbosity": logger.setLevel,
+        "get_verbosity": logger.getEffectiveLevel,
+    }
+
+
+FILES = {
+    "Exists": os.path.exists,
+    "IsDirectory": os.path.isdir,
+    "ListDirectory": os.listdir,
+    "MakeDirs": lambda path: os.makedirs(path, exist_ok=True),
+    "MkDir": os.mkdir,
+    "Remove": os.remove,
+    "DeleteRecursively": shutil.rmtree,
+    "Glob": glob.glob,
+    "GFile": open,
+    "FastGFile": open,
+    "Open": open,
+}

@@ -1,0 +1,241 @@
+"""Probability distributions over tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from . import nn
+from ._src.graph import ops
+from ._src.graph.ops.constants import integers
+from ._src.graph.tensor import Tensor
+from ._src.shape import dtypes
+
+__all__ = ["Bernoulli", "Categorical", "Distribution", "Normal", "kl_divergence"]
+
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution:
+    """A batch of distributions. With `validate_args`, bad parameters are an InvalidArgumentError."""
+
+    def batch_shape_tensor(self) -> Tensor:
+        raise NotImplementedError
+
+    def _sample(self, shape: Tensor, seed: int | None) -> Tensor:
+        raise NotImplementedError
+
+    def _divergence(self, other: Any) -> Tensor:
+        raise NotImplementedError
+
+    def log_prob(self, value: Any) -> Tensor:
+        raise NotImplementedError
+
+    def entropy(self) -> Tensor:
+        raise NotImplementedError
+
+    def sample(
+        self, sample_shape: Any = (), seed: int | None = None, name: str = "sample"
+    ) -> Tensor:
+        """Draws of shape `sample_shape` plus the batch's."""
+        batch = self.batch_shape_tensor()
+        leading = ops.reshape(ops.cast(integers(sample_shape, batch), dtypes.int32), [-1])
+        return ops.identity(self._sample(ops.concat([leading, batch], 0), seed), name)
+
+    def prob(self, value: Any) -> Tensor:
+        return ops.exp(self.log_prob(value))
+
+    def kl_divergence(self, other: Distribution) -> Tensor:
+        return kl_divergence(self, other)
+
+    def cross_entropy(self, other: Distribution) -> Tensor:
+        return self.entropy() + kl_divergence(self, other)
+
+
+def _checked(x: Tensor, holds: Any, problem: str, validate_args: bool) -> Tensor:
+    if not validate_args:
+        return x
+    with x.graph.control_dependencies([ops.Assert(ops.reduce_all(holds(x)), [problem])]):
+        return ops.identity(x)
+
+
+class Normal(Distribution):
+    """With mean `loc` and standard deviation `scale`. Gradients flow through its samples."""
+
+    def __init__(
+        self,
+        loc: Any,
+        scale: Any,
+        validate_args: bool = False,
+        allow_nan_stats: bool = True,
+        name: str = "Normal",
+    ) -> None:
+        self.loc, scale = ops.tensors(loc, scale)
+        self.scale = _checked(scale, lambda x: x > 0, "scale must be positive", validate_args)
+        self.dtype, self.name = self.loc.dtype, name
+
+    def batch_shape_tensor(self) -> Tensor:
+        return ops.shape(self.loc + self.scale)
+
+    def _sample(self, shape: Tensor, seed: int | None) -> Tensor:
+        return ops.random_normal(shape, dtype=self.dtype, seed=seed) * self.scale + self.loc
+
+    def _standardized(self, value: Any) -> Tensor:
+        return ops.subtract(value, self.loc) / self.scale
+
+    def log_prob(self, value: Any) -> Tensor:
+        return -0.5 * ops.square(self._standardized(value)) - (
+            _HALF_LOG_TWO_PI + ops.log(self.scale)
+        )
+
+    def cdf(self, value: Any) -> Tensor:
+        return 0.5 + 0.5 * ops.erf(self._standardized(value) * 0.5**0.5)
+
+    def entropy(self) -> Tensor:
+        return 0.5 + _HALF_LOG_TWO_PI + ops.log(self.stddev())
+
+    def mean(self) -> Tensor:
+        return ops.broadcast_to(self.loc, self.batch_shape_tensor())
+
+    mode = mean
+
+    def stddev(self) -> Tensor:
+        return ops.broadcast_to(self.scale, self.batch_shape_tensor())
+
+    def variance(self) -> Tensor:
+        return ops.square(self.stddev())
+
+    def _divergence(self, other: Normal) -> Tensor:
+        ratio = ops.square(self.scale / other.scale)
+        return 0.5 * (ops.square(other._standardized(self.loc)) + ratio - 1 - ops.log(ratio))
+
+
+def _probabilities(logits: Any, probs: Any, validate_args: bool) -> Tensor | None:
+    if (logits is None) == (probs is None):
+        raise ValueError("pass exactly one of `logits` and `probs`")
+    if probs is None:
+        return None
+    x = ops.convert_to_tensor(probs)
+    return _checked(x, lambda x: (x >= 0) & (x <= 1), "probs must be in [0, 1]", validate_args)
+
+
+def _expectation(probs: Tensor, values: Tensor) -> Tensor:
+    """An outcome that cannot happen adds nothing, even if its value is infinite."""
+    return probs * ops.where_v2(ops.equal(probs, 0), 0, values)
+
+
+class Categorical(Distribution):
+    """Over the classes along the last axis of `logits` or of `probs`."""
+
+    def __init__(
+        self,
+        logits: Any = None,
+        probs: Any = None,
+        dtype: Any = dtypes.int32,
+        validate_args: bool = False,
+        allow_nan_stats: bool = True,
+        name: str = "Categorical",
+    ) -> None:
+        given = _probabilities(logits, probs, validate_args)
+        self.logits = ops.convert_to_tensor(logits) if given is None else ops.log(given)
+        self.probs = nn.softmax(self.logits) if given is None else given
+        self.dtype, self.name = dtypes.as_dtype(dtype), name
+
+    def batch_shape_tensor(self) -> Tensor:
+        return ops.shape(self.logits)[:-1]
+
+    def _spread(self, shape: Tensor) -> Tensor:
+        return ops.broadcast_to(self.logits, ops.concat([shape, ops.shape(self.logits)[-1:]], 0))
+
+    def _sample(self, shape: Tensor, seed: int | None) -> Tensor:
+        rows = ops.reshape(self._spread(shape), [-1, ops.shape(self.logits)[-1]])
+        return ops.cast(ops.reshape(ops.multinomial(rows, 1, seed), shape), self.dtype)
+
+    def log_prob(self, value: Any) -> Tensor:
+        classes = ops.cast(value, dtypes.int32) + ops.zeros(self.batch_shape_tensor(), dtypes.int32)
+        return -nn.sparse_softmax_cross_entropy_with_logits(
+            labels=classes, logits=self._spread(ops.shape(classes))
+        )
+
+    def entropy(self) -> Tensor:
+        return -ops.reduce_sum(_expectation(self.probs, nn.log_softmax(self.logits)), -1)
+
+    def mode(self) -> Tensor:
+        return ops.cast(ops.argmax(self.logits, -1), self.dtype)
+
+    def _divergence(self, other: Categorical) -> Tensor:
+        gaps = nn.log_softmax(self.logits) - nn.log_softmax(other.logits)
+        return ops.reduce_sum(_expectation(nn.softmax(self.logits), gaps), -1)
+
+
+class Bernoulli(Distribution):
+    """1 with probability `probs`, or sigmoid(`logits`), and otherwise 0."""
+
+    def __init__(
+        self,
+        logits: Any = None,
+        probs: Any = None,
+        dtype: Any = dtypes.int32,
+        validate_args: bool = False,
+        allow_nan_stats: bool = True,
+        name: str = "Bernoulli",
+    ) -> None:
+        given = _probabilities(logits, probs, validate_args)
+        self.logits = (
+            ops.convert_to_tensor(logits) if given is None else ops.log(given) - ops.log1p(-given)
+        )
+        self.probs = ops.sigmoid(self.logits) if given is None else given
+        self.dtype, self.name = dtypes.as_dtype(dtype), name
+
+    def batch_shape_tensor(self) -> Tensor:
+        return ops.shape(self.logits)
+
+    def _sample(self, shape: Tensor, seed: int | None) -> Tensor:
+        return ops.cast(
+            ops.random_uniform(shape, dtype=self.probs.dtype, seed=seed) < self.probs, self.dtype
+        )
+
+    def _expected_log_prob(self, ones: Tensor) -> Tensor:
+        return _expectation(ones, ops.log_sigmoid(self.logits)) + _expectation(
+            1 - ones, ops.log_sigmoid(-self.logits)
+        )
+
+    def log_prob(self, value: Any) -> Tensor:
+        return self._expected_log_prob(ops.cast(value, self.logits.dtype))
+
+    def entropy(self) -> Tensor:
+        return -self._expected_log_prob(self.probs)
+
+    def mean(self) -> Tensor:
+        return self.probs
+
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def stddev(self) -> Tensor:
+        return ops.sqrt(self.variance())
+
+    def mode(self) -> Tensor:
+        return ops.cast(self.probs > 0.5, self.dtype)
+
+    def _divergence(self, other: Bernoulli) -> Tensor:
+        return self._expected_log_prob(self.probs) - other._expected_log_prob(self.probs)
+
+
+def kl_divergence(
+    distribution_a: Distribution,
+    distribution_b: Distribution,
+    allow_nan_stats: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """KL(a || b), for two distributions of one kind."""
+    kinds = type(distribution_a), type(distribution_b)
+    if not (issubclass(*kinds) or issubclass(*kinds[::-1])):
+        raise NotImplementedError(
+            f"there is no KL divergence of {kinds[0].__name__} from {kinds[1].__name__}"
+        )
+    result = distribution_a._divergence(distribution_b)
+    return ops.identity(
+        _checked(result, lambda x: ~ops.is_nan(x), "the divergence is NaN", not allow_nan_stats),
+        name or "KullbackLeibler",
+    )

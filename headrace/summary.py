@@ -1,0 +1,201 @@
+"""Summaries for TensorBoard. Fetching one gives its serialised form, which a `FileWriter` stores.
+
+Only the values are computed in the graph, so a summary does not break up a compiled step.
+"""
+
+from __future__ import annotations
+
+import atexit
+import itertools
+import os
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from ._src.engine.extras import require
+from ._src.graph import ops
+from ._src.graph.graph import Graph, GraphKeys
+from ._src.graph.scopes import get_collection
+from ._src.graph.tensor import Compound, Tensor
+from ._src.shape.errors import InvalidArgumentError
+from ._src.shape.spec import Array
+
+__all__ = ["FileWriter", "histogram", "merge", "merge_all", "scalar"]
+
+_BUCKETS = 30
+_files = itertools.count()
+
+
+def _tensorboard(module: str) -> Any:
+    return require(f"tensorboard.{module}", "tensorboard", "a summary")
+
+
+class _SummaryMessage:
+    """TensorBoard's `Summary` message class, which is imported when it is first used."""
+
+    def __call__(self, **fields: Any) -> Any:
+        return _tensorboard("compat.proto.summary_pb2").Summary(**fields)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(type(self()), name)
+
+
+Summary = _SummaryMessage()
+Entry = tuple[str, Tensor, Callable[[Any, Array], None]]  # a tag, its value, and how to record that
+
+
+class _Summary(Compound):
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.entries = entries
+        self.name, self.op = f"{entries[0][0]}:0", entries[0][1].op
+
+    @property
+    def components(self) -> list[Tensor]:
+        return [value for _, value, _ in self.entries]
+
+    def assemble(self, values: Sequence[Array]) -> bytes:
+        message = Summary()
+        for (tag, _, record), value in zip(self.entries, values, strict=True):
+            record(
+                message.value.add(tag=tag),
+                np.asarray(value.get() if hasattr(value, "get") else value, np.float64),
+            )
+        return bytes(message.SerializeToString())
+
+
+def _collected(summary: _Summary, collections: Iterable[Any]) -> _Summary:
+    summary.op.graph.add_to_collections(collections, summary)
+    return summary
+
+
+def _single(name: str, value: Tensor, record: Any, collections: Any, family: str | None) -> Any:
+    name = re.sub(r"[^-/\w.]", "_", name, flags=re.ASCII).lstrip("/")
+    tag = value.graph.unique_name(f"{family}/{name}" if family else name)
+    summary = _Summary([(f"{family}/{tag}" if family else tag, value, record)])
+    return _collected(summary, [GraphKeys.SUMMARIES] if collections is None else collections)
+
+
+def _record_scalar(entry: Any, value: Array) -> None:
+    entry.simple_value = value
+
+
+def _record_histogram(entry: Any, values: Array) -> None:
+    if not np.isfinite(values).all():
+        raise InvalidArgumentError(None, None, f"the histogram '{entry.tag}' has a NaN or an inf")
+    counts, edges = np.histogram(values, _BUCKETS)
+    found = entry.histo
+    found.min, found.max = (values.min(), values.max()) if values.size else (0, 0)
+    found.num, found.sum, found.sum_squares = values.size, values.sum(), np.square(values).sum()
+    found.bucket_limit.extend(edges[1:].tolist())
+    found.bucket.extend(counts.tolist())
+
+
+def scalar(name: str, tensor: Any, collections: Any = None, family: str | None = None) -> Any:
+    """A summary of one number."""
+    return _single(name, ops.ensure_shape(tensor, []), _record_scalar, collections, family)
+
+
+def histogram(name: str, values: Any, collections: Any = None, family: str | None = None) -> Any:
+    """A summary of how a tensor's elements are spread."""
+    return _single(name, ops.identity(values), _record_histogram, collections, family)
+
+
+def merge(inputs: Iterable[Any], collections: Any = None, name: str | None = None) -> Any:
+    """One summary of several."""
+    summaries = list(inputs)
+    if not summaries or not all(isinstance(each, _Summary) for each in summaries):
+        raise TypeError(f"merge needs a list of one or more summaries, but got {summaries!r}")
+    entries = list(dict.fromkeys(entry for each in summaries for entry in each.entries))
+    return _collected(_Summary(entries), collections or ())
+
+
+def merge_all(
+    key: Any = GraphKeys.SUMMARIES, scope: str | None = None, name: str | None = None
+) -> Any:
+    """One summary of all so far, or None if there are none."""
+    summaries = get_collection(key, scope)
+    return merge(summaries) if summaries else None
+
+
+class FileWriter:
+    """Appends events to a new file in `logdir`. Each is handed to the system at once."""
+
+    def __init__(
+        self,
+        logdir: str | os.PathLike[str],
+        graph: Graph | None = None,
+        max_queue: int = 10,
+        flush_secs: float = 120,
+        *,
+        filename_suffix: str | None = None,
+    ) -> None:
+        self._event = _tensorboard("compat.proto.event_pb2").Event
+        self._logdir, self._suffix, self._lock = (
+            os.fspath(logdir),
+            filename_suffix or "",
+            threading.Lock(),
+        )
+        self._records: Any = None
+        self.reopen()
+        if graph is not None:
+            self.add_graph(graph)
+
+    def reopen(self) -> None:
+        """Start a new file, if the writer is closed."""
+        if self._records is None:
+            Path(self._logdir).mkdir(parents=True, exist_ok=True)
+            writer = f"{socket.gethostname()}.{os.getpid()}.{next(_files)}"
+            name = f"events.out.tfevents.{int(time.time())}.{writer}"
+            file = Path(self._logdir, name + self._suffix).open("ab")  # noqa: SIM115
+            self._records = _tensorboard("summary.writer.record_writer").RecordWriter(file)
+            atexit.register(self.close)
+            self.add_event(self._event(wall_time=time.time(), file_version="brain.Event:2"))
+
+    def get_logdir(self) -> str:
+        return self._logdir
+
+    def add_event(self, event: Any) -> None:
+        self.reopen()  # so that nothing is lost after a close
+        with self._lock:
+            self._records.write(event.SerializeToString())
+            self._records.flush()
+
+    def add_summary(self, summary: Any, global_step: Any = None) -> None:
+        """Store what a fetch of a summary gave, or a `Summary` message."""
+        if isinstance(summary, _Summary):
+            raise TypeError("run the summary in a session first, and add what that returns")
+        message = Summary.FromString(summary) if isinstance(summary, bytes) else summary
+        self.add_event(
+            self._event(wall_time=time.time(), step=int(global_step or 0), summary=message)
+        )
+
+    def add_graph(self, graph: Graph, global_step: Any = None) -> None:
+        """Store the ops and their edges, for TensorBoard's graph view."""
+        message = _tensorboard("compat.proto.graph_pb2").GraphDef()
+        for op in graph.get_operations():
+            message.node.add(name=op.name, op=op.type, input=op.node_def.input, device=op.device)
+        self.add_event(self._event(wall_time=time.time(), graph_def=message.SerializeToString()))
+
+    def flush(self) -> None:
+        """Nothing is ever held back."""
+
+    def close(self) -> None:
+        with self._lock:
+            if self._records is not None:
+                self._records.close()
+                self._records = None
+                atexit.unregister(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,35 @@
+"""Optimizers, schedules, moving averages and checkpoints."""
+
+from ._averages import ExponentialMovingAverage
+from ._checkpoint_files import (
+    CheckpointState,
+    checkpoint_exists,
+    get_checkpoint_state,
+    latest_checkpoint,
+    list_variables,
+    load_variable,
+)
+from ._coordinator import Coordinator
+from ._optimizer import Optimizer
+from ._optimizers import (
+    AdadeltaOptimizer,
+    AdagradOptimizer,
+    AdamOptimizer,
+    AdamWOptimizer,
+    GradientDescentOptimizer,
+    MomentumOptimizer,
+    RMSPropOptimizer,
+)
+from ._saver import Saver
+from ._schedules import (
+    cosine_decay,
+    create_global_step,
+    exponential_decay,
+    get_global_step,
+    get_or_create_global_step,
+    global_step,
+    inverse_time_decay,
+    natural_exp_decay,
+    piecewise_constant,
+    polynomial_decay,
+)
