@@ -84,7 +84,7 @@ def _single(name: str, value: Tensor, record: Any, collections: Any, family: str
 
 
 def _record_scalar(entry: Any, value: Array) -> None:
-    entry.simple_value = value
+    entry.simple_value = float(value)
 
 
 def _record_histogram(entry: Any, values: Array) -> None:

@@ -28,7 +28,7 @@ class RandomProgram:
         if self._chance(0.5):
             loss = hr.reduce_sum(hr.sin(self.pool[-1]))
             sources = [x for x in (*self._feeds, *self.variables) if x.dtype.is_floating]
-            values += [g for g in hr.gradients(loss, sources) if g is not None]
+            values += [hr.identity(g) for g in hr.gradients(loss, sources) if g is not None]
         self.fetches = values, [effect for effect in self.effects if self._chance(0.8)]
 
     def feeds(self, step):

@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import safetensors
@@ -57,7 +57,7 @@ class Checkpoint:
             hint = "; headrace cannot read TensorFlow's own checkpoints" * is_foreign
             raise NotFoundError(None, None, f"there is no checkpoint {path}{hint}")
         try:
-            self._file: Any = safetensors.safe_open(path, "np")
+            self._file = cast(Any, safetensors.safe_open(path, "np"))
             metadata = self._file.metadata() or {}
             ours = metadata if metadata.get("format") == FORMAT else {}
             if int(ours.get("version", VERSION)) > VERSION:

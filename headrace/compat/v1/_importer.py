@@ -25,6 +25,8 @@ def _resolve(name: str) -> ModuleType:
 
 class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name.startswith(ROOT + ".") and "._" not in name:  # what `from ... import` tries last
+            raise ImportError(lacks(name.removeprefix(ROOT + ".")))
         if name.partition(".")[0] != "tensorflow":
             return None
         _resolve(name)
