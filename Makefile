@@ -12,7 +12,7 @@ export PYTHONPATH := $(CURDIR)
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]*Version: *\([0-9]*\).*/\1/p' | awk '{ print ($$1 >= 13 ? "cuda13" : $$1 == 12 ? "cuda12" : ""); exit }')
 comma := ,
 
-.PHONY: train test test-full test-oracle lint format bench gpu-bench gpu-check gpu-wheels clean
+.PHONY: train test test-full test-oracle lint format docs bench gpu-bench gpu-check gpu-wheels clean
 
 train: $(VENV)/.train$(CUDA)
 	@$(BIN)/python examples/digits.py
@@ -44,6 +44,9 @@ lint: $(VENV)/.dev$(CUDA)
 format: $(VENV)/.dev$(CUDA)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
+
+docs: $(VENV)/.dev$(CUDA)
+	$(BIN)/python -m docs.reference > docs/api.md
 
 # ONLY picks cases, as pytest's -k does: make bench ONLY="lstm and not large" WITHOUT=torch.compile
 BENCH = -m pytest -q bench -k "$(ONLY)" --without "$(WITHOUT)" --benchmark-columns=min,median

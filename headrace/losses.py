@@ -16,6 +16,7 @@ __all__ = [
     "absolute_difference",
     "add_loss",
     "compute_weighted_loss",
+    "cosine_distance",
     "get_losses",
     "get_regularization_loss",
     "get_regularization_losses",
@@ -160,6 +161,22 @@ def hinge_loss(
     z, x = _pair(labels, logits)
     return compute_weighted_loss(
         nn.relu(1 - (2 * z - 1) * x), weights, scope or "hinge_loss", loss_collection, reduction
+    )
+
+
+def cosine_distance(
+    labels: Any,
+    predictions: Any,
+    axis: Any,
+    weights: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = _LOSSES,
+    reduction: str = _USUAL,
+) -> Tensor:
+    """1 less the dot product along `axis`, of vectors that have unit length already."""
+    losses = 1 - ops.reduce_sum(ops.multiply(*_pair(labels, predictions)), axis, True)
+    return compute_weighted_loss(
+        losses, weights, scope or "cosine_distance_loss", loss_collection, reduction
     )
 
 

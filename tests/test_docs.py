@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from docs import reference
 from tests.support import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
@@ -23,3 +24,8 @@ def test_links_lead_to_files():
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", EXAMPLE.sub("", page.read_text())):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_reference_is_current_and_every_name_in_it_has_a_docstring():
+    assert (ROOT / "docs" / "api.md").read_text() == reference.page(), "run `make docs`"
+    assert [path for path, value in reference.members() if not reference.text(value)] == []

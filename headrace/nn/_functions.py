@@ -113,12 +113,16 @@ def softmax_cross_entropy_with_logits_v2(
     _require(labels, logits)
     with name_scope(name, "softmax_cross_entropy_with_logits", [logits, labels]) as name:
         logits, labels = ops.tensors(logits, labels)
-        if labels.dims and logits.dims and len(labels.dims) > len(logits.dims):
-            labels = ops.reshape(labels, ops.shape(logits))  # TensorFlow flattens both
-        axis, logs = _axis(axis, dim), log_softmax(logits, _axis(axis, dim))
+        axis, shape = _axis(axis, dim), ops.shape(logits)
+        # TensorFlow takes both as rows, so their leading axes may differ.
+        as_rows = axis == -1 and (labels.dims is None or labels.spec.rank != logits.spec.rank)
+        if as_rows:
+            logits, labels = (ops.reshape(x, [-1, ops.shape(x)[-1]]) for x in (logits, labels))
+        logs = log_softmax(logits, axis)
         # A class that is masked out and has no weight adds nothing, where 0 * -inf would be NaN.
         logs = ops.where_v2(ops.equal(labels, 0) & ops.is_inf(logs), 0, logs)
-        return ops.negative(ops.reduce_sum(ops.cast(labels, logits.dtype) * logs, axis), name=name)
+        total = ops.reduce_sum(ops.cast(labels, logits.dtype) * logs, axis)
+        return ops.negative(ops.reshape(total, shape[:-1]) if as_rows else total, name=name)
 
 
 def softmax_cross_entropy_with_logits(

@@ -23,6 +23,7 @@ from ._optimizers import (
 from ._saver import Saver
 from ._schedules import (
     cosine_decay,
+    cosine_decay_restarts,
     create_global_step,
     exponential_decay,
     get_global_step,

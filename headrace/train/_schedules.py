@@ -129,6 +129,28 @@ def cosine_decay(
     return ops.multiply(rate, (1 - alpha) * wave + alpha, name or "CosineDecay")
 
 
+def cosine_decay_restarts(
+    learning_rate: Any,
+    global_step: Any,
+    first_decay_steps: Any,
+    t_mul: float = 2.0,
+    m_mul: Any = 1.0,
+    alpha: Any = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    """`cosine_decay` again and again, each time `t_mul` times as long and `m_mul` times as high."""
+    rate, ratio = _progress(learning_rate, global_step, first_decay_steps)
+    if t_mul == 1:
+        restarts, within = ops.floor(ratio), ratio % 1
+    else:
+        restarts = ops.floor(
+            ops.log(1 - ratio * (1 - t_mul)) / ops.log(ops.ones_like(ratio) * t_mul)
+        )
+        within = (ratio - (1 - t_mul**restarts) / (1 - t_mul)) / t_mul**restarts
+    wave = 0.5 * m_mul**restarts * (1 + ops.cos(math.pi * within))
+    return ops.multiply(rate, (1 - alpha) * wave + alpha, name or "SGDRDecay")
+
+
 def piecewise_constant(
     x: Any, boundaries: Sequence[Any], values: Sequence[Any], name: str | None = None
 ) -> Tensor:

@@ -5,6 +5,7 @@ A report maps names to JSON: an API table's cases, or a training script's losses
 
 import json
 import math
+import re
 from pathlib import Path
 
 SCRIPTS = Path(__file__).parent / "scripts"
@@ -54,9 +55,16 @@ def _differences(actual, expected, tolerance, where):
     elif isinstance(actual, list) and isinstance(expected, list) and len(actual) == len(expected):
         for index, pair in enumerate(zip(actual, expected, strict=True)):
             yield from _differences(*pair, tolerance, f"{where}[{index}]")
-    elif actual != expected:
+    elif actual != expected and not _knows_more_sizes(actual, expected):
         yield f"{where}: got {actual}, expected {expected}"
 
 
 def _floats(values):
     return isinstance(values, list) and all(isinstance(value, float) for value in values)
+
+
+def _knows_more_sizes(actual, expected):
+    """Static shapes must be at least as good as TensorFlow's. The real shape stands before the bar."""
+    if not (isinstance(actual, str) and isinstance(expected, str) and "|" in expected):
+        return False
+    return re.fullmatch(re.escape(expected).replace("None", r"(None|\d+)"), actual) is not None
