@@ -101,13 +101,13 @@ class PrimitiveKernel(Kernel):
         results = infer_at_run_time(self.primitive, self._op, specs)
         self._specs = specs
         self._static = range(len(specs))[self.primitive.static_operands]
-        known = [result.constant for result in results]
-        self._known = known if known and all(value is not None for value in known) else None
-        self._is_direct = (
-            self._device.xp is np
-            and self._known is None
-            and all(specs[position].constant is not None for position in self._static)
-        )
+        self._known = None
+        if results and results[0].value is not None:
+            known = [result.constant for result in results]
+            self._known = known if all(value is not None for value in known) else None
+        self._is_direct = self._device.xp is np and self._known is None
+        for position in self._static:
+            self._is_direct &= specs[position].constant is not None
         return results
 
     def invoke(self, *values: Array) -> Sequence[Array]:
@@ -116,7 +116,8 @@ class PrimitiveKernel(Kernel):
                 return [value.copy() for value in self._known]
             values = self._placed(values)
         try:
-            return as_tuple(self.primitive.reference(self._device.xp, *values))
+            results = self.primitive.reference(self._device.xp, *values)
+            return results if type(results) is tuple else (results,)
         except CheckFailed as failure:
             raise self._op.error(InvalidArgumentError, str(failure), *self._specs) from None
         except MemoryError as error:

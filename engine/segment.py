@@ -144,7 +144,7 @@ class Segment(Kernel):
         return variant
 
     def _is_heavy(self, specs: Sequence[Spec]) -> bool:
-        nbytes = sum(spec.nbytes for spec in specs[len(self._partition.inputs) :])
+        nbytes = sum([spec.nbytes for spec in specs[len(self._partition.inputs) :]])
         if nbytes < 1 << 20:
             return False
         work = 0

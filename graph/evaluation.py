@@ -19,6 +19,9 @@ def infer(primitive: Primitive, operands: Sequence[Spec], limit: float = SMALL) 
             break
     else:
         return results
+    is_whole = all(operand.value is not None for operand in operands)
+    if not (is_whole or (results and results[0].dtype.is_integer)):
+        return results  # only integers are followed in part
     for result in results:
         size = algebra.count(result.shape)
         if size is None or size > limit or result.value is not None:

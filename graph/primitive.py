@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
@@ -116,7 +118,7 @@ def same_dtype(operands: Sequence[Spec | Operand], allowed: Sequence[DType] | No
                 f"needs operands of one dtype, but got {dtype} and {operand.dtype}; "
                 "dtypes never promote, so cast one of them"
             )
-    if allowed is not None and not any(dtype is candidate for candidate in allowed):
+    if allowed is not None and not any(map(operator.is_, allowed, itertools.repeat(dtype))):
         raise TypeError(f"needs one of {', '.join(map(str, allowed))}, but got {dtype}")
     return dtype
 

@@ -1,24 +1,29 @@
 """Element types. There is one `DType` object per type, so `is` compares them."""
 
 import builtins
+import importlib
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
 class DType:
     """The type of a tensor's elements. It equals whatever `as_dtype` turns into it."""
 
-    def __init__(self, name: str, numpy_type: Any = None) -> None:
-        self.name = name
-        self.numpy: np.dtype[Any] = np.dtype(numpy_type or name)
-        self.size = self.numpy.itemsize
-        self.is_bool = self.numpy.kind == "b"
-        self.is_floating = "float" in name  # NumPy does not know bfloat16 for one
-        self.is_integer = self.numpy.kind in "iu"
-        self.is_unsigned = self.numpy.kind == "u"
-        self.is_differentiable = self.is_floating or self.numpy.kind == "O"
+    def __init__(self, name: str, kind: str, size: int) -> None:
+        self.name, self.kind, self.size = name, kind, size
+        self.is_bool = kind == "b"
+        self.is_floating = kind == "f"
+        self.is_integer = kind in "iu"
+        self.is_unsigned = kind == "u"
+        self.is_differentiable = kind in "fO"
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":  # importing it takes over a second, so only its users do
+            importlib.import_module("ml_dtypes")
+        return np.dtype("object" if self.kind == "O" else self.name)
 
     @property
     def as_numpy_dtype(self) -> Any:
@@ -28,12 +33,12 @@ class DType:
     def base_dtype(self) -> "DType":
         return self
 
-    @property
+    @cached_property
     def min(self) -> Any:
         """The lowest finite value."""
         return self._limits().min
 
-    @property
+    @cached_property
     def max(self) -> Any:
         """The highest finite value."""
         return self._limits().max
@@ -41,8 +46,8 @@ class DType:
     def _limits(self) -> Any:
         if not (self.is_floating or self.is_integer):
             raise TypeError(f"{self.name} has no lowest or highest value")
-        limits: Any = ml_dtypes.finfo if self.is_floating else np.iinfo
-        return limits(self.numpy)
+        source: Any = importlib.import_module("ml_dtypes") if self is bfloat16 else np
+        return source.finfo(self.numpy) if self.is_floating else np.iinfo(self.numpy)
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
         return as_dtype(other) is self
@@ -62,20 +67,22 @@ class DType:
         return self.name
 
 
-float16, bfloat16 = HALVES = DType("float16"), DType("bfloat16", ml_dtypes.bfloat16)
-float32, float64 = DType("float32"), DType("float64")
+float16, bfloat16 = HALVES = DType("float16", "f", 2), DType("bfloat16", "f", 2)
+float32, float64 = DType("float32", "f", 4), DType("float64", "f", 8)
 FLOATS = (float16, float32, float64, bfloat16)
-int8, int16, int32, int64 = SIGNED = tuple(DType(f"int{bits}") for bits in (8, 16, 32, 64))
-uint8, uint16, uint32, uint64 = UNSIGNED = tuple(DType(f"uint{bits}") for bits in (8, 16, 32, 64))
-bool_ = DType("bool")
-tape = DType("tape", "object")  # what a function keeps for its gradient; users never see one
+int8, int16, int32, int64 = SIGNED = tuple(DType(f"int{8 * n}", "i", n) for n in (1, 2, 4, 8))
+uint8, uint16, uint32, uint64 = UNSIGNED = tuple(
+    DType(f"uint{8 * n}", "u", n) for n in (1, 2, 4, 8)
+)
+bool_ = DType("bool", "b", 1)
+tape = DType("tape", "O", 8)  # what a function keeps for its gradient; users never see one
 
 INTEGERS = SIGNED + UNSIGNED
 NUMBERS = FLOATS + INTEGERS
 ALL = (*NUMBERS, bool_)
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL}
-_BY_SPELLING: dict[Any, DType] = {dtype.name: dtype for dtype in ALL}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bfloat16}
+_BY_SPELLING: dict[Any, DType] = {dtype.name: dtype for dtype in ALL if dtype is not bfloat16}
 _BY_SPELLING |= {"half": float16, "float": float32, "double": float64, float: float32, int: int32}
 
 
@@ -91,9 +98,15 @@ def as_dtype(value: Any) -> DType:
         if isinstance(value, type):
             return _BY_NUMPY[np.dtype(value)]
     except (KeyError, TypeError):
-        pass
+        if getattr(getattr(value, "type", value), "__name__", "") == "bfloat16":
+            return bfloat16
     names = ", ".join(dtype.name for dtype in ALL)
     raise TypeError(f"{value!r} is not a supported dtype; use one of {names}")
+
+
+def is_bfloat16(array: Any) -> builtins.bool:
+    """Of the supported types, it is the one that NumPy takes for raw bytes."""
+    return array.dtype.kind == "V"  # type: ignore[no-any-return]
 
 
 def accumulator(dtype: DType) -> DType:

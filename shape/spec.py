@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -52,7 +53,8 @@ class Spec:
     @property
     def nbytes(self) -> int:
         """The bytes that the tensor takes, or 0 if that is unknown."""
-        return (algebra.count(self.shape) or 0) * self.dtype.size
+        shape: Any = self.shape
+        return 0 if shape is None or None in shape else math.prod(shape, start=self.dtype.size)
 
     def with_shape(self, shape: Dims) -> Spec:
         return Spec(self.dtype, shape)

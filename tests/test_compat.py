@@ -81,7 +81,7 @@ def test_it_has_all_of_headrace_and_the_core_never_loads_it():
     assert all(hasattr(tf, name) for name in dir(hr) if name[0] != "_")
     python(
         "-c",
-        "import sys, headrace; assert not [x for x in sys.modules if 'compat.v1' in x or 'absl' in x]",
+        "import sys, headrace; assert not {'headrace.compat', 'absl', 'ml_dtypes'} & {*sys.modules}",
     )
 
 

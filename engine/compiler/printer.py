@@ -19,7 +19,7 @@ from .nest import Accumulate, Assign, Local, Nest, Require, Statement, Tally
 
 
 def storage_type(dtype: DType) -> str:
-    return {"bool": "u8", "bfloat16": "bf16"}.get(dtype.name, f"{dtype.numpy.kind}{8 * dtype.size}")
+    return {"bool": "u8", "bfloat16": "bf16"}.get(dtype.name, f"{dtype.kind}{8 * dtype.size}")
 
 
 def value_type(dtype: DType) -> str:

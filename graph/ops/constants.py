@@ -67,7 +67,7 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
         value.assert_is_fully_defined()
         value = value.as_list() or np.zeros(0, np.int32)
     array = np.asarray(value)
-    if array.dtype.kind not in "biuf" and array.dtype != dtypes.bfloat16.numpy:
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise TypeError(f"cannot make a tensor of {value!r}: it must hold only numbers or bools")
     typed = hasattr(value, "dtype")
     if dtype is None and (found := [x.dtype for x in nest.flatten(value) if hasattr(x, "dtype")]):

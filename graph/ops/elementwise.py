@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...shape import algebra, dtypes
-from ...shape.dtypes import DType, as_dtype
+from ...shape.dtypes import DType, as_dtype, is_bfloat16
 from ...shape.spec import Array, Spec
 from .. import ops
 from ..ir import expr
@@ -19,9 +19,6 @@ from ..ir.stage import ELEMENT, Map
 from ..primitive import EXAMPLES, Case, CheckFailed, Primitive, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import convert_to_tensor, emit, tensors
-
-_BFLOAT16 = dtypes.bfloat16.numpy
-_HALVES = {dtype.numpy for dtype in dtypes.HALVES}
 
 
 class Pointwise(Primitive):
@@ -88,9 +85,9 @@ class Pointwise(Primitive):
                 and arrays[0].size
             ):
                 raise CheckFailed(message)
-        if arrays[-1].dtype == _BFLOAT16:  # few ufuncs know it
+        if arrays[-1].dtype.kind == "V":  # bfloat16, which few ufuncs know
             wide = self.reference(xp, *map(widened, arrays))
-            return wide if self._result else wide.astype(_BFLOAT16)
+            return wide if self._result else wide.astype(arrays[-1].dtype)
         if isinstance(self._numpy, str):
             return getattr(xp, self._numpy)(*arrays)
         return self._numpy(xp, *arrays)
@@ -155,7 +152,7 @@ class Cast(Primitive):
 
     def reference(self, xp: Any, x: Array) -> Array:
         to = self.dtype
-        if _BFLOAT16 in (x.dtype, to.numpy):
+        if is_bfloat16(x) or to is dtypes.bfloat16:
             x = x.astype(np.float32)
         if x.dtype.kind != "f" or not to.is_integer:
             return x.astype(to.numpy)
@@ -182,7 +179,7 @@ def unwidened(x: Operand) -> Operand | None:
     if not (isinstance(view, Load) and isinstance(view.source, Map) and x.dtype is dtypes.float32):
         return None
     body = view.source.body
-    if not isinstance(body, Convert) or body.args[0].dtype.numpy not in _HALVES:
+    if not isinstance(body, Convert) or body.args[0].dtype not in dtypes.HALVES:
         return None
     return from_body(x.shape, expr.rewrite(body.args[0], {ELEMENT: view.index}))
 
@@ -193,7 +190,7 @@ def converted(x: Operand, dtype: DType) -> Operand:
 
 def widened(x: Array) -> Array:
     """An array in the type that its sums are carried in."""
-    return x.astype(np.float32) if x.dtype in _HALVES else x
+    return x.astype(np.float32) if x.dtype.itemsize == 2 and x.dtype.kind in "fV" else x
 
 
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:

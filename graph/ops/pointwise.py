@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ...shape.dtypes import ALL, FLOATS, SIGNED, UNSIGNED, bool_, uint64
+from ...shape.dtypes import ALL, FLOATS, SIGNED, UNSIGNED, bool_, float32, uint64
 from .. import ops
 from ..ir.expr import Expr, Literal, literal
 from ..primitive import Case
@@ -122,6 +122,9 @@ SQUARE = Pointwise(
     integer_code="({u}){0} * ({u}){0}")
 RELU = Pointwise(
     "Relu", lambda xp, x: xp.maximum(x, 0), "{0} <= 0 ? 0 : {0}", lambda dy, y, x: _only(y > 0, dy))
+FLUSH = Pointwise(
+    "FlushTiny", lambda xp, x: x * (xp.abs(x) >= 2.0**-100), "{0} * (fabs_{t}({0}) >= 0x1p-100f)",
+    lambda dy, *_: dy, accepts=[float32], cost=2)
 FLOOR = Pointwise("Floor", "floor", "floor_{t}({0})", accepts=FLOATS)
 CEIL = Pointwise("Ceil", "ceil", "ceil_{t}({0})", accepts=FLOATS)
 ROUND = Pointwise("Round", "rint", "rint_{t}({0})", accepts=FLOATS)

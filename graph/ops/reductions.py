@@ -146,7 +146,7 @@ class Mean(Sum):
         if x.dtype.is_floating:
             total = self._lower_wide(x)
             return converted(DIV.lower(total, full((), extent, total.dtype)), x.dtype)
-        total = self._lower_wide(converted(x, as_dtype(np.dtype(x.dtype.numpy.kind + "8"))))
+        total = self._lower_wide(converted(x, as_dtype(np.dtype(x.dtype.kind + "8"))))
         count = full((), max(extent, 1), total.dtype)
         mean = MUL.lower(SIGN.lower(total), FLOOR_DIV.lower(ABS.lower(total), count))
         return converted(mean, x.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import re
@@ -84,6 +85,8 @@ class Checkpoint:
     def read(self, name: str) -> Array:
         if name not in self.shapes:
             raise NotFoundError(None, None, f"{self.path} has no variable '{name}'")
+        if self._file.get_slice(name).get_dtype() == "BF16":
+            importlib.import_module("ml_dtypes")  # it teaches NumPy that type
         value = self._file.get_tensor(name)
         if name in self._checksums and _checksum(value) != self._checksums[name]:
             raise DataLossError(None, None, f"{self.path} is damaged: '{name}' fails its checksum")

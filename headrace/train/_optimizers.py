@@ -8,6 +8,7 @@ from typing import Any
 
 from .._src.graph import ops
 from .._src.graph.operation import Operation
+from .._src.graph.ops.pointwise import FLUSH
 from .._src.graph.slices import IndexedSlices
 from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable, scatter_sub, scatter_update
@@ -23,9 +24,7 @@ def _flushed(average: Tensor) -> Tensor:
     The running average of a gradient that has died would otherwise settle among the subnormals, on
     which many CPUs are a hundred times slower. TensorFlow flushes those in every op.
     """
-    if average.dtype is not dtypes.float32:
-        return average
-    return average * ops.cast(abs(average) >= 2.0**-100, average.dtype)
+    return FLUSH(average) if average.dtype is dtypes.float32 else average
 
 
 def _filled_like(var: Variable, value: float) -> Tensor:

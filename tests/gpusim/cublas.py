@@ -9,7 +9,6 @@ import functools
 import itertools
 from types import SimpleNamespace
 
-import ml_dtypes
 import numpy as np
 
 from headrace._src.engine import cache
@@ -20,7 +19,7 @@ from .streams import check_may_allocate, stream_of
 
 OK, INVALID, NOT_SUPPORTED = 0, 7, 15
 WORKSPACE_BYTES = 4096  # every algorithm scribbles on this much
-_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
+_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: "bfloat16"}
 # The width of each attribute, and its default.
 _ATTRIBUTES = {
     "MatmulDesc": {3: (4, 0), 4: (4, 0), 7: (4, 1), 8: (8, 0)},

@@ -4,7 +4,6 @@ import enum
 import itertools
 from types import SimpleNamespace
 
-import ml_dtypes
 import numpy as np
 
 from .cublas import tf32
@@ -13,7 +12,7 @@ from .streams import check_may_allocate, stream_of
 
 WORKSPACE_BYTES = 1024
 data_type = SimpleNamespace(
-    HALF=np.float16, BFLOAT16=ml_dtypes.bfloat16, FLOAT=np.float32, DOUBLE=np.float64
+    HALF=np.float16, BFLOAT16="bfloat16", FLOAT=np.float32, DOUBLE=np.float64
 )
 heur_mode = enum.Enum("heur_mode", "A FALLBACK")
 numerical_note = enum.Enum(
