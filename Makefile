@@ -12,7 +12,7 @@ export PYTHONPATH := $(CURDIR)
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]*Version: *\([0-9]*\).*/\1/p' | awk '{ print ($$1 >= 13 ? "cuda13" : $$1 == 12 ? "cuda12" : ""); exit }')
 comma := ,
 
-.PHONY: train test test-full test-oracle lint format docs bench gpu-bench gpu-check gpu-wheels clean
+.PHONY: train test test-full test-oracle fuzz lint format docs bench gpu-bench gpu-check gpu-wheels clean
 
 train: $(VENV)/.train$(CUDA)
 	@$(BIN)/python examples/digits.py
@@ -22,6 +22,14 @@ test: $(VENV)/.dev$(CUDA)
 
 test-full: $(VENV)/.libraries$(CUDA)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --full
+
+# Random programs under AddressSanitizer and UBSan: make fuzz NATIVE=500 SIMULATED=0 FIRST=90000
+NATIVE ?= 20000
+SIMULATED ?= 2000
+FIRST ?= 0
+fuzz: $(VENV)/.dev$(CUDA)
+	$(BIN)/python -m tests.fuzz native $(NATIVE) --first $(FIRST)
+	$(BIN)/python -m tests.fuzz cuda $(SIMULATED) --first $(FIRST)
 
 # Holds headrace, real TensorFlow and the stored values against one another.
 test-oracle: $(VENV)/.dev$(CUDA) $(ORACLE)/.done

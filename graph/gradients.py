@@ -6,12 +6,14 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from heapq import heapify, heappop, heappush
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..shape import algebra
+from ..shape import algebra, dtypes
 from . import ops
 from .operation import Operation
+from .ops.pointwise import SELECT
 from .ops.tapes import add_gradients
+from .ops.views import Identity
 from .scopes import name_scope
 from .slices import as_slices
 from .tensor import Tensor
@@ -94,16 +96,16 @@ def backpropagate(
     seeds: Iterable[tuple[Tensor, Tensor]], sources: Sequence[Tensor], stops: Sequence[Tensor] = ()
 ) -> list[Tensor | None]:
     """Carry each seed, a tensor and its gradient, back to `sources`."""
-    parts: dict[Tensor, list[Tensor]] = defaultdict(list)
+    parts: dict[Tensor, list[_Flow]] = defaultdict(list)
     for y, dy in seeds:
         if y.dtype.is_differentiable:
-            parts[y].append(dy)
+            parts[y].append(_Flow(dy))
 
     def total(tensor: Tensor) -> Tensor | None:
         if tensor not in parts:
             return None
-        parts[tensor] = [functools.reduce(add_gradients, parts[tensor])]
-        return parts[tensor][0]
+        parts[tensor] = [functools.reduce(_Flow.plus, parts[tensor])]
+        return parts[tensor][0].gradient
 
     order, varying = _between(list(parts), sources)
     stopped = set(stops)
@@ -112,10 +114,52 @@ def backpropagate(
         if all(dy is None for dy in dys):
             continue
         with ops.graph_of([]).name_scope(f"{op.name}_grad"):
-            for x, dx in zip(_inputs(op), _apply_rule(op, dys, varying), strict=False):
+            rules = zip(_inputs(op), _apply_rule(op, dys, varying), strict=False)
+            for position, (x, dx) in enumerate(rules):
                 if x in varying and (dx := dx() if callable(dx) else dx) is not None:
-                    parts[x].append(dx)
+                    is_pointwise = _is_pointwise(op)
+                    flow = (
+                        _pointwise_flow(op, position, dx, parts[op.results[0]][0])
+                        if is_pointwise
+                        else _Flow(dx)
+                    )
+                    parts[x].append(flow)
     return [total(source) for source in sources]
+
+
+class _Flow(NamedTuple):
+    """A gradient. Where `live` is false, all of it came through the unselected side of a `where`."""
+
+    gradient: Tensor
+    live: Tensor | None = None
+
+    def plus(self, other: _Flow) -> _Flow:
+        live = None
+        if self.live is not None and other.live is not None:
+            live = self.live if self.live is other.live else self.live | other.live
+        return _Flow(add_gradients(self.gradient, other.gradient), live)
+
+
+def _is_pointwise(op: Operation) -> bool:
+    return op.primitive.is_elementwise or isinstance(op.primitive, Identity)
+
+
+def _pointwise_flow(op: Operation, position: int, dx: Tensor, incoming: _Flow) -> _Flow:
+    """What was not selected stays exactly zero, where 0 * inf would make it NaN."""
+    x, live = op.inputs[position], incoming.live
+    if op.primitive is not SELECT and live is not None and dx is not incoming.gradient:
+        dx = ops.where_v2(live, dx, 0)
+    if not _is_pointwise(_inputs(op)[position].op):
+        live = None  # nothing further would use it
+    elif op.primitive is SELECT:
+        side = op.inputs[0] if position == 1 else ~op.inputs[0]
+        live = side if live is None else live & side
+    if all(other is x or other.dims == () for other in op.inputs):
+        return _Flow(dx, live)
+    summed = ops.sum_like(dx, x)
+    if live is not None and summed is not dx:
+        live = ops.sum_like(ops.broadcast_to(ops.cast(live, dtypes.int32), ops.shape(dx)), x) > 0
+    return _Flow(summed, live)
 
 
 def _apply_rule(op: Operation, dys: Sequence[Tensor | None], varying: set[Tensor]) -> Any:

@@ -36,7 +36,8 @@ class Primitive:
     # Results are only copies of elements of the leading operands, so a partly known value
     # passes through entry by entry. This is how many lead; None is all that are not static.
     moved_operands: ClassVar[int | None] = 0
-    # Each result element depends only on the operand elements at its own position.
+    # Each result element depends only on the operand elements at its own position. Its gradients
+    # keep the result's shape, and `backpropagate` undoes any broadcast.
     is_elementwise: ClassVar[bool] = False
     # Only the operand's shape is read, never its elements.
     reads_shape_only: ClassVar[bool] = False

@@ -11,7 +11,6 @@ import numpy as np
 from ...shape import algebra, dtypes
 from ...shape.dtypes import DType, as_dtype, is_bfloat16
 from ...shape.spec import Array, Spec
-from .. import ops
 from ..ir import expr
 from ..ir.expr import Convert, Expr, Literal, Load, ScalarFunction
 from ..ir.operand import Operand, Requirement, from_body, full
@@ -93,13 +92,7 @@ class Pointwise(Primitive):
         return self._numpy(xp, *arrays)
 
     def gradient(self, dy: Tensor, y: Tensor, *inputs: Tensor) -> list[Callable[[], Tensor] | None]:
-        def through(slope: Callable[..., Tensor], x: Tensor) -> Tensor:
-            dx = slope(dy, y, *inputs)
-            unbroadcast = all(other is x or other.dims == () for other in inputs)
-            return dx if unbroadcast else ops.sum_like(dx, x)
-
-        pairs = zip(self._slopes, inputs, strict=False)
-        return [slope and functools.partial(through, slope, x) for slope, x in pairs]
+        return [slope and functools.partial(slope, dy, y, *inputs) for slope in self._slopes]
 
     def scalar(self, *args: Expr) -> Expr:
         """This op on scalar expressions."""

@@ -99,14 +99,16 @@ FLOOR_MOD = Pointwise(
     lambda dy, *_: dy, lambda dy, _, x, y: -dy * (x // y),
     cost=8, second=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
 POW = Pointwise(
-    "Pow", "power", "pow_{t}({0}, {1})", _power_by_base, _power_by_exponent,
+    "Pow", special.power, "pow_{t}({0}, {1})", _power_by_base, _power_by_exponent,
     cost=40, shortcut=_shorter_power, domain=_POSITIVE,
     second=(GREATER_EQUAL, "an integer cannot be raised to a negative power"))
 MAXIMUM = Pointwise(
-    "Maximum", "maximum", "({0} >= {1}) | ({0} != {0}) ? {0} : {1}",
+    "Maximum", lambda xp, x, y: xp.where((x >= y) | (x != x), x, y),
+    "({0} >= {1}) | ({0} != {0}) ? {0} : {1}",
     lambda dy, _, x, y: _only(x >= y, dy), lambda dy, _, x, y: _only(~(x >= y), dy))
 MINIMUM = Pointwise(
-    "Minimum", "minimum", "({0} <= {1}) | ({0} != {0}) ? {0} : {1}",
+    "Minimum", lambda xp, x, y: xp.where((x <= y) | (x != x), x, y),
+    "({0} <= {1}) | ({0} != {0}) ? {0} : {1}",
     lambda dy, _, x, y: _only(x <= y, dy), lambda dy, _, x, y: _only(~(x <= y), dy))
 
 NEG = Pointwise(
@@ -115,13 +117,15 @@ ABS = Pointwise(
     "Abs", "abs", "fabs_{t}({0})", lambda dy, y, x: dy * SIGN(x),
     integer_code="{0} < 0 ? 0 - ({u}){0} : ({u}){0}", accepts=_SIGNED)
 SIGN: Pointwise = Pointwise(
-    "Sign", lambda xp, x: xp.where(x != x, x, xp.sign(x)), "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
+    "Sign", lambda xp, x: xp.where(x != x, x, xp.sign(x)),
+    "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}",
     lambda dy, *_: ops.zeros_like(dy), accepts=_SIGNED)
 SQUARE = Pointwise(
     "Square", "square", "{0} * {0}", lambda dy, y, x: dy * (x * 2),
     integer_code="({u}){0} * ({u}){0}")
 RELU = Pointwise(
-    "Relu", lambda xp, x: xp.maximum(x, 0), "{0} <= 0 ? 0 : {0}", lambda dy, y, x: _only(y > 0, dy))
+    "Relu", lambda xp, x: xp.abs(xp.maximum(x, 0)), "{0} <= 0 ? 0 : {0}",
+    lambda dy, y, x: _only(y > 0, dy))
 FLUSH = Pointwise(
     "FlushTiny", lambda xp, x: x * (xp.abs(x) >= 2.0**-100), "{0} * (fabs_{t}({0}) >= 0x1p-100f)",
     lambda dy, *_: dy, accepts=[float32], cost=2)

@@ -167,6 +167,12 @@ class Prod(_Reduction):
     def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
         # The product of the others, with zeros kept out of the division. A lone other zero stays
         # in as a factor, which keeps the second derivative right.
+        if x.dtype is not dtypes.float64:  # whose range the whole product is less likely to leave
+            return (
+                cast(
+                    self.gradient(cast(dy, dtypes.float64), y, cast(x, dtypes.float64))[0], x.dtype
+                ),
+            )
         is_zero = ops.equal(x, 0)
         nonzero, zeros = ops.where_v2(is_zero, 1, x), ops.where_v2(is_zero, x, 0)
         flags = cast(is_zero, dtypes.int32)

@@ -48,6 +48,14 @@ def softplus(xp: Any, x: Array) -> Array:
     return (xp.maximum(wide, 0) + xp.log1p(xp.exp(-xp.abs(wide)))).astype(x.dtype, copy=False)
 
 
+def power(xp: Any, x: Array, y: Array) -> Array:
+    if (
+        xp is np and y.size == 1 and y == 0.5
+    ):  # NumPy takes a square root, which differs at -inf and -0
+        return np.where(x == -np.inf, -x, np.power(x + 0, y))
+    return xp.power(x, y)
+
+
 def floor_divide(xp: Any, x: Array, y: Array) -> Array:
     if x.dtype.kind != "f":
         return xp.floor_divide(x, y)

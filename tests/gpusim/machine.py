@@ -1,6 +1,7 @@
 """The simulated device: its memory, its queues of work, and the check for races between them."""
 
 import bisect
+import ctypes
 import itertools
 import os
 import random
@@ -19,6 +20,13 @@ class Fault(BaseException):
     """Undefined behaviour on a real GPU. It is no `Exception`, so that no fallback can hide it."""
 
 
+def _poison(owner, address):
+    """Tell AddressSanitizer of a guard zone, for as long as its allocation lives."""
+    runtime, zone = ctypes.CDLL(None), (ctypes.c_void_p(address), ctypes.c_size_t(GUARD_BYTES // 2))
+    runtime["__asan_poison_memory_region"](*zone)
+    weakref.finalize(owner, runtime["__asan_unpoison_memory_region"], *zone)
+
+
 class Allocation:
     """Device memory. `bytes` is its backing store, which only the simulator may look at."""
 
@@ -32,6 +40,9 @@ class Allocation:
         start = GUARD_BYTES + -block.ctypes.data % 256
         self.bytes = block[start : start + nbytes]
         self.start = self.bytes.ctypes.data
+        if os.environ.get("GPUSIM_SANITIZE"):
+            _poison(self, self.start - GUARD_BYTES // 2)
+            _poison(self, self.start + nbytes)
         self.end = self.start + nbytes
         self.shadow = None
         self.history = {}  # by queue: (sequence number, name, access) of work not known to be over

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import os
 import re
 import subprocess
 import tempfile
@@ -18,12 +19,20 @@ from .streams import CUDARuntimeError, current_stream
 
 _HERE = Path(__file__).parent
 _FLAGS = ["-std=c++17", "-fPIC", "-shared", "-w", "-ffp-contract=off", "-fno-exceptions"]
+SANITIZERS = [
+    "-fsanitize=address,undefined",
+    "-fsanitize-undefined-trap-on-error",
+    "-fno-sanitize=null,pointer-overflow",
+]
 # Instrumented, but not linked to the sanitizer: runtime.cpp has the hooks.
 _KERNEL_FLAGS = [
     "-O1", "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-fno-gnu-unique",
     "-fno-tree-sra", "-fno-tree-loop-distribute-patterns",
     "-nostdlib", "-Wl,-Bsymbolic", "-include", str(_HERE / "cuda.h"),
 ]  # fmt: skip
+# AddressSanitizer cannot be combined with that, so it runs in place of the check for races.
+if os.environ.get("GPUSIM_SANITIZE"):
+    _KERNEL_FLAGS[1:3] = [*SANITIZERS, "--param=asan-stack=0", "--param=asan-globals=0"]
 _KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((\d+)[^)]*\)\s*)?(\w+)")
 _SHADOW_BYTES = 16
 
@@ -55,7 +64,7 @@ def getVersion():
     """It keeps the simulator's binaries apart from real ones in the cache."""
     compiler = subprocess.run(["g++", "--version"], capture_output=True, check=True).stdout
     files = [(_HERE / name).read_bytes() for name in ("cuda.h", "ptx.cuh", "modules.py")]
-    return "simulated", cache.digest(compiler, *files)
+    return "simulated", cache.digest(compiler, *files, *_KERNEL_FLAGS[:-1])
 
 
 @functools.cache
