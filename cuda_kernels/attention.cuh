@@ -43,7 +43,7 @@ struct Attention {
       add_product<DEPTH, true, true>(scores, m0, L, n0, S, I(0), D, q, k, staging(shared));
 #pragma unroll
       for (int i = 0; i < EACH; i++) {
-        const auto higher = [](T a, T b) { return a > b ? a : b; };
+        const auto higher = [](T a, T b) { return a > b || a != a ? a : b; };
         T best = top[i];
 #pragma unroll
         for (int j = 0; j < EACH; j++) {

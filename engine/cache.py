@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,9 @@ from .fallback import warn_once
 
 MAX_BYTES = 1 << 30
 _BATCH_CHARACTERS = 6000  # less source than this is not worth another compiler process
-_ENTRY = re.compile(r"[0-9a-f]{32}\.\w+")
+_ENTRY = re.compile(
+    r"[0-9a-f]{32}\.\w+|\.headrace-\w+"
+)  # the second is left by a writer that was killed
 
 
 def digest(*parts: str | bytes) -> str:
@@ -33,6 +36,19 @@ def directory() -> Path:
     )
 
 
+def is_private(folder: Path) -> bool:
+    """What is in the cache gets run, so nobody but this user and root may be able to put it there."""
+    try:
+        status = folder.stat()
+    except OSError:
+        return True  # it will be made private, or else writing to it will fail
+    if os.name != "posix":
+        return True
+    is_own_group = status.st_gid == status.st_uid  # as many systems give each user
+    others = stat.S_IWOTH | (0 if is_own_group else stat.S_IWGRP)
+    return status.st_uid in (0, os.geteuid()) and not status.st_mode & others
+
+
 @functools.cache
 def _private_directory() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="headrace-")
@@ -44,6 +60,9 @@ def build(
     """The path of the binary for `source`. `toolchain` is all else that decides its contents."""
     names = [digest(toolchain, source) + suffix for suffix in suffixes]
     folder = directory()
+    if not is_private(folder):
+        warn_once("cache", f"other users can write to {folder}, so kernels are not cached there")
+        folder = Path(_private_directory().name)
     if _is_whole(folder / names[0], folder / names[1]):
         return folder / names[1]
     binary = compile(source)
@@ -84,7 +103,7 @@ def _publish(folder: Path, files: dict[str, bytes]) -> None:
         written = 0
     _unchecked_bytes[folder] = written
     for name, content in files.items():
-        handle, temporary = tempfile.mkstemp(dir=folder, prefix=".")
+        handle, temporary = tempfile.mkstemp(dir=folder, prefix=".headrace-")
         try:
             with open(handle, "wb") as file:
                 file.write(content)

@@ -52,6 +52,7 @@ class Device:
     xp: Any
     target: Target
     max_threads: int | None = None
+    check = "off"  # which of HEADRACE_CHECK's aids is on
     keeps_results = False  # whether the run under way is to leave its results on the device
 
     def __init__(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ..graph.operation import Operation
 from ..graph.primitive import CheckFailed, Primitive, as_tuple
 from ..shape.errors import InvalidArgumentError, ResourceExhaustedError
 from ..shape.spec import Array, Spec
+from .checking import check_numerics
 from .device import Device
 
 
@@ -106,6 +108,9 @@ class PrimitiveKernel(Kernel):
             known = [result.constant for result in results]
             self._known = known if all(value is not None for value in known) else None
         self._is_direct = self._device.xp is np and self._known is None
+        if self._device.check == "numerics":
+            self._is_direct = False
+            self._known = self._known if self.primitive.reads_shape_only else None
         for position in self._static:
             self._is_direct &= specs[position].constant is not None
         return results
@@ -117,13 +122,23 @@ class PrimitiveKernel(Kernel):
             values = self._placed(values)
         try:
             results = self.primitive.reference(self._device.xp, *values)
-            return results if type(results) is tuple else (results,)
         except CheckFailed as failure:
             raise self._op.error(InvalidArgumentError, str(failure), *self._specs) from None
-        except MemoryError as error:
-            nbytes = sum(spec.nbytes for spec in as_tuple(self.primitive.infer(*self._specs)))
-            problem = f"wants {nbytes:,} bytes for its results: {error}"
-            raise self._op.error(ResourceExhaustedError, problem, *self._specs) from None
+        except (MemoryError, OverflowError, ValueError) as error:
+            raise self._exhausted(error, values) from None
+        arrays = results if type(results) is tuple else (results,)
+        if not self._is_direct and self._device.check == "numerics":
+            check_numerics(self._op, values, arrays, self._device)
+        return arrays
+
+    def _exhausted(self, error: Exception, values: Sequence[Array]) -> Exception:
+        """NumPy has other errors for a size that it cannot even count."""
+        specs = [Spec.of(values[n]) if n in self._static else x for n, x in enumerate(self._specs)]
+        nbytes = sum(spec.nbytes for spec in as_tuple(self.primitive.infer(*specs)))
+        if not isinstance(error, MemoryError) and nbytes <= sys.maxsize:
+            return error
+        problem = f"wants {nbytes:,} bytes for its results: {error}"
+        return self._op.error(ResourceExhaustedError, problem, *self._specs)
 
     def _placed(self, values: Sequence[Array]) -> tuple[Array, ...]:
         """Static operands on the host, where they are checked if they are new; the rest uploaded."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Container, Iterable
 
 from ..graph.operation import Operation
 from ..graph.ops.constants import Placeholder
-from ..graph.ops.state import VarHandleOp, is_initializer
+from ..graph.ops.state import AssignVariableOp, VarHandleOp, is_initializer
 from ..graph.ordering import in_order
 from ..graph.tensor import Tensor
 
@@ -15,6 +16,10 @@ Sources = dict[Operation, list[Operation]]
 
 def is_variable(tensor: Tensor) -> bool:
     return isinstance(tensor.op.primitive, VarHandleOp)
+
+
+def is_reference(tensor: Tensor) -> bool:
+    return isinstance(tensor.op.primitive, VarHandleOp) and tensor.op.primitive.is_reference
 
 
 def order_ops(
@@ -43,6 +48,7 @@ def order_ops(
             sources[op] = needed([*op.inputs, *op.control_inputs])
             stack += sources[op]
     _chain_initializers(sources)
+    _keep_updates(sources)
     return {op: sources[op] for op in in_order(sources)}
 
 
@@ -57,3 +63,38 @@ def _chain_initializers(sources: Sources) -> None:
         stack += fresh
         earlier = [initializers[x] for x in op.inputs if x in initializers]
         sources[op] += [initializer for initializer in earlier if initializer.id < op.id]
+
+
+def _ancestors(op: Operation, sources: Sources, after: int) -> set[Operation]:
+    """Those that were made later than the op numbered `after`, and their own sources."""
+    found, stack = {op}, [op]
+    while stack:
+        fresh = [source for source in sources[stack.pop()] if source not in found]
+        found.update(fresh)
+        stack += [source for source in fresh if source.id > after]
+    return found
+
+
+def _keep_updates(sources: Sources) -> None:
+    """`run([train, clip])` would put the clipped old weights over the trained ones.
+
+    The reads of a reference variable are made to follow the earlier write. A resource gets a warning.
+    """
+    last: dict[Tensor, Operation] = {}
+    writes = [op for op in sources if isinstance(op.primitive, AssignVariableOp)]
+    for write in sorted(writes, key=lambda op: op.id):
+        handle = write.inputs[0]
+        earlier, last[handle] = last.get(handle), write
+        if earlier is None or write.get_attr("update") or is_initializer(write):
+            continue
+        before = _ancestors(write, sources, earlier.id)
+        reads = [op for op in before - {write} if op.id > earlier.id and handle in op.inputs]
+        if earlier in before or not reads:
+            continue
+        if is_reference(handle):
+            for read in reads:
+                sources[read].append(earlier)
+        else:
+            problem = f"discards what {earlier} writes to '{handle.op.name}' in the same run"
+            advice = "; to keep it, build this under control_dependencies on that"
+            warnings.warn(write.describe(problem + advice), RuntimeWarning, stacklevel=1)

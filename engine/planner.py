@@ -37,7 +37,7 @@ from ..shape.errors import InvalidArgumentError
 from ..shape.spec import Array, Spec
 from . import control
 from .cells import Cell, Cells
-from .ordering import is_variable, order_ops
+from .ordering import is_reference, is_variable, order_ops
 from .precision import MixedPrecision
 from .program import HostAction, Program, Subprogram
 from .versions import Versions
@@ -81,8 +81,8 @@ def plan_run(
     for scales in (True, False):
         planner = Planner(cells, Program(faces_host=True), constants_may_change, half, scales)
         fed = {tensor: planner.add_input(tensor) for tensor in feeds}
-        # Feeding a variable changes only a direct fetch of it.
-        frame = Frame({tensor: value for tensor, value in fed.items() if not is_variable(tensor)})
+        # Feeding a resource variable changes only a direct fetch of it.
+        frame = Frame({x: fed[x] for x in fed if is_reference(x) or not is_variable(x)})
         planner.plan_ops(frame, [fetch for fetch in fetches if fetch not in fed], done)
         if not (planner.mixed and planner.mixed.should_not_have_scaled()):
             break

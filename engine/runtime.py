@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from ..graph.forking import give_lock
 from ..graph.primitive import Primitive
 from ..shape.dtypes import DType
 from ..shape.errors import CompileError
@@ -20,24 +21,31 @@ from .program import Program
 
 
 class Runtime:
+    lock: threading.Lock
+
     def __init__(self, device: Device, mode: str, half: DType | None = None) -> None:
         self.device = device
         self.half = half  # what mixed precision narrows products to
         self.cells = Cells(device)
         self.delegate = None if mode == "never" else CompilingDelegate(device, mode == "always")
-        self.lock = threading.Lock()
+        give_lock(self, "lock", threading.Lock)
 
     @contextmanager
     def unlocked(self) -> Iterator[None]:
         """Let other runs go ahead, such as one that a callback starts."""
-        is_held = self.lock.locked()  # an interpreter that has no session takes no lock
+        lock = self.lock  # a callback that forks leaves the child another
+        is_held = lock.locked()  # an interpreter that has no session takes no lock
         if is_held:
-            self.lock.release()
+            lock.release()
         try:
             yield
         finally:
             if is_held:
-                self.lock.acquire()
+                try:
+                    lock.acquire()
+                except KeyboardInterrupt:  # the caller will release it, so it must be ours by then
+                    lock.acquire()
+                    raise
 
     def impatient_delegate(self) -> CompilingDelegate | None:
         """A delegate that compiles at once what this session's would compile in the end."""

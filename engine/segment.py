@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from ..shape import algebra
 from ..shape.errors import CompileError, InvalidArgumentError, OpError
 from ..shape.spec import Array, Spec
 from .cells import Snapshot, Store
+from .checking import check_compiled
 from .compiler.jobs import Role
 from .compiler.pipeline import compile_region
 from .compiler.region import Instruction, Region, shape_sources_of
@@ -33,6 +35,7 @@ HOT_ITERATIONS = 64  # inside a loop, where a few repeats do not yet make a run 
 HEAVY_WORK = 2e10  # arithmetic operations that are worth compiling at once
 HEAVY_BYTES = 1 << 30  # and likewise bytes of results
 MAX_VARIANTS = 1024
+MAX_BYTES = 1 << 60
 
 
 def shape_sources(nodes: Iterable[Node]) -> set[int]:
@@ -157,14 +160,13 @@ class Segment(Kernel):
     def invoke(self, *values: Array) -> Sequence[Array]:
         variant = self._variant or self._find_by_values(values)
         if variant.executable is None and not self._compile_if_hot(variant, values):
-            for index, spec in enumerate(variant.specs):
-                self._inner.set_input_spec(index, spec)
-            return self._inner.run(values)
+            return self._op_by_op(variant, values)
         assert variant.executable
         self.last_run = variant
         self._delegate.touch(variant)
         try:
-            results = variant.executable(values)
+            is_checked = self._inner.device.check == "compiled"
+            results = self._checked(variant, values) if is_checked else variant.executable(values)
         except StepFailed as failure:
             raise self.error(variant, failure, values) from None
         except MemoryError as error:
@@ -172,6 +174,31 @@ class Segment(Kernel):
         if self._unmarked:
             self._mark_initialized(len(self._instructions))
         return results
+
+    def _op_by_op(self, variant: Variant, values: Sequence[Array]) -> list[Array]:
+        for index, spec in enumerate(variant.specs):
+            self._inner.set_input_spec(index, spec)
+        return self._inner.run(values)
+
+    def _checked(self, variant: Variant, values: Sequence[Array]) -> list[Array]:
+        assert variant.executable
+        inputs, outputs = self._partition.inputs, self._partition.outputs
+        makers = {y: each.op for each in self._instructions for y in each.outputs}
+        stores = {
+            inputs.index(x.inputs[0]): x.op
+            for x in self._instructions
+            if isinstance(x.primitive, Store)
+        }
+        exact = [n for n, spec in enumerate(variant.specs) if spec.value is not None]
+        return check_compiled(
+            functools.partial(variant.executable, values),
+            functools.partial(self._op_by_op, variant),
+            values,
+            list(stores),
+            exact,
+            [*[makers[y] for y in outputs], *stores.values()],
+            self._inner.device,
+        )
 
     def _find_by_values(self, values: Sequence[Array]) -> Variant:
         specs = list(self._specs)
@@ -194,6 +221,8 @@ class Segment(Kernel):
         device = self._delegate.device
         try:
             device.check_compiler()
+            if max([0, *[spec.nbytes for spec in variant.results]]) > MAX_BYTES:
+                return False  # op by op says so at once
             schedule = self.schedule(variant)
             variant.executable = device.call(device.load, schedule, values)
         except CompileError as error:

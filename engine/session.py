@@ -102,6 +102,8 @@ class Session:
         if not isinstance(config := config or ConfigProto(), ConfigProto):
             raise TypeError(f"expected a ConfigProto, but got {config!r}")
         opened = settings.open_device(device, streams, capture, precision == "tf32", config)
+        opened.check = settings.check()
+        mode = "never" if opened.check == "numerics" else mode
         if config.log_device_placement:
             print(f"headrace: every op runs on {opened.name}", file=sys.stderr)
         self._graph = graph or get_default_graph()
@@ -115,6 +117,8 @@ class Session:
     @property
     def graph(self) -> Graph:
         return self._graph
+
+    graph_def = graph
 
     @property
     def device(self) -> str:
@@ -361,7 +365,7 @@ class Session:
                 self._partial_runs.clear()
                 while self._requests:
                     if plan := self._requests.popitem()[1].plan:
-                        runtime.device.call(plan.close)
+                        plan.close()
 
     def __enter__(self) -> Self:
         defaults = ExitStack()

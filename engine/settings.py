@@ -56,3 +56,9 @@ def compile_mode(mode: str | None) -> str:
 
 def precision(name: str | None) -> str:
     return _choice(name, "HEADRACE_PRECISION", "precision", list(PRECISIONS))
+
+
+def check() -> str:
+    return _choice(
+        None, "HEADRACE_CHECK", "value of HEADRACE_CHECK", ("off", "numerics", "compiled")
+    )

@@ -43,6 +43,8 @@ def _run_ahead(
 ) -> bool:
     """Run all of `steps` in one go, if that can be done."""
     plan = interpreter.execution_plan
+    if interpreter.device.check != "off":
+        return False
     if len(plan) != 1 or not isinstance(segment := interpreter.node(plan[0]).kernel, Segment):
         return False
     node = interpreter.node(plan[0])

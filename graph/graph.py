@@ -18,6 +18,7 @@ from ..shape.errors import InvalidArgumentError, ShapeError
 from ..shape.tensor_shape import as_dims
 from .defaults import pushed, stacks
 from .edges import EdgeStore
+from .forking import give_lock
 from .library import Definition, Library
 from .names import NameTable, qualify
 from .operation import Operation
@@ -79,6 +80,7 @@ class Graph(EdgeStore):
     """A dataflow graph. Adding ops is always safe; editing one stops the sessions that saw it."""
 
     outer: Graph | None = None  # for the body of a function, the graph that it is traced in
+    _lock: threading.RLock
 
     def __init__(self) -> None:
         super().__init__()
@@ -87,7 +89,7 @@ class Graph(EdgeStore):
         self._ops: list[Operation] = []
         self._names = NameTable()
         self._scopes = _Scopes()
-        self._lock = threading.RLock()
+        give_lock(self, "_lock", threading.RLock)
         self._collections: dict[Any, list[Any]] = {}
         self._watches: weakref.WeakSet[Watch] = weakref.WeakSet()
         self._unfeedable: set[Tensor] = set()
@@ -124,6 +126,10 @@ class Graph(EdgeStore):
     def _check_open(self) -> None:
         if self._finalized:
             raise RuntimeError("the graph is finalized and cannot be changed")
+
+    def as_graph_def(self, add_shapes: bool = False) -> Self:
+        """There is no `GraphDef`. What takes one, `summary.FileWriter`, takes the graph itself."""
+        return self
 
     def as_default(self) -> AbstractContextManager[Self]:
         """Make this the graph that new ops join, in this thread."""

@@ -92,9 +92,10 @@ class Layer:
     add_variable = add_weight
 
     def add_update(self, update: Any) -> None:
-        """Leave an op in `GraphKeys.UPDATE_OPS`, for the training step to wait for."""
-        self.updates.append(update)
-        update.graph.add_to_collection(GraphKeys.UPDATE_OPS, update)
+        """Leave an op in `GraphKeys.UPDATE_OPS`, for the training step to wait for, if the layer trains."""
+        if self.trainable:
+            self.updates.append(update)
+            update.graph.add_to_collection(GraphKeys.UPDATE_OPS, update)
 
     @property
     def scope_name(self) -> str:

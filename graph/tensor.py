@@ -136,7 +136,7 @@ class Compound:
 class Tensor(Symbolic):
     """One output of an operation."""
 
-    __slots__ = ("__weakref__", "_index", "_op")
+    __slots__ = ("__dict__", "__weakref__", "_index", "_op")
 
     def __init__(self, op: Operation, value_index: int) -> None:
         self._op = op

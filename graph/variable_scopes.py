@@ -41,6 +41,7 @@ class VariableScope:
     custom_getter: Callable[..., Any] | None = None
     constraint: Callable[[Tensor], Tensor] | None = None
     original_name_scope: str = ""
+    use_resource: bool | None = None
 
     def reuse_variables(self) -> None:
         self.reuse = True
@@ -134,6 +135,7 @@ def variable_scope(
         scope.regularizer = regularizer or scope.regularizer
         scope.dtype = dtype or scope.dtype
         scope.constraint = constraint or scope.constraint
+        scope.use_resource = scope.use_resource if use_resource is None else use_resource
         scope.custom_getter = _chained(custom_getter, scope.custom_getter)
         label = label if auxiliary_name_scope else ""
         before = set(store.opened) if isinstance(name_or_scope, VariableScope) else None
@@ -197,6 +199,7 @@ def get_variable(
         collections=collections,
         validate_shape=validate_shape,
         constraint=constraint or scope.constraint,
+        use_resource=scope.use_resource if use_resource is None else use_resource,
     )
 
 

@@ -26,8 +26,10 @@ class Variable(Symbolic):
 
     Its shape is that of `initial_value`, which may be a function of no arguments. Pass `shape`, or
     `validate_shape=False`, for a variable whose shape may change. Optimizers apply `constraint` after
-    each update.
+    each update. With `use_resource=False` it is TensorFlow 1's older kind; see tensorflow.md.
     """
+
+    _uses_resource_by_default = True
 
     def __init__(
         self,
@@ -65,7 +67,9 @@ class Variable(Symbolic):
                     f"the initial value of '{scope[:-1]}' is {value.spec}, but needs a fully known "
                     "shape; pass validate_shape=False for a variable whose shape may change"
                 )
-            self._handle = emit(VarHandleOp(value.dtype, dims), name=scope)
+            if use_resource is None:
+                use_resource = Variable._uses_resource_by_default
+            self._handle = emit(VarHandleOp(value.dtype, dims, not use_resource), name=scope)
             first_write = AssignVariableOp(initializes=True)
             self.initializer = graph.add_op(first_write, [self._handle, value], "Assign")
         self.initial_value, self.constraint = value, constraint

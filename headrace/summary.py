@@ -90,9 +90,14 @@ def _record_scalar(entry: Any, value: Array) -> None:
 def _record_histogram(entry: Any, values: Array) -> None:
     if not np.isfinite(values).all():
         raise InvalidArgumentError(None, None, f"the histogram '{entry.tag}' has a NaN or an inf")
-    counts, edges = np.histogram(values, _BUCKETS)
     found = entry.histo
     found.min, found.max = (values.min(), values.max()) if values.size else (0, 0)
+    margin = 0.5 * (found.min == found.max)
+    shares = np.linspace(
+        0, 1, _BUCKETS + 1
+    )  # NumPy's own edges fail on a range that is too narrow or wide
+    edges = np.sort((found.min - margin) * (1 - shares) + (found.max + margin) * shares)
+    counts = np.bincount(np.searchsorted(edges[1:-1], values.ravel(), "right"), minlength=_BUCKETS)
     found.num, found.sum, found.sum_squares = values.size, values.sum(), np.square(values).sum()
     found.bucket_limit.extend(edges[1:].tolist())
     found.bucket.extend(counts.tolist())
@@ -134,7 +139,7 @@ class FileWriter:
         graph: Graph | None = None,
         max_queue: int = 10,
         flush_secs: float = 120,
-        *,
+        graph_def: Graph | None = None,
         filename_suffix: str | None = None,
     ) -> None:
         self._event = _tensorboard("compat.proto.event_pb2").Event
@@ -145,7 +150,7 @@ class FileWriter:
         )
         self._records: Any = None
         self.reopen()
-        if graph is not None:
+        if graph := graph or graph_def:
             self.add_graph(graph)
 
     def reopen(self) -> None:
@@ -183,6 +188,9 @@ class FileWriter:
         for op in graph.get_operations():
             message.node.add(name=op.name, op=op.type, input=op.node_def.input, device=op.device)
         self.add_event(self._event(wall_time=time.time(), graph_def=message.SerializeToString()))
+
+    def add_run_metadata(self, run_metadata: Any, tag: str, global_step: Any = None) -> None:
+        """`RunMetadata` is always empty, so there is nothing to store."""
 
     def flush(self) -> None:
         """Nothing is ever held back."""

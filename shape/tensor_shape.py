@@ -11,6 +11,14 @@ from .algebra import Dims, Sizes
 from .errors import ShapeError
 
 
+def _keeping_dimension(name: str) -> Any:
+    def method(self: int, other: Any) -> Any:
+        result = getattr(int, name)(self, other)
+        return Dimension(result) if type(result) is int else result
+
+    return method
+
+
 class Dimension(int):
     """A known size. It is an int that also answers `.value`."""
 
@@ -19,6 +27,11 @@ class Dimension(int):
     @property
     def value(self) -> int:
         return int(self)
+
+    __add__, __radd__, __sub__, __mul__, __rmul__, __floordiv__ = map(
+        _keeping_dimension,
+        ("__add__", "__radd__", "__sub__", "__mul__", "__rmul__", "__floordiv__"),
+    )
 
 
 class UnknownDimension:
@@ -35,6 +48,11 @@ class UnknownDimension:
 
     def __repr__(self) -> str:
         return "?"
+
+    def _stays_unknown(self, other: Any) -> Any:
+        return self if isinstance(other, int | UnknownDimension) else NotImplemented
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = _stays_unknown
 
 
 def _size(entry: Any) -> int | None:

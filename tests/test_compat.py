@@ -272,3 +272,89 @@ def test_the_gpt_example_learns(tmp_path):
 @pytest.mark.slow
 def test_the_pinn_example_learns(tmp_path):
     assert last_figure("burgers_pinn.py", "--steps", 3000, "--plot", tmp_path / "u.png") < 0.2
+
+
+SPAWNS = """
+import multiprocessing
+import tensorflow as tf
+
+def work(x):
+    w = tf.Variable(0.0)
+    return float(tf.Session().run(w * 2, {w: x}))
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.map(work, [1, 2]), work(3))
+"""
+
+
+def test_spawned_workers_get_headrace_and_can_feed_their_variables(tmp_path):
+    (tmp_path / "script.py").write_text(SPAWNS)
+    assert python("-m", "headrace", "run", tmp_path / "script.py").stdout == "[2.0, 4.0] 6.0\n"
+
+
+def train_and_clip(session, use_resource):
+    w = tf.get_variable("w", initializer=[0.0, 0.75], use_resource=use_resource)
+    train = tf.train.GradientDescentOptimizer(0.5).minimize(-tf.reduce_sum(w))
+    clip = w.assign(tf.clip_by_value(w, -1, 1))
+    session.run(w.initializer)
+    session.run([train, clip])
+    return session.run(w).tolist()
+
+
+def test_clipping_beside_training_keeps_the_update_of_an_old_variable(session):
+    assert train_and_clip(session, False) == [0.5, 1]
+
+
+def test_clipping_beside_training_warns_that_a_resource_loses_its_update(session):
+    with pytest.warns(RuntimeWarning, match="discards what .* writes to 'w'"):
+        assert train_and_clip(session, True) == [0, 0.75]
+
+
+def test_a_frozen_batch_normalization_leaves_no_updates():
+    tf.layers.batch_normalization(floats([4, 3]), training=True, trainable=False, renorm=False)
+    assert tf.get_collection(tf.GraphKeys.UPDATE_OPS) == []
+
+
+def test_fused_batch_norm_reports_the_corrected_variance():
+    x = np.random.default_rng(0).normal(size=(2, 3, 2, 2))
+    y, mean, variance = open_session("numpy").run(
+        tf.nn.fused_batch_norm(x, np.full(3, 2.0), np.ones(3), data_format="NCHW")
+    )
+    axes = {"axis": (0, 2, 3), "keepdims": True}
+    np.testing.assert_allclose(y, 2 * (x - x.mean(**axes)) / np.sqrt(x.var(**axes) + 1e-3) + 1)
+    np.testing.assert_allclose([mean, variance], [x.mean((0, 2, 3)), x.var((0, 2, 3), ddof=1)])
+
+
+def test_rnn_decoder_feeds_its_outputs_back():
+    outputs, state = tf.contrib.legacy_seq2seq.rnn_decoder(
+        [tf.constant(1.0)] * 3, 0.0, lambda x, s: (x + s, s + 1), lambda y, step: y * 10
+    )
+    assert (open_session("numpy").run(outputs), state) == ([1, 11, 112], 3)
+
+
+def test_sizes_keep_their_value_through_arithmetic():
+    batch, width = floats([None, 6]).shape
+    assert [(width * width).value, (2 + width // 2).value, (batch * width).value] == [36, 5, None]
+
+
+def test_accuracy_drops_a_last_axis_of_one():
+    _, update = tf.metrics.accuracy([[1], [2]], [1, 0])
+    session = open_session("numpy")
+    session.run(tf.local_variables_initializer())
+    assert session.run(update) == 0.5
+
+
+def test_a_checkpoint_that_is_named_by_a_folder_is_found_and_read(tmp_path):
+    session, w = open_session("numpy"), tf.Variable([1.0, 2.0], name="w")
+    session.run(w.initializer)
+    tf.train.Saver().save(session, f"{tmp_path}/")
+    reader = tf.train.NewCheckpointReader(tf.train.latest_checkpoint(tmp_path))
+    assert reader.get_variable_to_shape_map() == {"w": [2]}
+    assert reader.get_tensor("w").tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("values", [[1e20, 1e20], [-3e38, 3e38], [1, 1 + 2e-7]])
+def test_a_histogram_takes_any_range(values):
+    found = open_session("numpy").run(tf.summary.histogram("h", values))
+    assert sum(tf.summary.Summary.FromString(found).value[0].histo.bucket) == 2

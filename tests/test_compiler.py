@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 
 import numpy as np
 import pytest
@@ -269,3 +270,16 @@ def test_each_float16_product_is_rounded_before_it_is_added(session):
     a, b = hr.placeholder(hr.float16, [9, 1]), hr.placeholder(hr.float16, [1, 9])
     feeds = {a: np.full((9, 1), 300), b: np.full((1, 9), 300)}
     assert np.isnan(session.run(a @ b + -a @ b, feeds)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 12 << 30, reason="needs 7 GB"
+)
+def test_a_tensor_of_more_than_two_to_the_31_elements():
+    x = hr.placeholder(hr.uint8, [3, 2**30 - 5])
+    y = hr.reverse(x, [1]) + 1
+    value = np.zeros(x.shape, np.uint8)
+    value[2, 0] = 7
+    found, total = open_session("native").run([y, hr.reduce_sum(hr.cast(y, hr.int64))], {x: value})
+    assert (found[2, -1], found[2, -2], total) == (8, 1, value.size + 7)

@@ -217,3 +217,11 @@ def test_streams_and_capture_are_session_options(
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         hr.Session(device="cpu", **options)
+
+
+@pytest.mark.parametrize(("width", "index"), [(2**30 - 5, "i64"), (2**20, "i32")])
+def test_a_kernel_counts_in_64_bits_only_where_it_must(cuda_sources, width, index):
+    x = hr.placeholder(hr.uint8, [3, width])
+    feeds = {x: np.broadcast_to(np.uint8(0), x.shape)}
+    sources = cuda_sources(lambda: open_session("cuda").explain(hr.reverse(x, [1]) + 1, feeds))
+    assert re.findall(r"typedef (\w+) index;", "".join(sources)) == [index]

@@ -1,40 +1,52 @@
-"""NumPy against native C against CUDA, on seeded random programs."""
+"""A seeded share of the random programs that `make fuzz` runs at length."""
 
-import numpy as np
 import pytest
 
 import headrace as hr
-from tests.random_graphs import RandomProgram
-from tests.support import open_session
+from headrace._src.graph.ops import pointwise
+from headrace._src.graph.primitive import EXAMPLES
+from headrace._src.shape import dtypes
+from tests import fuzz
+from tests.fuzz.programs import Program, steps_of
+
+BATCH = 20
 
 
-def seeds(quick, full):
-    return [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= quick)) for seed in range(full)]
+def batches(backend, quick, full):
+    return [pytest.param(backend, n, marks=[pytest.mark.slow] * (n >= quick)) for n in range(full)]
 
 
-def trace(program, name):
-    with open_session(name) as session:
-        session.run(hr.global_variables_initializer())
-        steps = [session.run(program.fetches, program.feeds(step))[0] for step in range(2)]
-        return [*steps[0], *steps[1], *session.run(program.variables)]
+@pytest.mark.parametrize(
+    ("name", "batch"),
+    [*batches("native", 4, 20), *batches("cuda-ops", 2, 6), *batches("cuda", 2, 6)],
+)
+def test_a_back_end_agrees_with_numpy(name, batch, gpu):
+    first = 500_000 + batch * BATCH
+    assert fuzz.failures(range(first, first + BATCH), name) == []
 
 
-def compare(seed, names):
-    program = RandomProgram(seed)
-    expected = trace(program, "numpy")
-    for name in names:
-        for number, (actual, wanted) in enumerate(zip(trace(program, name), expected, strict=True)):
-            assert actual.shape == wanted.shape
-            np.testing.assert_allclose(
-                actual, wanted, 1e-8, 1e-9, err_msg=f"{name}, value {number}"
+def test_the_programs_use_every_op_and_dtype(graph):
+    for seed in range(1200):
+        Program(steps_of(seed))
+    ops = graph.get_operations()
+    assert {y.dtype for op in ops for y in op.outputs} >= set(dtypes.ALL)
+    used = {op.type for op in ops} | {
+        op.primitive.update.type for op in ops if getattr(op.primitive, "update", None)
+    }
+    assert used >= {"If", "While"} and graph.functions
+    assert {primitive.type for primitive, _ in EXAMPLES} - used == set()
+
+
+def test_a_planted_fault_is_found_and_shrunk_to_its_step(monkeypatch):
+    def uses_tanh(seed):
+        with hr.Graph().as_default():
+            return (
+                len(log := Program(steps_of(seed)).log) > 2
+                and log[-1].startswith("smooth:")
+                and log[-1].endswith("Tanh")
             )
 
-
-@pytest.mark.parametrize("seed", seeds(12, 120))
-def test_native_and_cuda_agree_with_numpy(seed, gpu):
-    compare(seed, ["native", "cuda-ops", "cuda"])
-
-
-@pytest.mark.parametrize("seed", seeds(20, 300))
-def test_native_agrees_with_numpy(seed):
-    compare(1000 + seed, ["native"])
+    seed = next(filter(uses_tanh, range(1000)))
+    monkeypatch.setattr(pointwise.TANH, "function", pointwise.COS.function)
+    (report,) = fuzz.failures([seed], "native")
+    assert "Tanh" in report and report.count(f"({seed}, ") < len(steps_of(seed))

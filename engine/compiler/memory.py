@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import heapq
+import operator
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +13,8 @@ from ...graph.ir.expr import Source
 from ...shape.spec import Array
 from .jobs import Buffer
 from .schedule import Launch
+
+_MOST_PACKED = 4000  # arrays, since `pack` holds each against every other
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -43,6 +48,24 @@ def pack(sizes: Sequence[int], born: Array, last: Array, order: Sequence[int]) -
     return offsets
 
 
+def _recycle(
+    sizes: Sequence[int], born: Sequence[Sequence[int]], last: Sequence[Sequence[int]]
+) -> list[int]:
+    """Like `pack`, in near-linear time: each block takes over the longest dead one of its size, if any."""
+    offsets: list[int] = []
+    end = 0
+    owners: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by size, a heap by last use
+    for block, size in enumerate(sizes):
+        heap = owners[size]
+        if heap and all(map(operator.le, last[heap[0][1]], born[block])):
+            offsets.append(offsets[heapq.heappop(heap)[1]])
+        else:
+            offsets.append(end)
+            end += size
+        heapq.heappush(heap, (max(last[block]), block))
+    return offsets
+
+
 def plan_arena(launches: Sequence[Launch], alignment: int) -> tuple[dict[Source, int], int]:
     """The offsets of the arrays that kernels pass to one another, and the arena's size.
 
@@ -59,7 +82,10 @@ def plan_arena(launches: Sequence[Launch], alignment: int) -> tuple[dict[Source,
     if not born:
         return {}, 0
     sizes = [round_up(array.nbytes, alignment) for array in born]
-    order = sorted(range(len(sizes)), key=lambda block: -sizes[block])
-    offsets = pack(sizes, np.array(list(born.values())), np.array(list(last.values())), order)
+    if len(sizes) > _MOST_PACKED:
+        offsets = _recycle(sizes, list(born.values()), list(last.values()))
+    else:
+        order = sorted(range(len(sizes)), key=lambda block: -sizes[block])
+        offsets = pack(sizes, np.array(list(born.values())), np.array(list(last.values())), order)
     total = max(offset + size for offset, size in zip(offsets, sizes, strict=True))
     return dict(zip(born, offsets, strict=True)), total

@@ -29,6 +29,8 @@ from .target import TARGET
 _T = TypeVar("_T")
 _INSTALL = 'install it with `pip install "headrace[cuda13]"`, or `cuda12` for a CUDA 12 driver'
 _DRIVER_FILES = ("/proc/driver/nvidia/version", "/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so.1")
+_FORKED = "CUDA does not survive a fork; start workers with multiprocessing's 'spawn' to give them the GPU"
+_process_with_cuda: int | None = None
 _COPY_KINDS = {"to device": 1, "to host": 2, "on device": 3}
 _LONG_PARAMETER_LISTS = 12010  # the driver version from which a kernel may take 32 KiB, not 4
 
@@ -63,10 +65,18 @@ def _driver_may_exist() -> bool:
 
 def count_gpus(required: bool) -> int:
     """How many GPUs CuPy can use. If none and one is `required`, the error says why."""
+    global _process_with_cuda
     if not required and not _driver_may_exist():
         return 0
+    if _process_with_cuda not in (None, os.getpid()):
+        if required:
+            raise RuntimeError(_FORKED)
+        warn_once("fork", f"this process runs on the CPU, because {_FORKED}")
+        return 0
     try:
-        return int(importlib.import_module("cupy").cuda.runtime.getDeviceCount())
+        count = int(importlib.import_module("cupy").cuda.runtime.getDeviceCount())
+        _process_with_cuda = os.getpid()
+        return count
     except ImportError as error:
         problem = f"CuPy cannot be imported ({error}); {_INSTALL}"
     except RuntimeError as error:
@@ -128,6 +138,8 @@ class CudaDevice(Device):
 
     def call(self, function: Callable[..., _T], *args: Any) -> _T:
         cuda, main = self.xp.cuda, self.streams[0]
+        if os.getpid() != _process_with_cuda:
+            raise RuntimeError(f"this session was opened before a fork, and {_FORKED}")
         try:
             with cuda.Device(self.number):
                 if self._shares_memory and (theirs := cuda.get_current_stream()).ptr != main.ptr:

@@ -49,9 +49,8 @@ def softplus(xp: Any, x: Array) -> Array:
 
 
 def power(xp: Any, x: Array, y: Array) -> Array:
-    if (
-        xp is np and y.size == 1 and y == 0.5
-    ):  # NumPy takes a square root, which differs at -inf and -0
+    # NumPy takes a square root, which differs at -inf and -0.
+    if xp is np and y.size == 1 and y == 0.5:
         return np.where(x == -np.inf, -x, np.power(x + 0, y))
     return xp.power(x, y)
 

@@ -25,6 +25,7 @@ class VarHandleOp(Primitive):
 
     dtype: DType
     shape: Dims = None
+    is_reference: bool = False  # as in TensorFlow 1, rather than a resource
 
     @property
     def is_stateful(self) -> bool:

@@ -155,9 +155,12 @@ class BatchNormalization(Configured):
     trainable: bool = True
     name: Any = None
     _: KW_ONLY
+    renorm: bool = False
     fused: bool | None = None
 
     def build(self, input_shape: Any) -> None:
+        if self.renorm:
+            raise NotImplementedError("headrace does not have batch renormalisation")
         rank = len(input_shape)
         axes = resolve_axes(static_ints(self.axis, "axis"), rank)
         self._reduced = [axis for axis in range(rank) if axis not in axes]

@@ -102,7 +102,8 @@ class CheckpointState(NamedTuple):
 
 def write_state(path: Path, prefixes: Iterable[str]) -> None:
     """Paths are relative, so that the folder can be moved."""
-    names = [json.dumps(os.path.relpath(x, path.parent), ensure_ascii=False) for x in prefixes]
+    files = [os.path.relpath(file_of(x), path.parent) for x in prefixes]
+    names = [json.dumps(x.removesuffix(SUFFIX), ensure_ascii=False) for x in files]
     lines = [
         f"model_checkpoint_path: {names[-1]}",
         *[f"all_model_checkpoint_paths: {x}" for x in names],

@@ -36,6 +36,7 @@ class Saver:
         max_to_keep: int | None = 5,
         keep_checkpoint_every_n_hours: float = 10000.0,
         name: str | None = None,
+        restore_sequentially: bool = False,
         *,
         allow_empty: bool = False,
         write_version: Any = None,

@@ -16,9 +16,8 @@ def _trace(programs, backend):
     feeds = {x: value for each in programs for x, value in each.feeds.items()}
     fetches = [[y.tensor for y in each.results] for each in programs]
     with open_session(backend) as session:
-        with open_session("numpy") as plain:  # initializers are only copies, and need no compiling
-            for variable in hr.global_variables():
-                write_state(session, [(variable, plain.run(variable.initial_value, feeds))], {})
+        # An initializer is only a copy, which is not worth compiling.
+        write_state(session, [(x, x.initial_value.spec.value) for x in hr.global_variables()], {})
         runs = [session.run([fetches, [x.effects for x in programs]], feeds)[0] for _ in range(2)]
         finals = iter(read_state(session, hr.global_variables())[0])
     return [

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import ctypes
+import gc
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from unittest import mock
 
 import numpy as np
 
-BATCH = 20
+BATCH = 40
 
 
 def restart_under_sanitizers():
@@ -19,7 +20,7 @@ def restart_under_sanitizers():
     runtime = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     settings = {
         "LD_PRELOAD": runtime,
-        "ASAN_OPTIONS": "detect_leaks=0:handle_sigill=1",
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:handle_sigill=1",
         "GPUSIM_SANITIZE": "1",
     }
     os.execve(
@@ -29,7 +30,10 @@ def restart_under_sanitizers():
 
 @contextlib.contextmanager
 def guarded_arrays():
-    """Within an arena, one array's end is another's start. So give each its own, between red zones."""
+    """Within an arena, one array's end is another's start. So give each its own, between red zones.
+
+    Unoptimised code keeps every access that the source has, and compiles twice as fast.
+    """
     from headrace._src.engine.cuda.layout import Layout
     from headrace._src.engine.native import executable
 
@@ -50,6 +54,7 @@ def guarded_arrays():
         self.addresses |= {x: array.data.ptr for x, array in self.apart.items()}
 
     with (
+        mock.patch.dict(os.environ, HEADRACE_CFLAGS=os.environ["HEADRACE_CFLAGS"] + " -O0"),
         mock.patch.object(executable, "_SMALL_BYTES", -1),
         mock.patch.object(executable.NativeExecutable, "_place", place_apart),
         mock.patch.object(Layout, "__init__", lay_out_apart),
@@ -73,12 +78,13 @@ def main():
     from tests.fuzz import failures
 
     os.environ["HEADRACE_CFLAGS"] = " ".join(gpusim.modules.SANITIZERS)
+    gc.set_threshold(50_000)
     seeds, count = range(options.first, options.first + options.count), 0
     with tempfile.TemporaryDirectory() as os.environ["HEADRACE_CACHE_DIR"], gpusim.installed():
         for start in range(0, len(seeds), BATCH):
             batch = seeds[start : start + BATCH]
             print(f"seeds {batch.start} to {batch.stop - 1}", file=sys.stderr, flush=True)
-            # Every fourth batch keeps the arena, whose sharing is under test too.
+            # Every fourth batch keeps the arena and the optimiser, which are under test too.
             with guarded_arrays() if start // BATCH % 4 else contextlib.nullcontext():
                 reports = failures(batch, options.backend)
             count += len(reports)

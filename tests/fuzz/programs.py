@@ -12,6 +12,9 @@ import numpy as np
 
 import headrace as hr
 from headrace._src.graph.ops import pointwise
+from headrace._src.graph.ops.attention import LowerTriangle
+from headrace._src.graph.ops.constants import emit
+from headrace._src.graph.ops.scattering import LastOccurrence
 
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 13, 16, 17, 33, 67, 257, 1031]
 FLOATS = [hr.float32, hr.float32, hr.float32, hr.float64, hr.float64, hr.float16, hr.bfloat16]
@@ -30,7 +33,7 @@ class Value(NamedTuple):
 
 
 def steps_of(seed):
-    return [(seed, n) for n in range(3 + seed % 8)]
+    return [(seed, n) for n in range(12 if seed % 16 == 0 else 2 + seed % 4)]
 
 
 class Program:
@@ -100,10 +103,14 @@ class Program:
         self.feeds[x] = array
         return x
 
+    def _variable(self, array):
+        self.variables.append(Value(hr.Variable(array)))
+        return self.variables[-1].tensor
+
     def _input(self, shape, dtype, is_tame=False):
         array, kind = self._array(shape, dtype, is_tame), self.random.integers(6)
         if kind == 0:
-            self.variables.append(Value(hr.Variable(self._fed(array))))
+            self._variable(array)
         x = (
             self.variables[-1].tensor.read_value()
             if kind == 0
@@ -234,6 +241,8 @@ class Program:
             lambda: hr.tile(t, self.random.integers(1, 3, len(x.shape))) if x.shape else t[None],
             lambda: hr.squeeze(hr.expand_dims(t, -1)),
         ]
+        if len(x.shape) > 1:
+            views.append(lambda: emit(LowerTriangle(), t, hr.zeros([], x.dtype)))
         return x._replace(tensor=self._pick(views)())
 
     _add_another_view = _add_view
@@ -348,6 +357,8 @@ class Program:
             return None
         height = self._pick(SIZES[1:-2])
         rows = self._indices([x.shape[0], 1], height)
+        if self._chance(0.1):
+            return Value(emit(LastOccurrence(), rows[:, 0], hr.constant(height)))
         if x.dtype.is_bool or self._chance(0.5):
             base = self._input([height, *x.shape[1:]], x.dtype, bool(x.rounding)).tensor
             return x._replace(tensor=hr.tensor_scatter_nd_update(base, rows, x.tensor))
@@ -364,12 +375,12 @@ class Program:
             if self._chance(0.5)
             else hr.where(flags)
         )
-        return Value(hr.reduce_sum(found))
+        with hr.control_dependencies([hr.Assert(hr.reduce_all(found >= 0), [])]):
+            return Value(hr.reduce_sum(found) + hr.cast(hr.shape(found)[0], found.dtype))
 
     def _add_write(self, x):
         x = self._exact(x)
-        variable = hr.Variable(self._fed(self._array(x.shape, x.dtype, False)))
-        self.variables.append(Value(variable))
+        variable = self._variable(self._array(x.shape, x.dtype, False))
         writes = [lambda: variable.assign(x.tensor)]
         if not x.dtype.is_bool:
             writes += [lambda: variable.assign_add(x.tensor), lambda: variable.assign_sub(x.tensor)]

@@ -5,6 +5,8 @@ import math
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from headrace._src.graph.ops import special
+
 from .machine import READ, WRITE, Access, Allocation, machine
 from .streams import check_may_allocate, current_stream, stream_of
 
@@ -223,10 +225,11 @@ def take(a, indices, axis=None):
 _FUNCTIONS = """
     abs add arange argsort ceil concatenate copysign cos cumsum divide equal exp expm1 flatnonzero floor
     floor_divide fmod full greater greater_equal isnan less less_equal log log1p logical_and
-    logical_not logical_or matmul maximum minimum multiply negative not_equal ones power remainder
+    logical_not logical_or matmul maximum minimum multiply negative not_equal ones remainder
     right_shift rint searchsorted sign sin sqrt square subtract tanh where zeros
 """
 FUNCTIONS = {name: _computing(name, getattr(np, name)) for name in _FUNCTIONS.split()}
+FUNCTIONS["power"] = _computing("power", lambda x, y: special.power(np, x, np.asarray(y)))
 FUNCTIONS |= {
     each.__name__: each
     for each in (asarray, ascontiguousarray, from_dlpack, empty, broadcast_to, take)

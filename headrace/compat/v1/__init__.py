@@ -30,7 +30,8 @@ disable_v2_behavior = disable_v2_tensorshape = _legacy.disable_v2_behavior
 disable_eager_execution = _legacy.disable_eager_execution
 enable_v2_tensorshape = _legacy.enable_v2_tensorshape
 enable_eager_execution = _legacy.enable_eager_execution
-enable_resource_variables = disable_resource_variables = _legacy.changes_nothing
+enable_resource_variables = _legacy.enable_resource_variables
+disable_resource_variables = _legacy.disable_resource_variables
 enable_control_flow_v2 = disable_control_flow_v2 = disable_tensor_equality = _legacy.changes_nothing
 executing_eagerly = _legacy.executing_eagerly
 
@@ -47,15 +48,16 @@ uniform_unit_scaling_initializer = _legacy.uniform_unit_scaling_initializer
 Print, OpError = _legacy.Print, _hr.errors.OpError
 get_logger = _legacy.get_logger
 
-errors, layers, losses, summary, distributions = (
-    _namespace(name, getattr(_hr, name))
-    for name in ("errors", "layers", "losses", "summary", "distributions")
+errors, layers, losses, distributions = (
+    _namespace(name, getattr(_hr, name)) for name in ("errors", "layers", "losses", "distributions")
 )
+summary = _namespace("summary", _hr.summary, Summary=_hr.Summary)
 sparse = _namespace("sparse", _hr.sparse, matmul=_hr.sparse.sparse_dense_matmul)
 nn = _namespace(
     "nn",
     _hr.nn,
     rnn_cell=_namespace("nn.rnn_cell", _hr.nn.rnn_cell),
+    fused_batch_norm=_legacy.fused_batch_norm,
     max_pool2d=_hr.nn.max_pool,
     avg_pool2d=_hr.nn.avg_pool,
 )
@@ -63,6 +65,7 @@ train = _namespace(
     "train",
     _hr.train,
     SaverDef=_namespace("train.SaverDef", V1=1, V2=2),
+    NewCheckpointReader=_legacy.NewCheckpointReader,
     piecewise_constant_decay=_hr.train.piecewise_constant,
 )
 math = _namespace(
@@ -171,6 +174,7 @@ contrib = _namespace(
     seq2seq=_namespace("contrib.seq2seq", sequence_loss=_contrib_training.sequence_loss),
     legacy_seq2seq=_namespace(
         "contrib.legacy_seq2seq",
+        rnn_decoder=_contrib_training.rnn_decoder,
         sequence_loss_by_example=_contrib_training.sequence_loss_by_example,
     ),
     training=_namespace("contrib.training", HParams=_contrib_training.HParams),
@@ -189,6 +193,12 @@ examples = _namespace(
 # Scripts reach into these for names that are also public.
 python = _namespace(
     "python",
+    client=_namespace(
+        "python.client",
+        device_lib=_namespace(
+            "python.client.device_lib", list_local_devices=_legacy.list_local_devices
+        ),
+    ),
     framework=_namespace("python.framework", ops=_this, dtypes=dtypes),
     ops=_namespace(
         "python.ops",

@@ -241,9 +241,12 @@ def batch_norm(
     trainable: bool = True,
     fused: bool | None = None,
     data_format: str = "NHWC",
+    zero_debias_moving_mean: bool = False,
     scope: Any = None,
 ) -> Any:
     """With no `updates_collections`, the result itself waits for the running statistics' updates."""
+    if zero_debias_moving_mean:
+        raise NotImplementedError("headrace does not have zero_debias_moving_mean")
     axis = -1 if _FORMATS[data_format] == "channels_last" else 1
     with hr.variable_scope(scope, "BatchNorm", [inputs], reuse=reuse) as inside:
         layer = _BatchNorm(axis, decay, epsilon, center, scale, trainable=trainable, fused=fused)

@@ -139,6 +139,27 @@ def sequence_loss_by_example(
     )
 
 
+def rnn_decoder(
+    decoder_inputs: Sequence[Any],
+    initial_state: Any,
+    cell: Any,
+    loop_function: Callable[[hr.Tensor, int], hr.Tensor] | None = None,
+    scope: Any = None,
+) -> tuple[list[hr.Tensor], Any]:
+    """Unroll `cell`. A `loop_function` makes each input but the first from the last output."""
+    outputs: list[hr.Tensor] = []
+    state = initial_state
+    with hr.variable_scope(scope or "rnn_decoder") as inside:
+        for step, x in enumerate(decoder_inputs):
+            if step:
+                inside.reuse_variables()
+                with hr.variable_scope("loop_function"):
+                    x = loop_function(outputs[-1], step) if loop_function else x
+            y, state = cell(x, state)
+            outputs.append(y)
+    return outputs, state
+
+
 class ScipyOptimizerInterface:
     """Minimises a loss with `scipy.optimize.minimize`, by default L-BFGS-B, which gets the other options."""
 

@@ -6,9 +6,11 @@ import functools
 import importlib.abc
 import importlib.machinery
 import sys
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ._legacy import disable_resource_variables
 from ._namespaces import ROOT, lacks
 
 
@@ -39,3 +41,6 @@ class _Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 def install() -> None:
     if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
         sys.meta_path.insert(0, _Importer())
+        disable_resource_variables()
+        # A process that multiprocessing spawns is given our path, and nothing else.
+        sys.path.insert(1, str(Path(__file__).with_name("_spawned")))

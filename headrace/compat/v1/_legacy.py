@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,6 +18,7 @@ import headrace as hr
 from ..._src.engine.cuda.device import count_gpus
 from ..._src.graph import nest
 from ..._src.shape.tensor_shape import UnknownDimension
+from ...train._checkpoint_files import Checkpoint
 
 _wants_v1_shapes = False
 
@@ -33,9 +35,19 @@ def enable_v2_tensorshape() -> None:
 
 
 def disable_eager_execution() -> None:
-    """A script that calls only this was written for TensorFlow 2's shapes."""
+    """A script that calls only this was written for TensorFlow 2's shapes and variables."""
     if not _wants_v1_shapes:
         enable_v2_tensorshape()
+        enable_resource_variables()
+
+
+def enable_resource_variables() -> None:
+    hr.Variable._uses_resource_by_default = True
+
+
+def disable_resource_variables() -> None:
+    """New variables are TensorFlow 1's older kind, as under `headrace run`."""
+    hr.Variable._uses_resource_by_default = False
 
 
 def enable_eager_execution(*args: Any, **kwargs: Any) -> NoReturn:
@@ -86,11 +98,58 @@ def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any =
     return count_gpus(required=False) > 0
 
 
+def list_local_devices() -> list[SimpleNamespace]:
+    kinds = [("CPU", 0), *[("GPU", n) for n in range(count_gpus(required=False))]]
+    return [SimpleNamespace(name=f"/device:{kind}:{n}", device_type=kind) for kind, n in kinds]
+
+
+class NewCheckpointReader:
+    def __init__(self, filepattern: str) -> None:
+        self._checkpoint = Checkpoint(filepattern)
+        self.get_tensor = self._checkpoint.read
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        return dict(self._checkpoint.shapes)
+
+    def has_tensor(self, name: str) -> bool:
+        return name in self._checkpoint.shapes
+
+
+def fused_batch_norm(
+    x: Any,
+    scale: Any,
+    offset: Any,
+    mean: Any = None,
+    variance: Any = None,
+    epsilon: float = 0.001,
+    data_format: str = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+) -> tuple[hr.Tensor, hr.Tensor, hr.Tensor]:
+    """The result, the mean and the variance, which in training has Bessel's correction."""
+    with hr.name_scope(name, "FusedBatchNorm"):
+        axis = {"NHWC": 3, "NCHW": 1}[data_format]
+        reported = variance
+        if is_training:
+            mean, variance = hr.nn.moments(x, [n for n in range(4) if n != axis])
+            count = hr.cast(hr.size(x) // hr.size(mean), mean.dtype)
+            reported = variance * count / hr.maximum(count - 1, 1)
+        spread = [-1 if n == axis else 1 for n in range(4)]
+        m, v, beta, gamma = (hr.reshape(each, spread) for each in (mean, variance, offset, scale))
+        y = hr.nn.batch_normalization(x, m, v, beta, gamma, max(epsilon, 1.001e-5))
+        return y, hr.identity(mean), hr.identity(reported)
+
+
 def accuracy(
     labels: Any, predictions: Any, weights: Any = None, name: str | None = None
 ) -> tuple[hr.Tensor, hr.Tensor]:
     """The share of right predictions so far, and an op that counts a batch in and gives the new share."""
     labels, predictions = hr.convert_to_tensor(labels), hr.convert_to_tensor(predictions)
+    ranks = [len(x.dims) for x in (labels, predictions) if x.dims is not None]
+    if len(ranks) == 2 and ranks[0] != ranks[1]:  # a last axis of 1 that the other lacks is dropped
+        labels, predictions = (
+            hr.squeeze(x, -1) if x.shape.rank == max(ranks) else x for x in (labels, predictions)
+        )
     predictions.shape.assert_is_compatible_with(labels.shape)
     return mean(hr.equal(hr.cast(predictions, labels.dtype), labels), weights, name or "accuracy")
 

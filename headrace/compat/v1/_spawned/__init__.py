@@ -1,0 +1,1 @@
+"""A folder for `sys.path`, through which spawned processes find headrace as `tensorflow`."""
