@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-_ABANDONED_SECONDS = 3600
+ABANDONED_SECONDS = 3600
 
 
 @contextlib.contextmanager
@@ -18,7 +18,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write. If the block succeeds, that is synced and takes the place of `path`."""
     for stale in path.parent.glob(f".{glob.escape(path.name)}.*.part"):
         with contextlib.suppress(OSError):
-            if stale.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+            if stale.stat().st_mtime < time.time() - ABANDONED_SECONDS:
                 stale.unlink()
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     try:

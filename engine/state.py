@@ -17,6 +17,12 @@ def _cell(session: Session, variable: Variable) -> Cell:
     return session._usable().cells.variable(variable.handle.op)
 
 
+def is_initialized(session: Session, variable: Variable) -> bool:
+    runtime = session._usable()
+    with runtime.lock:
+        return runtime.device.call(_cell, session, variable).is_initialized
+
+
 def read_state(
     session: Session, variables: Sequence[Variable]
 ) -> tuple[list[Array], dict[str, Array]]:

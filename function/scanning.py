@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..graph import nest, ops
@@ -11,6 +11,7 @@ from ..graph.ops.constants import Placeholder, emit
 from ..graph.ops.tapes import TAPE, TapePack, TapeRead, TapeStack, TapeUnstack
 from ..graph.scopes import graph_of, name_scope
 from ..graph.tensor import Tensor
+from ..shape import algebra
 from ..shape.errors import ShapeError
 from .body import Body, add_caller
 from .loop import While, next_state
@@ -37,16 +38,17 @@ def sweep(
     return state, nest.rebuild(output, map(ops.stack, zip(*outputs, strict=True)))
 
 
+def _slots(values: Sequence[Tensor], dropped_axes: int = 0) -> tuple[Tensor, ...]:
+    labels = Graph()  # a slot is only a name and a spec
+    kinds = [Placeholder(x.dtype, x.dims and x.dims[dropped_axes:]) for x in values]
+    return tuple(labels.add_op(kind).results[0] for kind in kinds)
+
+
 def _loop(
     step: Callable[[Any, Any], tuple[Any, Any]], state: Any, elements: Any, length: int | None
 ) -> tuple[Any, Any]:
     graph, starts, stacks = graph_of([]), nest.flatten(state), nest.flatten(elements)
-    labels = Graph()  # a slot is only a name and a spec
-
-    def slot(x: Tensor, dims: Any) -> Tensor:
-        return labels.add_op(Placeholder(x.dtype, dims)).results[0]
-
-    sources = tuple(slot(x, x.dims and x.dims[1:]) for x in stacks)
+    sources = _slots(stacks, 1)
     with Body(graph).as_default() as body:
         carried = [body.argument(x.spec) for x in starts]
         entry = body.argument(TAPE)
@@ -55,13 +57,41 @@ def _loop(
             nest.rebuild(state, iter(carried)), nest.rebuild(elements, iter(slices))
         )
         values = [ops.convert_to_tensor(y) for y in nest.flatten(output)]
-        results = tuple(slot(y, y.dims) for y in values)
+        results = _slots(values)
         outputs = [*next_state([state], [after], carried), emit(TapePack(results), *values)]
     function = body.finish("scan_body", outputs)
     loop = While(function, len(starts), None, 1)
     op = add_caller(graph, loop, [*starts, emit(TapeUnstack(sources), *stacks)], [function], None)
     stacked = [emit(TapeStack(each, length), op.results[len(starts)]) for each in results]
     return nest.rebuild(state, iter(op.results)), nest.rebuild(output, iter(stacked))
+
+
+def gather_while(
+    cond: Callable[[list[Tensor]], Tensor],
+    step: Callable[[list[Tensor]], tuple[list[Tensor], list[Tensor]]],
+    starts: Sequence[Tensor],
+) -> tuple[Sequence[Tensor], list[Tensor]]:
+    """Do `state, outputs = step(state)` while `cond(state)`. Returns the state and the stacked outputs.
+
+    The step is traced again, with looser shapes, until it keeps those of the state.
+    """
+    graph, shapes = graph_of([]), [x.dims for x in starts]
+    while True:
+        specs = [x.spec.with_shape(dims) for x, dims in zip(starts, shapes, strict=True)]
+        with Body(graph).as_default() as body:
+            after, values = step(carried := [body.argument(spec) for spec in specs])
+            looser = [algebra.common(dims, y.dims) for dims, y in zip(shapes, after, strict=True)]
+            if looser == shapes:
+                slots = _slots(values)
+                outputs = [*next_state(carried, after, carried), emit(TapePack(slots), *values)]
+                break
+        shapes = looser
+    function = body.finish("while_body", outputs)
+    with Body(graph).as_default() as body:
+        goes_on = cond([body.argument(spec) for spec in specs])
+    test = body.finish("while_cond", [goes_on])
+    op = add_caller(graph, While(function, len(starts), test), starts, [function, test], None)
+    return op.results[: len(starts)], [emit(TapeStack(x), op.results[len(starts)]) for x in slots]
 
 
 def _tensors(elems: Any) -> Any:

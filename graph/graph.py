@@ -163,6 +163,26 @@ class Graph(EdgeStore):
             self._version += 1
         return op
 
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """If the block fails, its ops, names, functions and entries in collections are taken back."""
+        self._check_open()
+        with self._lock:
+            count, names, library = len(self._ops), self._names.copy(), self._library.copy()
+            collections = {key: list(items) for key, items in self._collections.items()}
+            try:
+                yield
+            except BaseException:
+                for op in self._ops[count:]:
+                    for source in op.control_inputs:
+                        self._unlink_control(source, op)
+                self._store.remove_nodes_from([op.name for op in self._ops[count:]])
+                del self._ops[count:]
+                self._names, self._library = names, library
+                self._collections.clear()
+                self._collections.update(collections)
+                raise
+
     def adopt(self, tensor: Tensor) -> Tensor:
         """The tensor by which an op of this graph reads `tensor`."""
         if tensor.graph is not self:

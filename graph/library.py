@@ -54,6 +54,11 @@ class Library:
     def functions(self) -> Mapping[str, Any]:
         return MappingProxyType({name: each.copy() for name, each in self._functions.items()})
 
+    def copy(self) -> Library:
+        duplicate = Library()
+        duplicate._functions, duplicate._gradients = dict(self._functions), dict(self._gradients)
+        return duplicate
+
     def gradient_of(self, name: str) -> Any:
         return self._functions.get(self._gradients.get(name, ""))
 

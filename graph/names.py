@@ -38,3 +38,8 @@ class NameTable:
     def take(self, name: str) -> str:
         self._next_suffix.setdefault(name.lower(), 1)
         return name
+
+    def copy(self) -> "NameTable":
+        duplicate = NameTable()
+        duplicate._next_suffix = dict(self._next_suffix)
+        return duplicate

@@ -78,6 +78,14 @@ class Variable(Symbolic):
         for key in dict.fromkeys(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable):
             graph.add_to_collection(key, self)
 
+    @classmethod
+    def _of(cls, initializer: Operation, trainable: bool = False) -> Variable:
+        """The variable whose ops exist already."""
+        variable = cls.__new__(cls)
+        variable._handle, variable.initial_value = initializer.inputs
+        variable.initializer, variable.trainable, variable.constraint = initializer, trainable, None
+        return variable
+
     @property
     def handle(self) -> Tensor:
         """The tensor that reads, writes and gradients name this variable by."""

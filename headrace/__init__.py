@@ -222,6 +222,9 @@ from ._src.shape.dtypes import (
 from ._src.shape.dtypes import bool_ as bool
 from ._src.shape.tensor_shape import Dimension, TensorShape
 from ._src.shape.version import VERSION as __version__
+from ._models.loading import load
+from ._models.model import Model
+from ._models.saving import save
 from .sparse import SparseTensor, SparseTensorValue
 from .sparse import placeholder as sparse_placeholder
 from .sparse import retain as sparse_retain
@@ -238,3 +241,9 @@ arg_max, arg_min = argmax, argmin
 def to_float(x: object, name: str | None = "ToFloat") -> Tensor:
     """`cast(x, float32)`."""
     return cast(x, float32, name)
+
+
+def __getattr__(name: str) -> object:
+    if name == "onnx":  # it needs an extra, so it is imported when it is first used
+        return __import__("headrace.onnx").onnx
+    raise AttributeError(f"module 'headrace' has no attribute {name!r}")

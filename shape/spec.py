@@ -13,6 +13,7 @@ from .dtypes import DType, as_dtype
 from .errors import ShapeError
 
 Array: TypeAlias = Any  # a NumPy array or scalar, or a CuPy array
+MOST_ENTRIES = 1 << 16
 
 
 class Spec:
@@ -71,6 +72,8 @@ class Spec:
             raise ShapeError(f"needs a vector of sizes, but got shape {algebra.show(self.shape)}")
         if self.value is None:
             length = algebra.count(self.shape)
+            if length and length > MOST_ENTRIES:
+                raise ShapeError(f"needs a short vector of sizes, but got {length:,} of them")
             return None if length is None else (None,) * length
         values = self.value.reshape(-1).tolist()
         if self.known is None:

@@ -40,11 +40,10 @@ def test_the_programs_use_every_op_and_dtype(graph):
 def test_a_planted_fault_is_found_and_shrunk_to_its_step(monkeypatch):
     def uses_tanh(seed):
         with hr.Graph().as_default():
-            return (
-                len(log := Program(steps_of(seed)).log) > 2
-                and log[-1].startswith("smooth:")
-                and log[-1].endswith("Tanh")
-            )
+            program = Program(steps_of(seed))
+        y = program.pool[-1]
+        is_smooth = len(program.log) > 2 and program.log[-1].startswith("smooth:")
+        return is_smooth and y.tensor.op.type == "Tanh" and y.rounding < 1e-6 and all(y.shape)
 
     seed = next(filter(uses_tanh, range(1000)))
     monkeypatch.setattr(pointwise.TANH, "function", pointwise.COS.function)

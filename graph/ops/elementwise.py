@@ -108,7 +108,7 @@ class Pointwise(Primitive):
         return simpler or expr.apply(self.function, dtype, *args)
 
     def lower(self, *operands: Operand) -> Operand:
-        shape = np.broadcast_shapes(*[operand.shape for operand in operands])
+        shape: Any = functools.reduce(algebra.broadcast, [operand.shape for operand in operands])
         return from_body(shape, self.scalar(*[x.broadcast(shape).body for x in operands]))
 
     def can_fail(self, operands: Sequence[DType]) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from ...shape import algebra, dtypes
 from ...shape.algebra import Dims, resolve_axis, show
 from ...shape.errors import ShapeError
-from ...shape.spec import Array, Spec
+from ...shape.spec import MOST_ENTRIES, Array, Spec
 from .. import ops
 from ..ir.operand import Operand, assemble
 from ..primitive import Case, Primitive, primitive, same_dtype
@@ -84,6 +84,8 @@ class Split(Primitive):
     moved_operands = 1
 
     def _sizes(self, whole: int | None, given: Sequence[Spec]) -> Sequence[int | None]:
+        if self.num_split > MOST_ENTRIES:
+            raise ShapeError(f"cannot split into more than {MOST_ENTRIES:,} parts")
         if not given:
             if self.num_split < 1 or (whole is not None and whole % self.num_split):
                 raise ShapeError(

@@ -163,6 +163,7 @@ SIN = Pointwise("Sin", "sin", "sin_{t}({0})", lambda dy, y, x: dy * COS(x), acce
 COS: Pointwise = Pointwise(
     "Cos", "cos", "cos_{t}({0})", lambda dy, y, x: -dy * SIN(x), accepts=FLOATS, cost=30)
 
+BITWISE_AND = Pointwise("BitwiseAnd", "bitwise_and", "{0} & {1}", accepts=SIGNED + UNSIGNED)
 RIGHT_SHIFT = Pointwise(
     "RightShift", "right_shift", "{1} < 8 * sizeof({0}) ? {0} >> {1} : 0",
     accepts=UNSIGNED, domain=(0, 7))

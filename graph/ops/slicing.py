@@ -12,7 +12,7 @@ import numpy as np
 from ...shape import algebra, dtypes
 from ...shape.algebra import Dims
 from ...shape.errors import ShapeError
-from ...shape.spec import Array, Spec
+from ...shape.spec import MOST_ENTRIES, Array, Spec
 from .. import ops
 from ..ir import expr
 from ..ir.index import Index
@@ -221,7 +221,8 @@ class Pad(Primitive):
     def infer(self, x: Spec, value: Spec, paddings: Spec) -> Spec:
         same_dtype([x, value])
         same_dtype([paddings], dtypes.SIGNED)
-        if value.rank or not algebra.compatible(paddings.shape, (x.rank, 2)):
+        is_too_long = (algebra.count(paddings.shape and paddings.shape[:1]) or 0) > MOST_ENTRIES
+        if value.rank or is_too_long or not algebra.compatible(paddings.shape, (x.rank, 2)):
             raise ShapeError("needs a scalar value, and two paddings for each axis")
         rank = x.rank if paddings.shape is None else algebra.merge(paddings.shape[:1], (x.rank,))[0]  # type: ignore[index]
         if paddings.constant is None or x.shape is None:

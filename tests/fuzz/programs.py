@@ -175,6 +175,7 @@ class Program:
         options += [hr.less, hr.less_equal, hr.greater, hr.greater_equal, hr.maximum, hr.minimum]
         options += [hr.add, hr.subtract, hr.multiply] * 3 + [hr.floordiv, hr.floormod]
         options += [hr.truediv] if x.dtype.is_floating else [lambda a, b: a ** (b % 5)]
+        options += [pointwise.BITWISE_AND] * x.dtype.is_integer
         options += [pointwise.RIGHT_SHIFT] * x.dtype.is_unsigned
         return Value(
             self._pick(options)(a, hr.where_v2(hr.equal(b, 0), 3, b) if x.dtype.is_integer else b)

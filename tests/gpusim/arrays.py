@@ -223,9 +223,9 @@ def take(a, indices, axis=None):
 
 
 _FUNCTIONS = """
-    abs add arange argsort ceil concatenate copysign cos cumsum divide equal exp expm1 flatnonzero floor
-    floor_divide fmod full greater greater_equal isnan less less_equal log log1p logical_and
-    logical_not logical_or matmul maximum minimum multiply negative not_equal ones remainder
+    abs add arange argsort bitwise_and ceil concatenate copysign cos cumsum divide equal exp expm1
+    flatnonzero floor floor_divide fmod full greater greater_equal isnan less less_equal log log1p
+    logical_and logical_not logical_or matmul maximum minimum multiply negative not_equal ones remainder
     right_shift rint searchsorted sign sin sqrt square subtract tanh where zeros
 """
 FUNCTIONS = {name: _computing(name, getattr(np, name)) for name in _FUNCTIONS.split()}

@@ -1,0 +1,1 @@
+"""Saved models. docs/models.md describes their format."""

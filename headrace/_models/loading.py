@@ -1,0 +1,254 @@
+"""Reading a saved model, which is untrusted: nothing in it is run, and all of it is checked."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import networkx as nx
+
+from .._src.function.function import Caller, Function
+from .._src.graph.graph import Graph, GraphKeys, get_default_graph
+from .._src.graph.operation import Operation
+from .._src.graph.ops.state import VarHandleOp, is_initializer
+from .._src.graph.primitive import Primitive
+from .._src.graph.tensor import Tensor
+from .._src.graph.variables import Variable
+from .._src.shape.errors import DataLossError, NotFoundError, OpError, UnimplementedError
+from .._src.shape.spec import Array, frozen_array
+from ..train._checkpoint_files import Checkpoint, PathLike
+from .attributes import decode, decode_primitive
+from .model import DEEPEST_NESTING, DEFAULT_SIGNATURE, MOST_OPS, Model, Signature, signature_of
+from .saving import DESCRIPTION, FORMAT, VERSION, WEIGHTS
+
+MOST_BYTES = 256 << 20  # of JSON
+MALFORMED = (
+    ArithmeticError,
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
+Ops = dict[str, Operation]  # by their names in the file
+
+
+@contextmanager
+def _within(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (*MALFORMED, OpError) as error:
+        problem = f"it lacks {error}" if type(error) is KeyError else str(error)
+        raise ValueError(f"{what}: {problem.partition('  built at')[0].strip()}") from None
+
+
+def _element(ops: Ops, name: str) -> Any:
+    op_name, colon, index = name.partition(":")
+    if op_name not in ops:
+        raise ValueError(f"there is no op '{op_name}'")
+    if colon and not (index.isdecimal() and int(index) < len(ops[op_name].results)):
+        raise ValueError(f"the index in '{name}' is out of range")
+    return ops[op_name].results[int(index)] if colon else ops[op_name]
+
+
+def _tensor(ops: Ops, name: str) -> Tensor:
+    if not isinstance(found := _element(ops, name), Tensor):
+        raise TypeError(f"'{name}' is no tensor")
+    return found
+
+
+def _entry(table: Sequence[Any], index: Any, what: str) -> Any:
+    if type(index) is not int or not 0 <= index < len(table):
+        raise ValueError(f"the {what} index {index!r} is out of range")
+    return table[index]
+
+
+def _check_order(records: Sequence[Any]) -> None:
+    places = {record["name"]: place for place, record in enumerate(records)}
+    if len(places) < len(records):
+        raise ValueError("two ops have one name")
+    edges = [
+        (name.partition(":")[0], record["name"])
+        for record in records
+        for name in (*record.get("inputs", ()), *record.get("after", ()))
+    ]
+    if late := [edge for edge in edges if places.get(edge[0], -1) >= places[edge[1]]]:
+        if not nx.is_directed_acyclic_graph(digraph := nx.DiGraph(edges)):
+            names = [repr(edge[0]) for edge in nx.find_cycle(digraph)]
+            raise ValueError(f"there is a cycle through {', '.join(names[:8])}")
+        raise ValueError(f"'{late[0][1]}' comes before its input '{late[0][0]}'")
+
+
+def _check_size(description: Mapping[str, Any]) -> None:
+    """A few functions that each call the last twice would otherwise take for ever."""
+    bodies: list[tuple[int, int]] = []  # the ops of each with its calls written out, and its depth
+    for records in (*description["bodies"], description["ops"]):
+        size, depth = len(records), 0
+        for value in [x for record in records for x in record.get("attrs", {}).values()]:
+            if isinstance(value, dict) and "function" in value:
+                number = _entry(description["functions"], value["function"], "function")["body"]
+                inner = _entry(bodies, number, "body")
+                size, depth = size + inner[0], max(depth, inner[1] + 1)
+        if size > MOST_OPS or depth > DEEPEST_NESTING:
+            raise ValueError(f"it is past the limit of {MOST_OPS:,} ops nested {DEEPEST_NESTING} deep")
+        bodies.append((size, depth))
+
+
+def _lost_gradient(*arguments: Any) -> NoReturn:
+    raise LookupError("this function's gradient was Python code, which a saved model cannot hold")
+
+
+class _Reader:
+    def __init__(self, description: Mapping[str, Any], weights: Checkpoint) -> None:
+        self._description, self._weights = description, weights
+        self._bodies: list[tuple[Graph, Ops]] = []
+        self._functions: dict[int, Function] = {}
+        self._variables: dict[int, Primitive] = {}
+
+    def _fetch(self, tag: str, content: Any) -> Array | Tensor | Function:
+        if tag == "array":
+            return frozen_array(self._weights.read(content))
+        if tag == "tensor":
+            return _tensor(_entry(self._bodies, content[0], "body")[1], content[1])
+        if tag == "function":
+            return self._function(content)
+        raise ValueError(f"there is no kind of attribute {tag!r}")
+
+    def _function(self, number: int) -> Function:
+        record = _entry(self._description["functions"], number, "function")
+        if number not in self._functions:
+            body, ops = _entry(self._bodies, record["body"], "body")
+            function = Function(
+                record["name"],
+                body,
+                [_tensor(ops, name) for name in record["inputs"]],
+                {str(key): _tensor(ops, name) for key, name in record["outputs"]},
+                {str(key): ops[name] for key, name in record["effects"]},
+                str(record["description"]),
+            )
+            function._attrs = dict(decode(record["attrs"], self._fetch))
+            if (gradient := record["gradient"]) is not None:
+                is_lost = gradient == "python"
+                function._gradient = _lost_gradient if is_lost else self._function(gradient)
+            self._functions[number] = function
+        return self._functions[number].copy()
+
+    def _add(self, graph: Graph, record: Mapping[str, Any], ops: Ops, scope: str) -> Operation:
+        primitive = decode_primitive(record, self._fetch)
+        inputs = [_tensor(ops, name) for name in record.get("inputs", ())]
+        if isinstance(primitive, VarHandleOp):
+            primitive = self._variables.setdefault(record["variable"], primitive)
+        if isinstance(primitive, Caller):
+            slots = decode(record.get("taped", []), self._fetch)
+            primitive.taped.update({slot.element: None for slot in slots})
+            for function, given in primitive.bindings(inputs):
+                if [x.dtype for x in given] != [x.dtype for x in function.inputs]:
+                    raise TypeError(f"its inputs do not fit the function '{function.name}'")
+        op = graph.add_op(primitive, inputs, f"{scope}{record['name']}/")
+        for name in record.get("after", ()):
+            graph._link_control(ops[name], op)
+        for index, dims in decode(record.get("claims", []), self._fetch):
+            _entry(op.results, index, "output").set_shape(dims)
+        op._device = str(record.get("device", ""))
+        op._extra_attrs = dict(decode(record.get("notes", []), self._fetch))
+        return op
+
+    def _ops(self, graph: Graph, records: Sequence[Any], scope: str = "") -> Ops:
+        _check_order(records)
+        ops: Ops = {}
+        for record in records:
+            with _within(f"op '{record['name']}'"):
+                ops[record["name"]] = self._add(graph, record, ops, scope)
+        return ops
+
+    def read(self, graph: Graph, scope: str) -> Model:
+        description = self._description
+        _check_size(description)
+        for number, records in enumerate(description["bodies"]):
+            with _within(f"body {number}"):
+                self._bodies.append((body := Graph(), self._ops(body, records)))
+        ops = self._ops(graph, description["ops"], scope)
+        for number, gradient in description["library"]:
+            graph.add_function(
+                self._function(number), None if gradient is None else self._function(gradient)
+            )
+        signatures = {
+            key: _signature(graph, ops, record) for key, record in description["signatures"].items()
+        }
+        for name in description["unfeedable"]:
+            graph.prevent_feeding(_tensor(ops, name))
+        collections = {
+            key: [_element(ops, name) for name in names]
+            for key, names in description["collections"].items()
+        }
+        trained = set(collections.get(GraphKeys.TRAINABLE_VARIABLES, ()))
+        variables = {
+            op.inputs[0]: Variable._of(op, op.inputs[0] in trained)
+            for op in ops.values()
+            if is_initializer(op)
+        }
+        for key, items in collections.items():
+            graph.get_collection_ref(key).extend(variables.get(item, item) for item in items)
+        model = Model(graph, signatures, list(variables.values()))
+        if graph.seed is None and (seed := decode(description["seed"], self._fetch)) is not None:
+            graph.seed = int(seed)
+        return model
+
+
+def _signature(graph: Graph, ops: Ops, record: Mapping[str, Any]) -> Signature:
+    sides = [{key: _element(ops, name) for key, name in record[side]} for side in Signature._fields]
+    return signature_of(graph, *sides)
+
+
+def _description(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise NotFoundError(None, None, f"there is no saved model at {path.parent}")
+    if path.stat().st_size > MOST_BYTES:
+        raise ValueError(f"it is past the limit of {MOST_BYTES >> 20} MiB")
+    with _within("it is truncated, or is not JSON"):
+        description = json.loads(path.read_bytes())  # which knows byte-order marks
+    if not isinstance(description, dict) or description.get("format") != FORMAT:
+        raise ValueError("it is not a headrace model")
+    if description["version"] != VERSION:
+        problem = f"{path} has format version {description['version']!r}, and needs a newer headrace"
+        raise UnimplementedError(None, None, problem)
+    if not WEIGHTS.fullmatch(description["weights"]):
+        raise ValueError(f"its weights must be in its own folder, not {description['weights']!r}")
+    return description
+
+
+@contextmanager
+def importing(name: str | None) -> Iterator[tuple[Graph, str]]:
+    """The default graph and a prefix for new ops. A failure leaves the graph as it was."""
+    graph = get_default_graph()
+    if graph.outer:
+        raise ValueError("a model cannot be loaded inside a function, a branch or a loop")
+    with graph._all_or_nothing(), graph.control_dependencies(None):
+        with graph.name_scope(name or graph._scopes.names[-1]) as scope:
+            yield graph, scope
+
+
+def load(path: PathLike, name: str | None = None) -> Model:
+    """Add the model that `save` wrote, or an ONNX file, to the default graph, in the name scope `name`."""
+    location = Path(path)
+    if location.is_file() and location.suffix != ".json":
+        from .. import onnx
+
+        return onnx.load(location, name=name)
+    location = location if location.suffix == ".json" and not location.is_dir() else location / DESCRIPTION
+    with importing(name) as (graph, scope):
+        try:
+            description = _description(location)
+            weights = Checkpoint(location.with_name(description["weights"]))
+            if DEFAULT_SIGNATURE not in description["signatures"]:
+                raise ValueError(f"it lacks the signature '{DEFAULT_SIGNATURE}'")
+            return _Reader(description, weights).read(graph, scope)
+        except (UnimplementedError, NotFoundError, DataLossError):
+            raise
+        except (*MALFORMED, OpError) as error:
+            problem = f"it lacks {error}" if type(error) is KeyError else error
+            raise DataLossError(None, None, f"cannot load {location}: {problem}") from None

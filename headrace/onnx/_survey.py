@@ -1,0 +1,98 @@
+"""What is learnt from an ONNX model's structure before any of it is converted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import onnx
+
+from ._operators import CONVERTERS
+
+OLDEST_OPSET, NEWEST_OPSET = 11, 29  # of those whose ops the converters were written against
+Opsets = Mapping[str, int]
+# Inputs that hold statistics or settings, which are not for an optimizer to change.
+_UNTRAINED_INPUTS = {
+    "BatchNormalization": (3, 4),
+    "Resize": (1, 2),
+    "Clip": (1, 2),
+    "Pow": (1,),
+    "QuantizeLinear": (1,),
+    "DequantizeLinear": (1,),
+    "RotaryEmbedding": (1, 2),
+    "OneHot": (1, 2),
+}
+
+
+def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto | onnx.FunctionProto) -> str:
+    return "" if item.domain == "ai.onnx" else item.domain
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in owner.opset_import}
+
+
+def function_key(item: onnx.NodeProto | onnx.FunctionProto) -> tuple[str, str, str]:
+    return domain_of(item), item.op_type if isinstance(item, onnx.NodeProto) else item.name, item.overload
+
+
+def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, and those of their subgraphs."""
+    pending = list(nodes)
+    for node in pending:
+        yield node
+        pending += [inner for attribute in node.attribute for inner in attribute.g.node]
+
+
+def schema_of(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema | None:
+    version = min(opsets.get(domain_of(node), 0), 1 << 20)
+    if not isinstance(node.op_type, str) or not isinstance(node.domain, str):
+        return None  # protobuf gives bytes for what is not UTF-8
+    if version < 1 or not onnx.defs.has(node.op_type, version, domain_of(node)):
+        return None
+    return onnx.defs.get_schema(node.op_type, version, domain_of(node))
+
+
+def has_converter(schema: onnx.defs.OpSchema) -> bool:
+    """An op of an older opset will do if it has not changed since."""
+    if schema.domain or schema.name not in CONVERTERS or schema.since_version > NEWEST_OPSET:
+        return False
+    oldest = onnx.defs.get_schema(schema.name, max(OLDEST_OPSET, schema.since_version), "")
+    return oldest.since_version == schema.since_version
+
+
+def label_of(node: onnx.NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if domain_of(node) else str(node.op_type)
+
+
+def unsupported_ops(model: onnx.ModelProto) -> Iterator[str]:
+    functions = {function_key(function): function for function in model.functions}
+    local = set(functions)
+    pending = [(model.graph.node, opsets_of(model))]
+    for nodes, opsets in pending:
+        for node in walk(nodes):
+            if function := functions.pop(function_key(node), None):
+                pending.append((function.node, opsets_of(model) | opsets_of(function)))
+            if function_key(node) not in local and (problem := refusal(node, opsets)):
+                yield problem
+
+
+def refusal(node: onnx.NodeProto, opsets: Opsets) -> str | None:
+    schema = schema_of(node, opsets)
+    if schema and (has_converter(schema) or schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
+        return None
+    is_only_version = schema and not schema.domain and schema.name in CONVERTERS
+    return label_of(node) + f" of opset {opsets.get('')}" * bool(is_only_version)
+
+
+def untrained_names(model: onnx.ModelProto) -> set[str]:
+    nodes = list(walk(model.graph.node))
+    names = {
+        name
+        for node in nodes
+        for position, name in enumerate(node.input)
+        if position in _UNTRAINED_INPUTS.get(node.op_type, ())
+    }
+    for node in reversed(nodes):  # exporters pass equal tensors on through Identity
+        if node.op_type == "Identity" and not names.isdisjoint(node.output):
+            names.update(node.input)
+    return names
