@@ -5,6 +5,7 @@ import re
 from types import ModuleType
 
 import headrace as hr
+import headrace.onnx  # which is otherwise there only once it has been used
 
 
 def _public(module):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..graph.picture import Picture, shortened
 from ..shape.spec import Spec
 from .interpreter import Interpreter
 from .runtime import Runtime
@@ -19,6 +20,7 @@ class KernelSummary(NamedTuple):
     ops: tuple[str, ...]
     why_separate: str  # what kept it out of the kernel that it reads from
     parts: tuple[str, ...] = ()  # the template of each kernel that the launch holds
+    after: tuple[int, ...] = ()  # the kernels whose results it reads
 
 
 class Unfused(NamedTuple):
@@ -64,6 +66,23 @@ class Explanation:
             lines.append(f"op by op, because {reason}: {', '.join(ops[:8])}{more}")
         return "\n".join(lines if self.op_by_op else [*lines, "nothing runs op by op"])
 
+    def _picture(self) -> Picture:
+        lines = str(self).splitlines()
+        picture = Picture("\n".join([lines[0], *[x[:150] for x in lines[len(self.kernels) + 1 :]]]))
+        for number, kernel in enumerate(self.kernels):
+            heading = f"{number}: {kernel.template} {' x '.join(map(str, kernel.extents))}"
+            last = shortened(kernel.ops[-1]) if kernel.ops else ""
+            more = f" and {len(kernel.ops) - 1} more" * (len(kernel.ops) > 1)
+            stream = [f"stream {kernel.stream}"] * (self.streams > 1)
+            picture.add(
+                number, [heading, last + more, *stream], kernel.stream, ", ".join(kernel.ops)
+            )
+            picture.edges.update({(source, number): "" for source in kernel.after})
+        return picture
+
+    def _repr_svg_(self) -> str | None:
+        return self._picture().for_notebook()
+
 
 def explain(interpreter: Interpreter, specs: Sequence[Spec], runtime: Runtime) -> Explanation:
     """Describe a new interpreter of a program, for inputs of these specs."""
@@ -95,6 +114,7 @@ def _add_segment(result: Explanation, segment: Segment) -> None:
     result.streams = max(result.streams, schedule.streams)
     result.arena_bytes = max(result.arena_bytes, schedule.arena_bytes)
     result.live_bytes = max(result.live_bytes, schedule.live_bytes)
+    writers: dict[object, list[int]] = {}
     for launch in schedule.launches:
         summary = KernelSummary(
             launch.kind,
@@ -103,5 +123,8 @@ def _add_segment(result: Explanation, segment: Segment) -> None:
             tuple(op.name for op in launch.ops),
             launch.nests[0].why_separate,
             tuple(nest.kind for nest in launch.nests),
+            tuple(sorted({number for x in launch.arrays for number in writers.get(x, ())})),
         )
+        for array in [x for nest in launch.nests for x in nest.written]:
+            writers.setdefault(array, []).append(len(result.kernels))
         result.kernels.append(summary)

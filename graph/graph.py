@@ -135,6 +135,11 @@ class Graph(EdgeStore):
         """Make this the graph that new ops join, in this thread."""
         return pushed(stacks.graphs, self)
 
+    def _repr_svg_(self) -> str | None:
+        from .drawing import graph_picture  # it looks at the ops' types
+
+        return graph_picture(self.get_operations()).for_notebook()
+
     # Adding ops
 
     def add_op(

@@ -1,6 +1,9 @@
 """headrace: a static-graph training engine with the API of TensorFlow's graph mode."""
 
 from . import distributions, errors, layers, lite, losses, nn, sparse, summary, train
+from ._models.loading import load
+from ._models.model import Model
+from ._models.saving import save
 from ._src.engine.config import ConfigProto, GPUOptions, OptimizerOptions, RunMetadata, RunOptions
 from ._src.engine.session import InteractiveSession, Session
 from ._src.function.branch import cond
@@ -222,9 +225,6 @@ from ._src.shape.dtypes import (
 from ._src.shape.dtypes import bool_ as bool
 from ._src.shape.tensor_shape import Dimension, TensorShape
 from ._src.shape.version import VERSION as __version__
-from ._models.loading import load
-from ._models.model import Model
-from ._models.saving import save
 from .sparse import SparseTensor, SparseTensorValue
 from .sparse import placeholder as sparse_placeholder
 from .sparse import retain as sparse_retain

@@ -1,4 +1,4 @@
-"""The `headrace` command."""
+"""The `headrace` command. Its status is 0, 1 for a failure, or 2 for a wrong command line."""
 
 from __future__ import annotations
 
@@ -9,6 +9,11 @@ import sys
 from collections.abc import Sequence
 
 from . import __version__
+from ._cli import models
+from ._cli.doctor import doctor
+from .errors import CompileError, OpError
+
+_MISTAKES = (OpError, CompileError, ImportError, MemoryError, OSError, RuntimeError, ValueError)
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -22,16 +27,85 @@ def _run(options: argparse.Namespace) -> None:
     runpy.run_path(options.script, run_name="__main__")
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, not {text!r}")
+    return int(text)
+
+
+def _shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    return name, tuple(map(_positive, sizes.replace(",", "x").split("x"))) if sizes else ()
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("headrace", description="A static-graph training engine.")
     parser.add_argument("--version", action="version", version=f"headrace {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    run = commands.add_parser("run", help="run a TensorFlow 1 script, unedited")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="name")
+
+    def command(
+        name: str, function: object, text: str, *parents: argparse.ArgumentParser
+    ) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=text, description=text, parents=parents)
+        added.set_defaults(command=function)
+        return added
+
+    model, running = (
+        argparse.ArgumentParser(add_help=False),
+        argparse.ArgumentParser(add_help=False),
+    )
+    model.add_argument("model", metavar="MODEL", help="a saved model's folder, or an ONNX file")
+    running.add_argument(
+        "--shape",
+        type=_shape,
+        action="append",
+        default=[],
+        metavar="[INPUT=]8x64",
+        help="an input's shape, or with no name that of all that it fits; other unknown sizes are 1",
+    )
+    running.add_argument("--device", help="auto, cpu, cuda or cuda:N")
+
+    run = command("run", _run, "run a TensorFlow 1 script, unedited")
     run.add_argument("script", help="a Python file, in which `tensorflow` is headrace.compat.v1")
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
-    run.set_defaults(command=_run)
-    options = parser.parse_args(arguments)
-    options.command(options)
+    command("doctor", doctor, "check the devices, compilers and libraries, and say what to install")
+    command("inspect", models.inspect, "show a model's signatures, ops and parameters", model)
+    draw = command(
+        "draw", models.draw, "draw a model's graph, or its compiled plan, as SVG", model, running
+    )
+    draw.add_argument(
+        "-o",
+        "--output",
+        help="the file to write, or - to print it; by default MODEL's name with .svg",
+    )
+    draw.add_argument("--plan", action="store_true", help="draw the kernels and their streams")
+    draw.add_argument("--depth", type=_positive, help="show this many levels of name scopes")
+    bench = command("bench", models.bench, "time a model on made-up inputs", model, running)
+    bench.add_argument("--runs", type=_positive, default=30, help="how many to time (30)")
+    bench.add_argument("--profile", action="store_true", help="also time each kernel")
+    convert = command("convert", models.convert, "convert between saved models and ONNX", model)
+    convert.add_argument(
+        "target", metavar="TARGET", help="a file that ends in .onnx, or else a saved model's folder"
+    )
+    convert.add_argument(
+        "--trainable", action="store_true", help="make an ONNX model's weights variables"
+    )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    if options.name == "run":  # a script's own errors keep their traceback
+        return _run(options)
+    try:
+        options.command(options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    except _MISTAKES as error:
+        raise SystemExit(f"headrace {options.name}: {error}") from None
 
 
 if __name__ == "__main__":

@@ -1,5 +1,10 @@
 """The interpreter that sessions run on, for driving directly, and the delegates that plug into it."""
 
+import os as _os
+from collections.abc import Sequence as _Sequence
+from typing import Any as _Any
+
+from ._models.loading import load as _load
 from ._src.engine.compiling import CompilingDelegate as _CompilingDelegate
 from ._src.engine.cuda.device import CudaDevice as _CudaDevice
 from ._src.engine.delegate import (
@@ -12,10 +17,44 @@ from ._src.engine.delegate import (
 from ._src.engine.interpreter import State
 from ._src.engine.kernel import Kernel, Node
 from ._src.engine.lite.handles import BufferHandle
-from ._src.engine.lite.interpreter import Interpreter
+from ._src.engine.lite.interpreter import Interpreter as _Interpreter
 from ._src.engine.native.device import CpuDevice as _CpuDevice
 from ._src.engine.partition import Partition
+from ._src.graph.graph import Graph as _Graph
 from ._src.shape.spec import Spec
+
+
+class Interpreter(_Interpreter):
+    """Numbered tensors and nodes on the CPU: from a saved model, ONNX or `from_graph`, or built up.
+
+    `model_content` is the bytes of an ONNX file. `num_threads` limits the native delegate. With
+    `experimental_preserve_all_tensors`, no tensor's memory is reused, so all can be read after `invoke`.
+    """
+
+    def __init__(
+        self,
+        model_path: str | _os.PathLike[str] | None = None,
+        model_content: bytes | None = None,
+        experimental_delegates: _Sequence[Delegate] | None = None,
+        num_threads: int | None = None,
+        *,
+        experimental_preserve_all_tensors: bool = False,
+    ) -> None:
+        super().__init__(num_threads, experimental_preserve_all_tensors)
+        if model_path is not None and model_content is not None:
+            raise ValueError("pass `model_path` or `model_content`, not both")
+        with _Graph().as_default():
+            if model_path is not None:
+                model = _load(model_path)
+            elif model_content is not None:
+                from .onnx import load
+
+                model = load(bytes(model_content))
+            elif experimental_delegates:
+                raise ValueError("`experimental_delegates` need a model to be applied to")
+            else:
+                return
+        self._load(model.inputs, model.outputs, None, experimental_delegates)
 
 
 class NativeDelegate(_CompilingDelegate):

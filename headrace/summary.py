@@ -18,12 +18,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._src.engine.extras import require
 from ._src.graph import ops
 from ._src.graph.graph import Graph, GraphKeys
 from ._src.graph.scopes import get_collection
 from ._src.graph.tensor import Compound, Tensor
 from ._src.shape.errors import InvalidArgumentError
+from ._src.shape.extras import require
 from ._src.shape.spec import Array
 
 __all__ = ["FileWriter", "histogram", "merge", "merge_all", "scalar"]

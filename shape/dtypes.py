@@ -82,7 +82,7 @@ NUMBERS = FLOATS + INTEGERS
 ALL = (*NUMBERS, bool_)
 
 _BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bfloat16}
-_BY_SPELLING: dict[Any, DType] = {dtype.name: dtype for dtype in ALL if dtype is not bfloat16}
+_BY_SPELLING: dict[Any, DType] = {dtype.name: dtype for dtype in ALL}
 _BY_SPELLING |= {"half": float16, "float": float32, "double": float64, float: float32, int: int32}
 
 

@@ -35,7 +35,7 @@ _COPY_KINDS = {"to device": 1, "to host": 2, "on device": 3}
 _LONG_PARAMETER_LISTS = 12010  # the driver version from which a kernel may take 32 KiB, not 4
 
 # Each route that is not generated code, with the library that serves it.
-_LIBRARIES: dict[str, Any] = {
+LIBRARIES: dict[str, Any] = {
     "cuBLASLt": Cublas,
     "cuDNN convolution": Cudnn,
     "cuDNN attention": Cudnn,
@@ -54,13 +54,13 @@ class _Equipment:
 _spare_equipment: dict[tuple[Any, int], list[_Equipment]] = {}
 
 
+def has_driver() -> bool:
+    return any(map(os.path.exists, _DRIVER_FILES))
+
+
 def _driver_may_exist() -> bool:
     """Importing CuPy takes over a second, which a machine with no driver need not spend."""
-    return (
-        sys.modules.get("cupy") is not None
-        or sys.platform == "win32"
-        or any(map(os.path.exists, _DRIVER_FILES))
-    )
+    return sys.modules.get("cupy") is not None or sys.platform == "win32" or has_driver()
 
 
 def count_gpus(required: bool) -> int:
@@ -83,7 +83,7 @@ def count_gpus(required: bool) -> int:
         problem = f"CUDA found no usable GPU ({error})"
     if required:
         raise RuntimeError(f"a GPU was asked for, but {problem}")
-    if any(map(os.path.exists, _DRIVER_FILES)) and os.environ.get("CUDA_VISIBLE_DEVICES") not in (
+    if has_driver() and os.environ.get("CUDA_VISIBLE_DEVICES") not in (
         "",
         "-1",
     ):
@@ -209,7 +209,7 @@ class CudaDevice(Device):
 
     def library(self, route: str) -> Any:
         """What serves a route, or None after a warning."""
-        kind = _LIBRARIES[route]
+        kind = LIBRARIES[route]
         try:
             library = self._libraries[kind] = self._libraries.get(kind) or kind()
             if problem := selfcheck.fault(self, route, self._captures(), library):

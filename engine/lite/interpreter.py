@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,15 +42,9 @@ class _PythonKernel(Kernel):
 
 
 class Interpreter(StoringInterpreter):
-    """Numbered tensors and nodes on the CPU. Make one with `from_graph`, or build an empty one up.
+    """All of `lite.Interpreter` but the opening of files."""
 
-    `num_threads` limits the native delegate. With `experimental_preserve_all_tensors`, no tensor's
-    memory is reused, so all can be read after `invoke`.
-    """
-
-    def __init__(
-        self, *, num_threads: int | None = None, experimental_preserve_all_tensors: bool = False
-    ) -> None:
+    def __init__(self, num_threads: int | None, experimental_preserve_all_tensors: bool) -> None:
         if num_threads is not None and (not isinstance(num_threads, int) or num_threads < 1):
             raise ValueError(f"num_threads must be an integer of at least 1, not {num_threads!r}")
         super().__init__()
@@ -70,25 +64,32 @@ class Interpreter(StoringInterpreter):
         *,
         experimental_delegates: Sequence[Delegate] | None = None,
         **options: Any,
-    ) -> Interpreter:
+    ) -> Self:
         """An interpreter that computes `outputs` from `inputs`, each a list or a dict of tensors.
 
         Variables are copied from `session`, or else take their initial values. An input's unknown
         sizes start as 1. `experimental_delegates` are applied with `allow_dynamic_tensors`.
         """
         interpreter = cls(**options)
-        interpreter._signature, interpreter._variables = load_graph(
-            interpreter, inputs, outputs, session
-        )
-        interpreter._from_session = set(interpreter._variables)
-        for index in interpreter._inputs:
-            spec = interpreter._tensors[index].spec
-            interpreter.set_input_spec(
+        interpreter._load(inputs, outputs, session, experimental_delegates)
+        return interpreter
+
+    def _load(
+        self,
+        inputs: Any,
+        outputs: Any,
+        session: Session | None,
+        delegates: Sequence[Delegate] | None,
+    ) -> None:
+        self._signature, self._variables = load_graph(self, inputs, outputs, session)
+        self._from_session = set(self._variables)
+        for index in self._inputs:
+            spec = self._tensors[index].spec
+            self.set_input_spec(
                 index, spec.with_shape(tuple(1 if n is None else n for n in spec.shape or ()))
             )
-        for delegate in experimental_delegates or ():
-            interpreter.modify_graph_with_delegate(delegate, allow_dynamic_tensors=True)
-        return interpreter
+        for delegate in delegates or ():
+            self.modify_graph_with_delegate(delegate, allow_dynamic_tensors=True)
 
     # Building. All of this is refused when the interpreter is immutable.
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...shape.dtypes import DType
 from ..cache import digest
 from ..compiler.jobs import Template
 from ..compiler.nest import Nest
 from ..compiler.printer import block, parameters
 from ..compiler.schedule import Target
 from . import loops
-from .gemm import gemm_body
+from .gemm import core_source, gemm_body
 from .toolchain import Toolchain
 
 _WORK_PER_THREAD = 40_000  # in `Nest.work`; with less, handing a part over costs more than it saves
@@ -43,7 +42,7 @@ class CKernel(NamedTuple):
     source: str
     units: int
     parts: int
-    core: DType | None
+    core: str | None  # its source
 
 
 def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
@@ -55,7 +54,7 @@ def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
         nest = loops.without_divisions(nest)
     printer = loops.CPrinter(nest)
     if template is Template.GEMM:
-        core = nest.statements[0].target.dtype
+        core = core_source(nest, toolchain)
         body, units = gemm_body(nest, printer, toolchain, threads)
     elif template is Template.SCATTER:
         body, units = loops.scatter_body(nest, printer, threads)

@@ -16,7 +16,8 @@ from ..compiler.memory import round_up
 from ..compiler.schedule import Schedule
 from ..device import Device, Executable, StepFailed
 from .emit import TARGET, CKernel, emit
-from .gemm import SCRATCH_BYTES, core_source
+from .gemm import SCRATCH_BYTES, panel_bytes
+from .panels import Panels, pack_constants
 from .toolchain import Library, Toolchain
 
 MAX_THREADS = 256
@@ -42,6 +43,7 @@ class NativeExecutable(Executable):
         self, schedule: Schedule, inputs: Sequence[Array], device: Device, toolchain: Toolchain
     ) -> None:
         threads = min(thread_count(), device.max_threads or MAX_THREADS)
+        schedule = pack_constants(schedule, panel_bytes(toolchain), device)
         kernels = [emit(launch.nests[0], toolchain, threads) for launch in schedule.launches]
         entries = self._load(kernels, toolchain)
         addresses = self._place(schedule, inputs, device)
@@ -53,11 +55,7 @@ class NativeExecutable(Executable):
             slots += [slot_of[array] for array in launch.arrays]
             if kernel.core:
                 slots.append(len(table))
-                table.append(
-                    _permanent[toolchain.identity, core_source(kernel.core, toolchain)].address(
-                        "core"
-                    )
-                )
+                table.append(_permanent[toolchain.identity, kernel.core].address("core"))
         # These mirror the structs of runtime.h.
         self._table, self._slots = np.array(table, np.uint64), np.array(slots, np.int64)
         tasks = [
@@ -89,7 +87,7 @@ class NativeExecutable(Executable):
         names = {kernel.source: kernel.name for kernel in kernels}
         batches = cache.batches(names)
         units = ["\n".join(['#include "prelude.h"\n', *batch]) for batch in batches]
-        cores = {core_source(kernel.core, toolchain) for kernel in kernels if kernel.core}
+        cores = {kernel.core for kernel in kernels if kernel.core}
         missing = [
             source
             for source in (*cores, _RUNTIME)
@@ -119,7 +117,7 @@ class NativeExecutable(Executable):
                 self._held[buffer] = inputs[buffer.number]
             elif buffer.role is Role.FOLDED:
                 self._held[buffer] = np.require(buffer.value, requirements=["C", "A"])
-                self.nbytes += nbytes
+                self.nbytes += nbytes * (not isinstance(buffer, Panels))  # those are shared
             elif buffer.role is Role.STATUS:
                 self._held[buffer] = self._words[buffer.number :]
             elif nbytes <= _SMALL_BYTES:

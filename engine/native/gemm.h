@@ -1,5 +1,5 @@
 // The register-tiled core of every matrix product. It is compiled once for each element type, with
-// T, TILE_ROWS and TILE_VECTORS defined; generated kernels feed it and run their epilogues after it.
+// T, TILE_ROWS, TILE_VECTORS and PREFETCHES defined; generated kernels feed it and run their epilogues.
 //
 // Element (m, k) of A is a[a_rows[m] + a_steps[k]], which covers transposes and the windows of a
 // convolution with no copy. B comes in panels of TILE_VECTORS vectors: row k of panel p starts at
@@ -43,7 +43,8 @@ SCALAR vector fused(vector a, vector b, vector c) {
 #endif
 
 SCALAR void tile(const int rows, const int vectors, index_t depth, const T *a, const index_t *a_rows,
-                 const index_t *a_steps, const T *b, index_t b_step, T *c, index_t c_row, int adds) {
+                 const index_t *a_steps, const T *b, index_t b_step, T *c, index_t c_row, int adds,
+                 const char *next, index_t pace) {
   vector sums[TILE_ROWS][TILE_VECTORS];
   const T *starts[TILE_ROWS];
   UNROLLED for (int m = 0; m < rows; m++) {
@@ -61,6 +62,8 @@ SCALAR void tile(const int rows, const int vectors, index_t depth, const T *a, c
       UNROLLED for (int v = 0; v < vectors; v++) sums[m][v] = fused(factor, row[v], sums[m][v]);
     }
     b += b_step;
+    if (PREFETCHES) __builtin_prefetch(next, 0, 2);
+    next += pace;
   } while (++step != end);
   UNROLLED for (int m = 0; m < rows; m++) {
     vector *out = (vector *)(c + m * c_row);
@@ -72,9 +75,11 @@ SCALAR void tile(const int rows, const int vectors, index_t depth, const T *a, c
 }
 
 SCALAR void panel(const int vectors, index_t rows, index_t depth, const T *a, const index_t *a_rows,
-                  const index_t *a_steps, const T *b, index_t b_step, T *c, index_t c_row, int adds) {
-#define TILE(count) \
-  { tile(count, vectors, depth, a, a_rows, a_steps, b, b_step, c, c_row, adds); a_rows += count, c += count * c_row; }
+                  const index_t *a_steps, const T *b, index_t b_step, T *c, index_t c_row, int adds,
+                  const char *next, index_t pace) {
+#define TILE(count) { \
+  tile(count, vectors, depth, a, a_rows, a_steps, b, b_step, c, c_row, adds, next, pace); \
+  a_rows += count, c += count * c_row, next += pace * depth; }
   for (; rows >= TILE_ROWS; rows -= TILE_ROWS) TILE(TILE_ROWS)
   if (rows & 4) TILE(4)
   if (rows & 2) TILE(2)
@@ -85,8 +90,12 @@ SCALAR void panel(const int vectors, index_t rows, index_t depth, const T *a, co
 static void multiply(index_t rows, index_t columns, index_t depth, const T *a, const index_t *a_rows,
                      const index_t *a_steps, const T *b, index_t b_panel, index_t b_step, T *c,
                      index_t c_row, int adds) {
+  // Between them, a panel's tiles fetch the next panel, so that weights arrive from memory in time.
+  const index_t tiles = (rows + TILE_ROWS - 1) / TILE_ROWS;
+  const index_t pace = (TILE_VECTORS * VECTOR_BYTES + tiles - 1) / tiles;
   for (index_t left = (columns + LANES - 1) / LANES; left > 0; left -= TILE_VECTORS) {
-#define PANEL(count) panel(count, rows, depth, a, a_rows, a_steps, b, b_step, c, c_row, adds)
+#define PANEL(count) \
+  panel(count, rows, depth, a, a_rows, a_steps, b, b_step, c, c_row, adds, (const char *)(b + b_panel), pace)
     if (left >= TILE_VECTORS) PANEL(TILE_VECTORS);
     else if (TILE_VECTORS > 3 && left == 3) PANEL(3);
     else if (TILE_VECTORS > 2 && left == 2) PANEL(2);

@@ -6,29 +6,39 @@ from typing import NamedTuple
 
 from ...graph.ir.expr import Expr, Load, loads
 from ...graph.ir.index import Axis, Index, Term
-from ...shape.dtypes import DType
 from ..compiler.memory import ceil_div, round_up
 from ..compiler.nest import Nest
 from ..compiler.printer import index_code, value_type
 from .loops import Body, CPrinter, loop, position, vector_loop
+from .panels import Panels
 from .toolchain import Toolchain
 
 SCRATCH_BYTES = 2 << 20
 TILE_ROWS = 6
 # A block's sums and operands fit in the L2 cache, and one panel of B in L1.
 _MAX_ROWS, _MAX_COLUMNS, _MAX_DEPTH = 192, 256, 256
+_FEW_ROWS = 64  # up to which fetching the weights takes about as long as multiplying by them
 
 
 def _tile_vectors(toolchain: Toolchain) -> int:
     return toolchain.vector_registers // 8
 
 
-def core_source(dtype: DType, toolchain: Toolchain) -> str:
-    """The library with the block product for one type. Integers are unsigned there, so they wrap."""
+def panel_bytes(toolchain: Toolchain) -> int:
+    return toolchain.vector_bytes * _tile_vectors(toolchain)
+
+
+def core_source(nest: Nest, toolchain: Toolchain) -> str:
+    """The library with the block product that a nest needs. Integers are unsigned there, so they wrap."""
+    dtype = nest.statements[0].target.dtype
+    waits_for_weights = nest.outer[1].extent <= _FEW_ROWS and any(
+        isinstance(x, Panels) for x in nest.arrays
+    )
     macros = {
         "T": value_type(dtype).replace("i", "u"),
         "IS_FLOAT": int(dtype.is_floating),
         "IS_DOUBLE": int(dtype.size == 8),
+        "PREFETCHES": int(waits_for_weights),
         "TILE_ROWS": TILE_ROWS,
         "TILE_VECTORS": _tile_vectors(toolchain),
     }
@@ -124,6 +134,11 @@ def _right_operand(
     printer: CPrinter,
 ) -> tuple[list[str], str]:
     """Code that readies one block of B, and the arguments that describe it."""
+    if isinstance(factor, Load) and isinstance(factor.source, Panels):
+        start = index_code(factor.index.substitute({"n": Index(), "c": Index()}))
+        whole = factor.source.shape[2]
+        corner = f"{printer.names[factor.source]} + {start} + n_first * {whole} + c_first * {panel}"
+        return [], f"{corner}, {panel * whole}, {panel}"
     b, packed = _layout(factor, "n", printer), f"packed_b, {panel} * depth, {panel}"
     across, along = (b.stride(b.across), b.stride(b.along)) if b else (None, None)
     if b and across is not None and along is not None:

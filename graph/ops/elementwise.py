@@ -108,7 +108,8 @@ class Pointwise(Primitive):
         return simpler or expr.apply(self.function, dtype, *args)
 
     def lower(self, *operands: Operand) -> Operand:
-        shape: Any = functools.reduce(algebra.broadcast, [operand.shape for operand in operands])
+        shapes: list[Any] = [operand.shape for operand in operands]
+        shape = functools.reduce(algebra.broadcast, shapes)
         return from_body(shape, self.scalar(*[x.broadcast(shape).body for x in operands]))
 
     def can_fail(self, operands: Sequence[DType]) -> bool:

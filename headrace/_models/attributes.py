@@ -53,8 +53,9 @@ def attribute_types(kind: Any) -> dict[str, Any]:
 
 
 def encode_primitive(primitive: Primitive, store: Callable[[Any], Any]) -> dict[str, Any]:
-    name = primitive.type if isinstance(primitive, Pointwise) else type(primitive).__name__
-    attrs = {key: encode(getattr(primitive, key), store) for key in attribute_types(type(primitive))}
+    kind: Any = type(primitive)
+    name = primitive.type if kind is Pointwise else kind.__name__
+    attrs = {key: encode(getattr(primitive, key), store) for key in attribute_types(kind)}
     return {"type": name, "attrs": attrs} if attrs else {"type": name}
 
 
@@ -95,7 +96,9 @@ def _sliding(*fields: Any) -> Sliding:
     if not all(map(_conforms, sliding, typing.get_type_hints(Sliding).values())):
         raise TypeError(f"{sliding} is malformed")
     is_named = sliding.padding in ("SAME", "VALID")
-    if min(*sliding.strides, *sliding.dilations) < 1 or not (is_named or np.min(sliding.padding) >= 0):
+    if min(*sliding.strides, *sliding.dilations) < 1 or not (
+        is_named or np.min(sliding.padding) >= 0
+    ):
         raise ValueError(f"{sliding} is out of range")
     return sliding
 

@@ -94,7 +94,9 @@ def _check_size(description: Mapping[str, Any]) -> None:
                 inner = _entry(bodies, number, "body")
                 size, depth = size + inner[0], max(depth, inner[1] + 1)
         if size > MOST_OPS or depth > DEEPEST_NESTING:
-            raise ValueError(f"it is past the limit of {MOST_OPS:,} ops nested {DEEPEST_NESTING} deep")
+            raise ValueError(
+                f"it is past the limit of {MOST_OPS:,} ops nested {DEEPEST_NESTING} deep"
+            )
         bodies.append((size, depth))
 
 
@@ -214,7 +216,9 @@ def _description(path: Path) -> dict[str, Any]:
     if not isinstance(description, dict) or description.get("format") != FORMAT:
         raise ValueError("it is not a headrace model")
     if description["version"] != VERSION:
-        problem = f"{path} has format version {description['version']!r}, and needs a newer headrace"
+        problem = (
+            f"{path} has format version {description['version']!r}, and needs a newer headrace"
+        )
         raise UnimplementedError(None, None, problem)
     if not WEIGHTS.fullmatch(description["weights"]):
         raise ValueError(f"its weights must be in its own folder, not {description['weights']!r}")
@@ -227,9 +231,12 @@ def importing(name: str | None) -> Iterator[tuple[Graph, str]]:
     graph = get_default_graph()
     if graph.outer:
         raise ValueError("a model cannot be loaded inside a function, a branch or a loop")
-    with graph._all_or_nothing(), graph.control_dependencies(None):
-        with graph.name_scope(name or graph._scopes.names[-1]) as scope:
-            yield graph, scope
+    with (
+        graph._all_or_nothing(),
+        graph.control_dependencies(None),
+        graph.name_scope(name or graph._scopes.names[-1]) as scope,
+    ):
+        yield graph, scope
 
 
 def load(path: PathLike, name: str | None = None) -> Model:
@@ -239,7 +246,9 @@ def load(path: PathLike, name: str | None = None) -> Model:
         from .. import onnx
 
         return onnx.load(location, name=name)
-    location = location if location.suffix == ".json" and not location.is_dir() else location / DESCRIPTION
+    location = (
+        location if location.suffix == ".json" and not location.is_dir() else location / DESCRIPTION
+    )
     with importing(name) as (graph, scope):
         try:
             description = _description(location)

@@ -78,7 +78,9 @@ class Model:
         if not isinstance(inputs, Mapping):
             raise TypeError(f"expected a dict of the inputs {list(self.inputs)}")
         if unknown := inputs.keys() - self.inputs.keys():
-            raise ValueError(f"the model has the inputs {list(self.inputs)}, and no {unknown.pop()!r}")
+            raise ValueError(
+                f"the model has the inputs {list(self.inputs)}, and no {unknown.pop()!r}"
+            )
         if session is None:
             session = self._session = self._session or self.session()
         feeds = {self.inputs[name]: value for name, value in inputs.items()}

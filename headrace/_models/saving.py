@@ -88,7 +88,9 @@ class _Writer:
                 "effects": [[name, op.name] for name, op in function._control_outputs.items()],
                 "description": function.description,
                 "attrs": encode(function._attrs, self._store(function.name)),
-                "gradient": self.function(gradient) if gradient else function._gradient and "python",
+                "gradient": self.function(gradient)
+                if gradient
+                else function._gradient and "python",
             }
             self._numbers[key] = len(self.functions)
             self.functions.append(record)
@@ -156,7 +158,7 @@ def variable_values(
     """By each variable's initializer. Only one that is not needed may lack a value."""
     variables = [Variable._of(op) for op in graph.get_operations() if is_initializer(op)]
     used = {op.primitive for op in needed}
-    session = session or get_default_session()  # type: ignore[assignment]
+    session = session or get_default_session()
     has_value = {x for x in variables if session and is_initialized(session, x)}
     for x in variables:
         if x not in has_value and x.op.primitive in used:
@@ -214,7 +216,9 @@ def _describe(
             for key, (inputs, outputs) in signatures.items()
         },
         "seed": encode(graph.seed, np.asarray),
-        "collections": {key: [x.name for x in items] for key, items in collections.items() if items},
+        "collections": {
+            key: [x.name for x in items] for key, items in collections.items() if items
+        },
         "unfeedable": sorted(x.name for x in graph._unfeedable if x.op in ops),
         "ops": _op_records(writer, ops, values, named),
         "library": [

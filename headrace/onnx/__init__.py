@@ -1,6 +1,6 @@
 """ONNX models in and out. It needs the `onnx` extra."""
 
-from .._src.engine.extras import require as _require
+from .._src.shape.extras import require as _require
 
 _require("onnx", "onnx", "reading or writing ONNX")
 

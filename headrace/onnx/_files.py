@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -15,7 +15,7 @@ from .._src.shape.dtypes import DType
 from .._src.shape.errors import DataLossError, NotFoundError, UnimplementedError
 from .._src.shape.spec import Array
 
-Source = str | os.PathLike[str] | bytes | onnx.ModelProto
+Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 MOST_BYTES = 2 << 30  # of the file itself, which is protobuf's limit
 _SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
 CODES: dict[DType, int] = {
@@ -31,7 +31,9 @@ def unsupported(what: str) -> NoReturn:
 
 def dtype_of(code: int) -> DType:
     if code not in _DTYPES:
-        names = dict(zip(*(getattr(onnx.TensorProto.DataType, x)() for x in ("values", "keys")), strict=True))
+        names = dict(
+            zip(*(getattr(onnx.TensorProto.DataType, x)() for x in ("values", "keys")), strict=True)
+        )
         unsupported(f"the element type {names.get(code, code)}")
     return _DTYPES[code]
 
@@ -47,7 +49,7 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
         raise DataLossError(None, None, f"{path} is past the limit of 2 GiB for an ONNX file")
     model, name = onnx.ModelProto(), path or "the content"
     try:
-        model.ParseFromString(path.read_bytes() if path else source)  # type: ignore[arg-type]
+        model.ParseFromString(path.read_bytes() if path else source)
     except (DecodeError, ValueError):
         raise DataLossError(None, None, f"{name} is truncated, or is not an ONNX model") from None
     if not (model.ir_version and model.graph.output and model.opset_import):
@@ -67,11 +69,14 @@ def _external_bytes(tensor: onnx.TensorProto, nbytes: int, model: Path | None) -
         raise ValueError(f"its external data, '{location}', is outside the model's folder")
     if not file.is_file():
         raise NotFoundError(None, None, f"the external data {file} is missing")
-    if not 0 <= offset <= file.stat().st_size - nbytes or int(entries.get("length", nbytes)) != nbytes:
+    if (
+        not 0 <= offset <= file.stat().st_size - nbytes
+        or int(entries.get("length", nbytes)) != nbytes
+    ):
         raise ValueError(f"its external data in '{location}' is truncated, or has the wrong length")
     with file.open("rb") as data:
         data.seek(offset)
-        return data.read(nbytes)
+        return bytes(data.read(nbytes))
 
 
 def array_of(tensor: onnx.TensorProto, model: Path | None) -> Array:
@@ -84,5 +89,7 @@ def array_of(tensor: onnx.TensorProto, model: Path | None) -> Array:
             tensor = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
         array: Any = onnx.numpy_helper.to_array(tensor)
     except (ValueError, OverflowError) as error:
-        raise DataLossError(None, None, f"cannot read the tensor '{tensor.name}': {error}") from None
+        raise DataLossError(
+            None, None, f"cannot read the tensor '{tensor.name}': {error}"
+        ) from None
     return array.view("u1") != 0 if dtype.is_bool else array.view(dtype.numpy)

@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 
 from .._models.loading import MALFORMED, importing
-from .._models.model import DEEPEST_NESTING, DEFAULT_SIGNATURE, MOST_OPS, Model, Signature
+from .._models.model import DEEPEST_NESTING, DEFAULT_SIGNATURE, Model, Signature
 from .._src.graph import ops
 from .._src.graph.graph import get_default_graph
 from .._src.graph.scopes import name_scope
@@ -33,14 +33,19 @@ _signature = functools.cache(inspect.signature)
 
 
 def _valid(name: Any) -> str:
-    return re.sub(r"^[^A-Za-z0-9]+|/+$", "", re.sub(r"[^\w./-]", "_", str(name), flags=re.ASCII)) or "unnamed"
+    return (
+        re.sub(r"^[^A-Za-z0-9]+|/+$", "", re.sub(r"[^\w./-]", "_", str(name), flags=re.ASCII))
+        or "unnamed"
+    )
 
 
 def _dims(value: onnx.ValueInfoProto) -> Dims:
     if not value.type.tensor_type.HasField("shape"):
         return None
     sizes = value.type.tensor_type.shape.dim
-    return tuple(x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else None for x in sizes)
+    return tuple(
+        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else None for x in sizes
+    )
 
 
 def spec_of(value: onnx.ValueInfoProto) -> Spec:
@@ -72,6 +77,7 @@ class _Scope:
 
 class Importer:
     def __init__(self, model: onnx.ModelProto, path: Path | None, trainable: Trainable) -> None:
+        survey.check_size(model)
         self._model, self._path, self._trainable = model, path, trainable
         self._functions = {survey.function_key(each): each for each in model.functions}
         self._untrained = survey.untrained_names(model)
@@ -89,17 +95,29 @@ class Importer:
     def convert(self, given: Mapping[str, Any]) -> Model:
         """`given` has a tensor, or a spec for a placeholder, for any of the inputs."""
         graph, opsets = self._model.graph, survey.opsets_of(self._model)
-        if self._model.ir_version > onnx.IR_VERSION or opsets.get("", 0) > onnx.defs.onnx_opset_version():
+        if (
+            self._model.ir_version > onnx.IR_VERSION
+            or opsets.get("", 0) > onnx.defs.onnx_opset_version()
+        ):
             versions = f"IR version {self._model.ir_version} and opset {opsets.get('')}"
             unsupported(f"the model has {versions}, which need a newer `onnx` package")
         scope = _Scope(ChainMap(), opsets)
-        inputs = {x.name: self._or_refused(self._input, x, given.get(x.name)) for x in fed_inputs(graph)}
+        inputs = {
+            x.name: self._or_refused(self._input, x, given.get(x.name)) for x in fed_inputs(graph)
+        }
         results = self._graph(graph, scope, inputs)
         if self._refusals:
             message = f"headrace cannot import {'; '.join(self._refusals)}"
             is_only_dynamic = self._not_static and all("is imported" in x for x in self._refusals)
-            raise NotStatic(message, self._not_static) if is_only_dynamic else UnimplementedError(None, None, message)
-        outputs = {y.name: ops.identity(x, _valid(y.name)) for y, x in zip(graph.output, results, strict=True)}
+            raise (
+                NotStatic(message, self._not_static)
+                if is_only_dynamic
+                else UnimplementedError(None, None, message)
+            )
+        outputs = {
+            y.name: ops.identity(x, _valid(y.name))
+            for y, x in zip(graph.output, results, strict=True)
+        }
         signatures = {DEFAULT_SIGNATURE: Signature(inputs, outputs)}
         return Model(get_default_graph(), signatures, list(self._variables.values()))
 
@@ -114,7 +132,9 @@ class Importer:
         spec = given if isinstance(given, Spec) else spec_of(value)
         if given is None or given is spec:
             return ops.placeholder(spec.dtype, spec.shape, _valid(value.name))
-        return ops.ensure_shape(ops.convert_to_tensor(given, spec.dtype), spec.shape, _valid(value.name))
+        return ops.ensure_shape(
+            ops.convert_to_tensor(given, spec.dtype), spec.shape, _valid(value.name)
+        )
 
     def _weight(self, tensor: onnx.TensorProto, scope: _Scope) -> Tensor | Variable:
         value = array_of(tensor, self._path)
@@ -133,28 +153,41 @@ class Importer:
     def _graph(self, graph: onnx.GraphProto, scope: _Scope, inputs: Mapping[str, Any]) -> list[Any]:
         if graph.sparse_initializer:
             unsupported("sparse initializers")
-        scope.values.update({x.name: self._or_refused(self._weight, x, scope) for x in graph.initializer})
+        scope.values.update(
+            {x.name: self._or_refused(self._weight, x, scope) for x in graph.initializer}
+        )
         scope.values.update(inputs)
         ranks = {x.name: _dims(x) for x in (*graph.value_info, *graph.output)}
         return self._nodes(graph.node, scope, [y.name for y in graph.output], ranks)
 
     def _nodes(
-        self, nodes: Sequence[onnx.NodeProto], scope: _Scope, wanted: Sequence[str], declared: Mapping[str, Dims]
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        scope: _Scope,
+        wanted: Sequence[str],
+        declared: Mapping[str, Dims],
     ) -> list[Any]:
         def value(name: str) -> Any:
             if name and name not in scope.values:
                 is_later = any(name in node.output for node in nodes)
-                cause = "before it is made, in a cycle or out of order" if is_later else "but never made"
+                cause = (
+                    "before it is made, in a cycle or out of order"
+                    if is_later
+                    else "but never made"
+                )
                 raise InvalidArgumentError(None, None, f"the ONNX value '{name}' is used {cause}")
             return scope.values[name] if name else None
 
         for node in nodes:
             self._count += 1
-            if self._count > MOST_OPS // 4:
-                raise InvalidArgumentError(None, None, f"the model is past the limit of {MOST_OPS // 4:,} nodes")
+            survey.check_count(self._count)
             results = self._node(node, [value(name) for name in node.input], scope)
             for name, y in zip(node.output, results, strict=False):
-                if isinstance(y, Tensor) and y.dims is None and (dims := declared.get(name)) is not None:
+                if (
+                    isinstance(y, Tensor)
+                    and y.dims is None
+                    and (dims := declared.get(name)) is not None
+                ):
                     y = ops.ensure_shape(y, [None] * len(dims))  # declared sizes are often stale
                 scope.values[name] = y
         return [value(name) for name in wanted]
@@ -180,17 +213,27 @@ class Importer:
             return refused
         except MALFORMED as error:
             problem = str(error).partition("  built at")[0].strip()
-            raise InvalidArgumentError(None, None, f"the {label} node '{node.name}' is invalid: {problem}") from None
+            raise InvalidArgumentError(
+                None, None, f"the {label} node '{node.name}' is invalid: {problem}"
+            ) from None
 
     def _operator(
-        self, node: onnx.NodeProto, attributes: Mapping[str, onnx.AttributeProto], inputs: list[Any], scope: _Scope
+        self,
+        node: onnx.NodeProto,
+        attributes: Mapping[str, onnx.AttributeProto],
+        inputs: list[Any],
+        scope: _Scope,
     ) -> Sequence[Any]:
         schema = survey.schema_of(node, scope.opsets)
         assert schema
         _check(schema, attributes, inputs)
-        defaults = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
+        defaults = {
+            name: x.default_value for name, x in schema.attributes.items() if x.default_value.type
+        }
         if not survey.has_converter(schema):
-            function = _body(schema, node, {**defaults, **attributes}, inputs, scope.opsets[schema.domain])
+            function = _body(
+                schema, node, {**defaults, **attributes}, inputs, scope.opsets[schema.domain]
+            )
             return self._call(function, {**defaults, **attributes}, inputs, scope)
         convert = CONVERTERS[schema.name]
         values = {name: self._value(x, scope) for name, x in {**defaults, **attributes}.items()}
@@ -203,13 +246,21 @@ class Importer:
         results = list(results) if isinstance(results, list | tuple) else [results]
         if any(used[len(results) :]):
             unsupported(f"more than {len(results)} outputs")
-        return [y() if is_used and callable(y) else y for y, is_used in zip(results, used, strict=False)]
+        return [
+            y() if is_used and callable(y) else y for y, is_used in zip(results, used, strict=False)
+        ]
 
     def _call(
-        self, function: onnx.FunctionProto, attributes: Mapping[str, onnx.AttributeProto], inputs: list[Any], scope: _Scope
+        self,
+        function: onnx.FunctionProto,
+        attributes: Mapping[str, onnx.AttributeProto],
+        inputs: list[Any],
+        scope: _Scope,
     ) -> list[Any]:
         inner = scope.inner(
-            values=ChainMap(dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))),
+            values=ChainMap(
+                dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+            ),
             opsets={**scope.opsets, **survey.opsets_of(function)},
             attributes={**{x.name: x for x in function.attribute_proto}, **attributes},
         )
@@ -235,11 +286,16 @@ class Importer:
 
 
 def _attributes(node: onnx.NodeProto, scope: _Scope) -> dict[str, onnx.AttributeProto]:
-    found = {x.name: scope.attributes.get(x.ref_attr_name) if x.ref_attr_name else x for x in node.attribute}
+    found = {
+        x.name: scope.attributes.get(x.ref_attr_name) if x.ref_attr_name else x
+        for x in node.attribute
+    }
     return {name: x for name, x in found.items() if x is not None}
 
 
-def _check(schema: Any, attributes: Mapping[str, onnx.AttributeProto], inputs: Sequence[Any]) -> None:
+def _check(
+    schema: Any, attributes: Mapping[str, onnx.AttributeProto], inputs: Sequence[Any]
+) -> None:
     if not schema.min_input <= len(inputs) <= schema.max_input:
         raise ValueError(f"it has {len(inputs)} inputs, not {[x.name for x in schema.inputs]}")
     for name, declared in schema.attributes.items():
@@ -251,7 +307,11 @@ def _check(schema: Any, attributes: Mapping[str, onnx.AttributeProto], inputs: S
 
 
 def _body(
-    schema: Any, node: onnx.NodeProto, attributes: Mapping[str, onnx.AttributeProto], inputs: Sequence[Any], opset: int
+    schema: Any,
+    node: onnx.NodeProto,
+    attributes: Mapping[str, onnx.AttributeProto],
+    inputs: Sequence[Any],
+    opset: int,
 ) -> onnx.FunctionProto:
     """The standard's own definition of an op in terms of others."""
 
@@ -259,13 +319,20 @@ def _body(
         return max([x for x in versions if x <= opset], default=min(versions))
 
     if not schema.has_context_dependent_function:
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(nearest(schema.function_opset_versions)))
+        return onnx.FunctionProto.FromString(
+            schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
+        )
     names = [name if x is not None else "" for name, x in zip(node.input, inputs, strict=True)]
     call = onnx.helper.make_node(node.op_type, names, node.output, domain=node.domain)
     for name, attribute in attributes.items():
         call.attribute.append(attribute)
         call.attribute[-1].name = name
-    types = [onnx.TypeProto() if x is None else onnx.helper.make_tensor_type_proto(CODES[x.dtype], x.dims) for x in inputs]
+    types = [
+        onnx.TypeProto()
+        if x is None
+        else onnx.helper.make_tensor_type_proto(CODES[x.dtype], x.dims)
+        for x in inputs
+    ]
     try:
         function = onnx.FunctionProto.FromString(
             schema.get_context_dependent_function_with_opset_version(

@@ -6,9 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
 
+from .._models.model import DEEPEST_NESTING
+from .._src.shape.errors import InvalidArgumentError
 from ._operators import CONVERTERS
 
 OLDEST_OPSET, NEWEST_OPSET = 11, 29  # of those whose ops the converters were written against
+MOST_NODES = 500_000  # with every call written out
 Opsets = Mapping[str, int]
 # Inputs that hold statistics or settings, which are not for an optimizer to change.
 _UNTRAINED_INPUTS = {
@@ -32,7 +35,11 @@ def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 
 def function_key(item: onnx.NodeProto | onnx.FunctionProto) -> tuple[str, str, str]:
-    return domain_of(item), item.op_type if isinstance(item, onnx.NodeProto) else item.name, item.overload
+    return (
+        domain_of(item),
+        item.op_type if isinstance(item, onnx.NodeProto) else item.name,
+        item.overload,
+    )
 
 
 def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -57,7 +64,7 @@ def has_converter(schema: onnx.defs.OpSchema) -> bool:
     if schema.domain or schema.name not in CONVERTERS or schema.since_version > NEWEST_OPSET:
         return False
     oldest = onnx.defs.get_schema(schema.name, max(OLDEST_OPSET, schema.since_version), "")
-    return oldest.since_version == schema.since_version
+    return bool(oldest.since_version == schema.since_version)
 
 
 def label_of(node: onnx.NodeProto) -> str:
@@ -76,9 +83,37 @@ def unsupported_ops(model: onnx.ModelProto) -> Iterator[str]:
                 yield problem
 
 
+def check_size(model: onnx.ModelProto) -> None:
+    """A few functions that each call the last twice would otherwise take for ever."""
+    functions = {function_key(function): function for function in model.functions}
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def size(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
+        if depth > DEEPEST_NESTING:
+            raise InvalidArgumentError(
+                None, None, f"functions nest past the limit of {DEEPEST_NESTING}"
+            )
+        keys = list(map(function_key, walk(nodes)))
+        for key in keys:
+            if key in functions and key not in sizes:
+                sizes[key] = size(functions[key].node, depth + 1)
+        return sum(sizes.get(key, 0) + 1 for key in keys)
+
+    check_count(size(model.graph.node, 0))
+
+
+def check_count(nodes: int) -> None:
+    if nodes > MOST_NODES:
+        raise InvalidArgumentError(
+            None, None, f"the model is past the limit of {MOST_NODES:,} nodes"
+        )
+
+
 def refusal(node: onnx.NodeProto, opsets: Opsets) -> str | None:
     schema = schema_of(node, opsets)
-    if schema and (has_converter(schema) or schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
+    if schema and (
+        has_converter(schema) or schema.has_function or schema.has_context_dependent_function
+    ):
         return None
     is_only_version = schema and not schema.domain and schema.name in CONVERTERS
     return label_of(node) + f" of opset {opsets.get('')}" * bool(is_only_version)

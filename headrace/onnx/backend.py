@@ -22,10 +22,18 @@ from ._files import CODES, Source, read_model
 from ._import import Importer, fed_inputs, spec_of
 from ._operators import NotStatic
 
-__all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+__all__ = [
+    "Backend",
+    "BackendRep",
+    "is_compatible",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
 
 
-class BackendRep(base.BackendRep):
+class BackendRep(base.BackendRep):  # type: ignore[misc]
     """A prepared model. Where an input decides a rank or an axis, it is imported anew for each value."""
 
     def __init__(self, model: Source, **options: Any) -> None:
@@ -46,21 +54,30 @@ class BackendRep(base.BackendRep):
         with Graph().as_default() as graph:
             for name, shape, data in known:
                 spec = spec_of(self._inputs[name]).with_shape(shape)
-                given[name] = spec if data is None else np.frombuffer(data, spec.dtype.numpy).reshape(shape)
+                given[name] = (
+                    spec if data is None else np.frombuffer(data, spec.dtype.numpy).reshape(shape)
+                )
             try:
                 model = Importer(self._model, self._path, False).convert(given)
             except NotStatic as error:
                 # The placeholders come first in the graph, in the order of the inputs.
                 fed = [name for name in self._inputs if isinstance(given.get(name), Spec | None)]
-                holders = [op for op in graph.get_operations() if isinstance(op.primitive, Placeholder)]
+                holders = [
+                    op for op in graph.get_operations() if isinstance(op.primitive, Placeholder)
+                ]
                 sources = {name for x in error.tensors for name in _sources(x)}
-                error.inputs = [name for name, op in zip(fed, holders, strict=False) if op.name in sources]
+                error.inputs = [
+                    name for name, op in zip(fed, holders, strict=False) if op.name in sources
+                ]
                 raise
         return model, model.session(**self._options)
 
     def _specialised(self, values: Mapping[str, Array]) -> tuple[Model, Session]:
         while self._fixed is not None:
-            known = [(name, x.shape, x.tobytes() if name in self._fixed else None) for name, x in values.items()]
+            known = [
+                (name, x.shape, x.tobytes() if name in self._fixed else None)
+                for name, x in values.items()
+            ]
             try:
                 return self._imported(tuple(known))
             except NotStatic as error:
@@ -69,16 +86,20 @@ class BackendRep(base.BackendRep):
                 self._fixed += error.inputs
         return self._imported(())
 
-    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Any, **kwargs: Any) -> Any:
         """`inputs` is a list in the model's order, a dict, or one array."""
         if not isinstance(inputs, Mapping):
             inputs = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
-            inputs = dict(zip(self._inputs, inputs, strict=False)) | dict(enumerate(inputs[len(self._inputs) :]))
+            inputs = dict(zip(self._inputs, inputs, strict=False)) | dict(
+                enumerate(inputs[len(self._inputs) :])
+            )
         if inputs.keys() != self._inputs.keys():
             raise ValueError(f"the model takes the {len(self._inputs)} inputs {list(self._inputs)}")
         values = {name: _array(inputs[name], x) for name, x in self._inputs.items()}
         model, session = self._specialised(values)
-        found = model.run({name: x for name, x in values.items() if name not in (self._fixed or ())}, session)
+        found = model.run(
+            {name: x for name, x in values.items() if name not in (self._fixed or ())}, session
+        )
         return self._outputs(*[np.asarray(found[name]) for name in self._names])
 
 
@@ -100,7 +121,7 @@ def _sources(tensor: Any) -> set[str]:
     return found
 
 
-class Backend(base.Backend):
+class Backend(base.Backend):  # type: ignore[misc]
     """Further keywords of `prepare` are those of `Session`."""
 
     @classmethod
@@ -124,18 +145,34 @@ class Backend(base.Backend):
 
     @classmethod
     def run_node(
-        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
-    ) -> tuple[Any, ...]:
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Any = None,
+        **kwargs: Any,
+    ) -> Any:
         values = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
         graph = onnx.helper.make_graph(
             [node],
             "node",
-            [onnx.helper.make_tensor_value_info(name, CODES[as_dtype(x.dtype)], x.shape) for name, x in values.items()],
+            [
+                onnx.helper.make_tensor_value_info(name, CODES[as_dtype(x.dtype)], x.shape)
+                for name, x in values.items()
+            ],
             [onnx.ValueInfoProto(name=name) for name in node.output if name],
         )
-        opset = onnx.helper.make_opsetid("", kwargs.pop("opset_version", onnx.defs.onnx_opset_version()))
-        return cls.prepare(onnx.helper.make_model(graph, opset_imports=[opset]), device, **kwargs).run(values)
+        opset = onnx.helper.make_opsetid(
+            "", kwargs.pop("opset_version", onnx.defs.onnx_opset_version())
+        )
+        return cls.prepare(
+            onnx.helper.make_model(graph, opset_imports=[opset]), device, **kwargs
+        ).run(values)
 
 
-is_compatible, prepare, supports_device = Backend.is_compatible, Backend.prepare, Backend.supports_device
+is_compatible, prepare, supports_device = (
+    Backend.is_compatible,
+    Backend.prepare,
+    Backend.supports_device,
+)
 run_model, run_node = Backend.run_model, Backend.run_node

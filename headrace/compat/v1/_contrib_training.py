@@ -11,8 +11,8 @@ import numpy as np
 
 import headrace as hr
 
-from ..._src.engine.extras import require
 from ..._src.engine.state import write_state
+from ..._src.shape.extras import require
 
 _ASSIGNMENT = re.compile(r"\s*(\w+)\s*=\s*(?:\[([^\]]*)\]|([^,\[]*))\s*(?:,|$)")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from ..._src.engine.extras import require
+from ..._src.shape.extras import require
 
 
 def _absl(module: str) -> Any:

@@ -14,16 +14,43 @@ from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from ..._src.shape.spec import MOST_ENTRIES, Array
 from .._files import dtype_of
-from .common import Node, as_matrix, axis_of, choose, converts, entries, ints, is_equal, larger, positions, rank, reshaped, scalar, sizes, vector, wide
+from .common import (
+    Node,
+    as_matrix,
+    axis_of,
+    choose,
+    converts,
+    entries,
+    ints,
+    is_equal,
+    larger,
+    positions,
+    rank,
+    reshaped,
+    scalar,
+    sizes,
+    vector,
+    wide,
+)
 
 
 @converts("Constant")
 def _constant(
-    node: Node, *, value: Array = None, value_float: Any = None, value_floats: Any = None, value_int: Any = None, value_ints: Any = None
+    node: Node,
+    *,
+    value: Array = None,
+    value_float: Any = None,
+    value_floats: Any = None,
+    value_int: Any = None,
+    value_ints: Any = None,
 ) -> Tensor:
-    (given,) = [x for x in (value, value_float, value_floats, value_int, value_ints) if x is not None]
+    (given,) = [
+        x for x in (value, value_float, value_floats, value_int, value_ints) if x is not None
+    ]
     is_float = given is value_float or given is value_floats
-    return ops.constant(value if given is value else np.array(given, np.float32 if is_float else np.int64))
+    return ops.constant(
+        value if given is value else np.array(given, np.float32 if is_float else np.int64)
+    )
 
 
 @converts("ConstantOfShape")
@@ -62,7 +89,9 @@ def _eye_like(node: Node, x: Tensor, *, k: int, dtype: int | None = None) -> Ten
 @converts("Trilu")
 def _triangle(node: Node, x: Tensor, k: Tensor | None = None, *, upper: int) -> Tensor:
     compare = ops.greater_equal if upper else ops.less_equal
-    return ops.where_v2(compare(_diagonals(x), 0 if k is None else scalar(k)), x, ops.zeros([], x.dtype))
+    return ops.where_v2(
+        compare(_diagonals(x), 0 if k is None else scalar(k)), x, ops.zeros([], x.dtype)
+    )
 
 
 @converts("Reshape")
@@ -97,7 +126,10 @@ def _transpose(node: Node, x: Tensor, *, perm: list[int] | None = None) -> Tenso
 @converts("Expand")
 def _expand(node: Node, x: Tensor, shape: Tensor) -> Tensor:
     pairs = itertools.zip_longest(sizes(x)[::-1], entries(shape)[::-1], fillvalue=1)
-    wanted = [new if is_equal(old, 1) is True else choose(is_equal(new, 1), old, new) for old, new in pairs]
+    wanted = [
+        new if is_equal(old, 1) is True else choose(is_equal(new, 1), old, new)
+        for old, new in pairs
+    ]
     return ops.broadcast_to(x, vector(wanted[::-1]))
 
 
@@ -112,7 +144,9 @@ def _concat(node: Node, *xs: Tensor, axis: int) -> Tensor:
 
 
 @converts("Split")
-def _split(node: Node, x: Tensor, split: Any = None, *, axis: int, num_outputs: int | None = None) -> Any:
+def _split(
+    node: Node, x: Tensor, split: Any = None, *, axis: int, num_outputs: int | None = None
+) -> Any:
     if num_outputs not in (None, node.outputs) or node.outputs > MOST_ENTRIES:
         raise ValueError(f"it has {node.outputs} outputs")
     if split is None:
@@ -123,7 +157,14 @@ def _split(node: Node, x: Tensor, split: Any = None, *, axis: int, num_outputs: 
 
 
 @converts("Slice")
-def _slice(node: Node, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None) -> Tensor:
+def _slice(
+    node: Node,
+    x: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
+) -> Tensor:
     begins, key = entries(starts), [slice(None)] * rank(x)
     chosen = range(len(begins)) if axes is None else ints(axes, "a list of axes")
     strides = [1] * len(begins) if steps is None else entries(steps)
@@ -136,18 +177,47 @@ def _slice(node: Node, x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | N
 
 
 @converts("Pad")
-def _pad(node: Node, x: Tensor, pads: Tensor, value: Tensor | None = None, axes: Tensor | None = None, *, mode: str) -> Tensor:
-    chosen = range(rank(x)) if axes is None else [axis_of(n, x) for n in ints(axes, "a list of axes")]
+def _pad(
+    node: Node,
+    x: Tensor,
+    pads: Tensor,
+    value: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str,
+) -> Tensor:
+    chosen = (
+        range(rank(x)) if axes is None else [axis_of(n, x) for n in ints(axes, "a list of axes")]
+    )
     widths, margins = entries(pads), [(0, 0)] * rank(x)
-    for axis, before, after in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
+    for axis, before, after in zip(
+        chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True
+    ):
         margins[axis] = before, after
-    if any((width >= 0) is not True for width in widths):  # a negative width crops
-        x = x[tuple(slice(larger(-a, 0), n - larger(-b, 0)) for n, (a, b) in zip(sizes(x), margins, strict=True))]
-        margins = [(larger(a, 0), larger(b, 0)) for a, b in margins]
+
+    def cropped(y: Tensor) -> Tensor:
+        """A negative width crops."""
+        if all((width >= 0) is True for width in widths):
+            return y
+        return y[
+            tuple(
+                slice(larger(-a, 0), n - larger(-b, 0))
+                for n, (a, b) in zip(sizes(y), margins, strict=True)
+            )
+        ]
+
+    added = [(larger(a, 0), larger(b, 0)) for a, b in margins]
     if mode == "constant":
         fill = ops.zeros([], x.dtype) if value is None or value.dims == (0,) else scalar(value)
-        return ops.pad(x, ops.reshape(vector([n for pair in margins for n in pair]), [-1, 2]), constant_values=fill)
-    for axis, (size, (before, after)) in enumerate(zip(sizes(x), margins, strict=True)):
+        return cropped(
+            ops.pad(
+                x,
+                ops.reshape(vector([n for pair in added for n in pair]), [-1, 2]),
+                constant_values=fill,
+            )
+        )
+    x = cropped(x)
+    for axis, (size, (before, after)) in enumerate(zip(sizes(x), added, strict=True)):
         if (before, after) != (0, 0):
             at, period = positions(before + size + after) - before, larger(2 * size - 2, 1)
             sources = {
@@ -164,7 +234,9 @@ def _depth_to_space(node: Node, x: Tensor, *, blocksize: int, mode: str) -> Tens
     n, c, h, w = sizes(x)
     b, c = blocksize, c // blocksize**2
     split, order = {"DCR": ((b, b, c), (3, 4, 1, 5, 2)), "CRD": ((c, b, b), (1, 4, 2, 5, 3))}[mode]
-    return reshaped(ops.transpose(reshaped(x, [n, *split, h, w]), [0, *order]), [n, c, h * b, w * b])
+    return reshaped(
+        ops.transpose(reshaped(x, [n, *split, h, w]), [0, *order]), [n, c, h * b, w * b]
+    )
 
 
 @converts("SpaceToDepth")
@@ -176,6 +248,8 @@ def _space_to_depth(node: Node, x: Tensor, *, blocksize: int, mode: str = "DCR")
 
 
 @converts("ReverseSequence")
-def _reverse_sequence(node: Node, x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int) -> Tensor:
+def _reverse_sequence(
+    node: Node, x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: int
+) -> Tensor:
     rank(x)
     return ops.reverse_sequence(x, lengths, time_axis, batch_axis)

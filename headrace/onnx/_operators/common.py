@@ -83,7 +83,11 @@ def entries(vector: Tensor) -> list[Size]:
 
 def sizes(x: Tensor) -> list[Size]:
     rank(x)
-    return list(x.spec.sizes) if algebra.is_defined(x.dims) else entries(ops.shape(x, out_type=dtypes.int64))
+    return (
+        list(x.spec.sizes)
+        if algebra.is_defined(x.dims)
+        else entries(ops.shape(x, out_type=dtypes.int64))
+    )
 
 
 def vector(items: Sequence[Size]) -> Tensor:
@@ -104,7 +108,7 @@ def as_matrix(x: Tensor, axis: int) -> Tensor:
 def choose(condition: Any, a: Any, b: Any) -> Size:
     """For sizes, so that what is known stays known."""
     if isinstance(condition, Tensor):
-        return ops.where_v2(condition, *(ops.convert_to_tensor(x, dtypes.int64) for x in (a, b)))
+        return ops.where_v2(condition, ops.convert_to_tensor(a, dtypes.int64), b)
     return a if condition else b
 
 

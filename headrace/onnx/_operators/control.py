@@ -15,13 +15,17 @@ from .common import Node, Subgraph, axis_of, converts, rank, scalar
 
 @converts("If")
 def _if(node: Node, condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Any:
-    if (known := condition.spec.constant) is not None:  # the other branch may not even fit the shapes
+    if (
+        known := condition.spec.constant
+    ) is not None:  # the other branch may not even fit the shapes
         return (then_branch if known.item() else else_branch)()
     return cond(scalar(condition), then_branch, else_branch, strict=True)
 
 
 @converts("Loop")
-def _loop(node: Node, limit: Tensor | None, condition: Tensor | None, *starts: Tensor, body: Subgraph) -> Any:
+def _loop(
+    node: Node, limit: Tensor | None, condition: Tensor | None, *starts: Tensor, body: Subgraph
+) -> Any:
     def goes_on(state: Sequence[Tensor]) -> Tensor:
         is_wanted = ops.constant(True) if condition is None else state[1]
         return is_wanted if limit is None else is_wanted & (state[0] < scalar(limit))
@@ -30,28 +34,41 @@ def _loop(node: Node, limit: Tensor | None, condition: Tensor | None, *starts: T
         flag, *results = body(*state)
         return [state[0] + 1, scalar(flag), *results[: len(starts)]], results[len(starts) :]
 
-    first = [ops.constant(0, dtypes.int64), ops.constant(True) if condition is None else scalar(condition), *starts]
+    first = [
+        ops.constant(0, dtypes.int64),
+        ops.constant(True) if condition is None else scalar(condition),
+        *starts,
+    ]
     finals, stacks = gather_while(goes_on, step, first)
     return [*finals[2:], *stacks]
 
 
 @converts("Scan")
 def _scan(
-    node: Node, *inputs: Tensor, body: Subgraph, num_scan_inputs: int,
-    scan_input_axes: Sequence[int] = (), scan_input_directions: Sequence[int] = (),
-    scan_output_axes: Sequence[int] = (), scan_output_directions: Sequence[int] = (),
+    node: Node,
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
 ) -> Any:
     carried = len(inputs) - num_scan_inputs
     stacks = list(inputs[carried:])
     for n, axis in enumerate(scan_input_axes):
         axis = axis_of(axis, stacks[n])
-        stacks[n] = ops.transpose(stacks[n], [axis, *[a for a in range(rank(stacks[n])) if a != axis]])
+        stacks[n] = ops.transpose(
+            stacks[n], [axis, *[a for a in range(rank(stacks[n])) if a != axis]]
+        )
     for n, is_reversed in enumerate(scan_input_directions):
         stacks[n] = stacks[n][:: -1 if is_reversed else 1]
 
     def step(state: list[Tensor], slices: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         results = body(*state, *slices)
-        return [ops.ensure_shape(y, x.dims) for y, x in zip(results, state, strict=False)], results[carried:]
+        return [ops.ensure_shape(y, x.dims) for y, x in zip(results, state, strict=False)], results[
+            carried:
+        ]
 
     finals, stacks = sweep(step, list(inputs[:carried]), stacks)
     for n, is_reversed in enumerate(scan_output_directions):

@@ -13,7 +13,21 @@ from ..._src.graph.ops.windows import FirstMax, Sliding, Windows
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from .._files import unsupported
-from .common import Node, Size, choose, converts, larger, lowest, positions, rank, require, reshaped, sizes, vector, wide
+from .common import (
+    Node,
+    Size,
+    choose,
+    converts,
+    larger,
+    lowest,
+    positions,
+    rank,
+    require,
+    reshaped,
+    sizes,
+    vector,
+    wide,
+)
 
 _MOST_PARTS = 1024  # of a convolution that is written out group by group, or layer by layer
 Ints = Sequence[int] | None
@@ -34,7 +48,9 @@ class _Axis(NamedTuple):
 _UNIT = _Axis(1, 1, 1, 0, 0)
 
 
-def _axes(x: Tensor, kernel: Sequence[int], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str) -> list[_Axis]:
+def _axes(
+    x: Tensor, kernel: Sequence[int], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> list[_Axis]:
     count = rank(x) - 2
     if not 1 <= count <= 3:
         unsupported(f"{count} spatial axes")
@@ -45,7 +61,10 @@ def _axes(x: Tensor, kernel: Sequence[int], strides: Ints, dilations: Ints, pads
         raise ValueError("its kernel, strides, dilations or pads are out of range")
     if auto_pad in ("NOTSET", "VALID"):
         return axes
-    totals = [larger((n - 1) // axis.stride * axis.stride + axis.span - n, 0) for axis, n in zip(axes, sizes(x)[2:], strict=True)]
+    totals = [
+        larger((n - 1) // axis.stride * axis.stride + axis.span - n, 0)
+        for axis, n in zip(axes, sizes(x)[2:], strict=True)
+    ]
     return _shared_out(axes, totals, {"SAME_UPPER": True, "SAME_LOWER": False}[auto_pad])
 
 
@@ -73,7 +92,12 @@ def _sliding(axes: Sequence[_Axis]) -> Sliding:
     return Sliding((a.stride, b.stride), (a[3:], b[3:]), (a.dilation, b.dilation))
 
 
-def _planar(x: Tensor, axes: Sequence[_Axis], fill: Tensor, apply: Callable[[Tensor, Sequence[_Axis]], Tensor]) -> Tensor:
+def _planar(
+    x: Tensor,
+    axes: Sequence[_Axis],
+    fill: Tensor,
+    apply: Callable[[Tensor, Sequence[_Axis]], Tensor],
+) -> Tensor:
     """Apply an op on images to the last one or two spatial axes, with any other in the batch."""
     if rank(x) == 3:
         return _planar(x[:, None], [_UNIT, *axes], fill, apply)[:, 0]
@@ -97,20 +121,26 @@ def _convolve(x: Tensor, w: Tensor, axes: Sequence[_Axis], group: int) -> Tensor
         x, (first,) = _padded(x, axes[:1], zero)
         starts = [tap * first.dilation for tap in range(first.taps)]
         layers = [x[:, start : start - first.span + 1 or None : first.stride] for start in starts]
-        return ops.add_n([_convolve(layer, w[tap], axes[1:], group) for tap, layer in enumerate(layers)])
+        return ops.add_n(
+            [_convolve(layer, w[tap], axes[1:], group) for tap, layer in enumerate(layers)]
+        )
 
     def on_images(x: Tensor, pair: Sequence[_Axis]) -> Tensor:
         filters = w if len(axes) == 2 else w[None]
         if group > 1 and channels == 1:
-            terms = _windows(x, pair, zero)[..., None] * reshaped(w, [-1, group, results // group])
-            y = ops.reduce_sum(terms, 3)
+            terms = wide(_windows(x, pair, zero))[..., None] * reshaped(
+                wide(w), [-1, group, results // group]
+            )
+            y = ops.cast(ops.reduce_sum(terms, 3), x.dtype)
             return reshaped(y, [*sizes(y)[:3], results])
         return _by_group(x, filters, group, lambda x, w: emit(Conv2D(_sliding(pair)), x, w))
 
     return _planar(x, axes, zero, on_images)
 
 
-def _by_group(x: Tensor, w: Tensor, group: int, convolve: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+def _by_group(
+    x: Tensor, w: Tensor, group: int, convolve: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
     if group > _MOST_PARTS:
         unsupported(f"{group} groups")
     if group == 1:
@@ -128,8 +158,17 @@ def _filter(w: Tensor) -> tuple[Tensor, list[int]]:
 
 @converts("Conv")
 def convolution(
-    node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None, *,
-    auto_pad: str, group: int, dilations: Ints = None, kernel_shape: Ints = None, pads: Ints = None, strides: Ints = None,
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
 ) -> Tensor:
     w, kernel = _filter(w)
     y = _convolve(_channels_last(x), w, _axes(x, kernel, strides, dilations, pads, auto_pad), group)
@@ -138,9 +177,19 @@ def convolution(
 
 @converts("ConvTranspose")
 def _transposed_convolution(
-    node: Node, x: Tensor, w: Tensor, bias: Tensor | None = None, *,
-    auto_pad: str, group: int, dilations: Ints = None, kernel_shape: Ints = None, pads: Ints = None, strides: Ints = None,
-    output_padding: Ints = None, output_shape: Ints = None,
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
 ) -> Tensor:
     """All that the kernel reaches is computed, and then cropped or padded."""
     (w, kernel), (batch, _, *image) = _filter(w), sizes(x)
@@ -150,7 +199,11 @@ def _transposed_convolution(
     reach = [(n - 1) * axis.stride + axis.span for n, axis in zip(image, axes, strict=True)]
     whole = [n + extra for n, extra in zip(reach, output_padding or [0] * len(axes), strict=True)]
     if output_shape or auto_pad.startswith("SAME"):
-        wanted = output_shape[-len(axes) :] if output_shape else [n * axis.stride for n, axis in zip(image, axes, strict=True)]
+        wanted = (
+            output_shape[-len(axes) :]
+            if output_shape
+            else [n * axis.stride for n, axis in zip(image, axes, strict=True)]
+        )
         totals = [a - b for a, b in zip(whole, wanted, strict=True)]
         axes = _shared_out(axes, [larger(total, 0) for total in totals], auto_pad == "SAME_UPPER")
         whole = [larger(a, b) for a, b in zip(whole, wanted, strict=True)]
@@ -159,11 +212,22 @@ def _transposed_convolution(
     def on_images(x: Tensor, pair: Sequence[_Axis]) -> Tensor:
         shape = vector([batch, *[1, *reach][-2:], sizes(w)[-2]])
         backward = Conv2DBackpropInput(_sliding(pair))
-        return _by_group(x, w if len(axes) == 2 else w[None], group, lambda x, w: emit(backward, x, w, shape))
+        return _by_group(
+            x, w if len(axes) == 2 else w[None], group, lambda x, w: emit(backward, x, w, shape)
+        )
 
-    y = _planar(_channels_last(x), [axis._replace(before=0, after=0) for axis in axes], zero, on_images)
-    y = _padded(y, [_UNIT._replace(after=a - b) for a, b in zip(whole, reach, strict=True)], zero)[0]
-    y = y[(slice(None), *[slice(axis.before, n - axis.after) for n, axis in zip(whole, axes, strict=True)])]
+    y = _planar(
+        _channels_last(x), [axis._replace(before=0, after=0) for axis in axes], zero, on_images
+    )
+    y = _padded(y, [_UNIT._replace(after=a - b) for a, b in zip(whole, reach, strict=True)], zero)[
+        0
+    ]
+    y = y[
+        (
+            slice(None),
+            *[slice(axis.before, n - axis.after) for n, axis in zip(whole, axes, strict=True)],
+        )
+    ]
     return _channels_first(y if bias is None else y + bias)
 
 
@@ -179,7 +243,9 @@ def _rounded_up(x: Tensor, axes: Sequence[_Axis], ceil_mode: int, auto_pad: str)
     return result
 
 
-def _pool(x: Tensor, axes: Sequence[_Axis], fill: Tensor, reduce: Callable[[Tensor], Tensor]) -> Tensor:
+def _pool(
+    x: Tensor, axes: Sequence[_Axis], fill: Tensor, reduce: Callable[[Tensor], Tensor]
+) -> Tensor:
     """`reduce` takes the windows' axis away. A third axis is pooled in a second step."""
     y = _planar(x, axes[-2:], fill, lambda x, pair: reduce(_windows(x, pair, fill)))
     if len(axes) < 3:
@@ -195,51 +261,96 @@ def _totals(x: Tensor, axes: Sequence[_Axis]) -> Tensor:
 
 @converts("MaxPool")
 def _max_pool(
-    node: Node, x: Tensor, *, auto_pad: str, ceil_mode: int, kernel_shape: Sequence[int], storage_order: int,
-    dilations: Ints = None, pads: Ints = None, strides: Ints = None,
+    node: Node,
+    x: Tensor,
+    *,
+    auto_pad: str,
+    ceil_mode: int,
+    kernel_shape: Sequence[int],
+    storage_order: int,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
 ) -> Any:
-    axes = _rounded_up(x, _axes(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
+    axes = _rounded_up(
+        x, _axes(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad
+    )
     images, fill = _channels_last(x), lowest(x)
 
     def winners() -> Tensor:
         if len(axes) == 3:
             unsupported("indices over 3 spatial axes")
         batch, channels, *image = sizes(x)
-        numbers = reshaped(positions(batch * channels * math.prod(image)), [batch, channels, *image[:: -1 if storage_order else 1]])
+        numbers = reshaped(
+            positions(batch * channels * math.prod(image)),
+            [batch, channels, *image[:: -1 if storage_order else 1]],
+        )
         numbers = ops.matrix_transpose(numbers) if storage_order and len(axes) == 2 else numbers
-        none = ops.constant(-1, dtypes.int64)
+
+        def taps(y: Tensor, outside: Tensor) -> Tensor:
+            windows = _planar(y, axes, outside, lambda y, pair: _windows(y, pair, outside))
+            return ops.matrix_transpose(windows)
+
         values, places = (
-            ops.matrix_transpose(_planar(each, axes, outside, lambda x, pair, outside=outside: _windows(x, pair, outside)))  # type: ignore[misc]
-            for each, outside in ((images, fill), (_channels_last(numbers), none))
+            taps(images, fill),
+            taps(_channels_last(numbers), ops.constant(-1, dtypes.int64)),
         )
         is_best = ops.equal(values, ops.reduce_max(values, -1, True)) & (places >= 0)
         first = ops.argmax(ops.cast(is_best, dtypes.int32), -1)
         return _channels_first(ops.gather(places, first, batch_dims=rank(x)))
 
-    return _channels_first(_pool(images, axes, fill, lambda windows: emit(FirstMax((3,)), windows))), winners
+    return _channels_first(
+        _pool(images, axes, fill, lambda windows: emit(FirstMax((3,)), windows))
+    ), winners
 
 
 @converts("AveragePool")
 def _average_pool(
-    node: Node, x: Tensor, *, auto_pad: str, ceil_mode: int, count_include_pad: int, kernel_shape: Sequence[int],
-    dilations: Ints = None, pads: Ints = None, strides: Ints = None,
+    node: Node,
+    x: Tensor,
+    *,
+    auto_pad: str,
+    ceil_mode: int,
+    count_include_pad: int,
+    kernel_shape: Sequence[int],
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
 ) -> Tensor:
     declared = _axes(x, kernel_shape, strides, dilations, pads, auto_pad)
     counted_axes = axes = _rounded_up(x, declared, ceil_mode, auto_pad)
     counted = ops.ones(vector([1, *sizes(x)[2:], 1]), wide(x).dtype)
     if count_include_pad:  # which leaves out the room that rounding up adds
         rooms = [larger(new.after - old.after, 0) for old, new in zip(declared, axes, strict=True)]
-        inside = [axis._replace(after=axis.after - room) for axis, room in zip(axes, rooms, strict=True)]
+        if any(axis.dilation > 1 and room != 0 for axis, room in zip(axes, rooms, strict=True)):
+            unsupported("dilations, ceil_mode and count_include_pad, on which runtimes disagree")
+        inside = [
+            axis._replace(after=axis.after - room) for axis, room in zip(axes, rooms, strict=True)
+        ]
         counted = _padded(counted, inside, ops.ones([], counted.dtype))[0]
-        counted_axes = [axis._replace(before=0, after=room) for axis, room in zip(axes, rooms, strict=True)]
+        counted_axes = [
+            axis._replace(before=0, after=room) for axis, room in zip(axes, rooms, strict=True)
+        ]
     y = _totals(_channels_last(wide(x)), axes) / _totals(counted, counted_axes)
     return _channels_first(ops.cast(y, x.dtype))
 
 
 @converts("LpPool")
 def _lp_pool(
-    node: Node, x: Tensor, *, auto_pad: str, kernel_shape: Sequence[int], p: int, ceil_mode: int = 0,
-    dilations: Ints = None, pads: Ints = None, strides: Ints = None,
+    node: Node,
+    x: Tensor,
+    *,
+    auto_pad: str,
+    kernel_shape: Sequence[int],
+    p: int,
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
 ) -> Tensor:
-    axes = _rounded_up(x, _axes(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad)
-    return _channels_first(ops.cast(_totals(ops.abs(_channels_last(wide(x))) ** p, axes) ** (1 / p), x.dtype))
+    axes = _rounded_up(
+        x, _axes(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad
+    )
+    return _channels_first(
+        ops.cast(_totals(ops.abs(_channels_last(wide(x))) ** p, axes) ** (1 / p), x.dtype)
+    )

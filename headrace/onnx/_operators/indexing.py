@@ -9,7 +9,18 @@ from ..._src.graph.ops.sequences import along
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from .._files import unsupported
-from .common import Node, axis_of, converts, entries, positions, rank, require, sizes, spread, vector
+from .common import (
+    Node,
+    axis_of,
+    converts,
+    entries,
+    positions,
+    rank,
+    require,
+    sizes,
+    spread,
+    vector,
+)
 
 
 def _from_start(indices: Tensor, size: Any) -> Tensor:
@@ -28,7 +39,9 @@ def _gather(node: Node, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
 
 
 def _tuples(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
-    depth = require(indices.shape.as_list()[-1] if rank(indices) else None, "a length of index tuples", indices)
+    depth = require(
+        indices.shape.as_list()[-1] if rank(indices) else None, "a length of index tuples", indices
+    )
     return _from_start(indices, vector(sizes(x)[batch_dims : batch_dims + depth]))
 
 
@@ -58,12 +71,16 @@ def _scatter(x: Tensor, tuples: Tensor, updates: Tensor, reduction: str) -> Tens
 
 
 @converts("ScatterND")
-def _scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+def _scatter_nd(
+    node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
+) -> Tensor:
     return _scatter(x, _tuples(x, indices), updates, reduction)
 
 
 @converts("ScatterElements")
-def _scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none") -> Tensor:
+def _scatter_elements(
+    node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
+) -> Tensor:
     return _scatter(x, _coordinates(x, indices, axis), updates, reduction)
 
 
@@ -71,7 +88,9 @@ def _scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor, *
 def _one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Tensor:
     (count,) = entries(depth)
     rank(indices)
-    return ops.one_hot(_from_start(ops.cast(indices, dtypes.int64), count), count, values[1], values[0], axis)
+    return ops.one_hot(
+        _from_start(ops.cast(indices, dtypes.int64), count), count, values[1], values[0], axis
+    )
 
 
 @converts("NonZero")
@@ -81,4 +100,6 @@ def _nonzero(node: Node, x: Tensor) -> Tensor:
 
 @converts("Compress")
 def _compress(node: Node, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    return ops.gather(ops.reshape(x, [-1]) if axis is None else x, ops.where(condition)[:, 0], axis=axis or 0)
+    return ops.gather(
+        ops.reshape(x, [-1]) if axis is None else x, ops.where(condition)[:, 0], axis=axis or 0
+    )

@@ -59,7 +59,9 @@ def _matmul(a: Tensor, b: Tensor) -> Tensor:
 
 def _in_float(formula: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
     """A formula of several steps rounds halves only once."""
-    return lambda x: ops.cast(formula(wide(x) if x.dtype.is_floating else ops.cast(x, "float64")), x.dtype)
+    return lambda x: ops.cast(
+        formula(wide(x) if x.dtype.is_floating else ops.cast(x, "float64")), x.dtype
+    )
 
 
 def _all(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
@@ -92,7 +94,6 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "IsNaN": ops.is_nan,
     "Less": ops.less,
     "LessOrEqual": ops.less_equal,
-    "Log": ops.log,
     "Log1p": ops.log1p,
     "MatMul": _matmul,
     "Max": _all(ops.maximum),
@@ -130,7 +131,9 @@ def _cast(node: Node, x: Tensor, *, to: int, saturate: int = 1, round_mode: str 
 
 
 @converts("CastLike")
-def _cast_like(node: Node, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "") -> Tensor:
+def _cast_like(
+    node: Node, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = ""
+) -> Tensor:
     return ops.cast(x, like.dtype)
 
 
@@ -181,7 +184,15 @@ def _hard_sigmoid(node: Node, x: Tensor, *, alpha: float, beta: float) -> Tensor
 
 @converts("Gemm")
 def _gemm(
-    node: Node, a: Tensor, b: Tensor, c: Tensor | None = None, *, alpha: float, beta: float, transA: int, transB: int
+    node: Node,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float,
+    beta: float,
+    transA: int,
+    transB: int,
 ) -> Tensor:
     if not a.dtype.is_floating and not (alpha.is_integer() and beta.is_integer()):
         unsupported("integer operands and fractional factors")
@@ -199,7 +210,14 @@ def _einsum(node: Node, *xs: Tensor, equation: str) -> Tensor:
 
 
 @converts("Dropout")
-def _dropout(node: Node, x: Tensor, ratio: Any = 0.5, training: Tensor | None = None, *, seed: int | None = None) -> Any:
+def _dropout(
+    node: Node,
+    x: Tensor,
+    ratio: Any = 0.5,
+    training: Tensor | None = None,
+    *,
+    seed: int | None = None,
+) -> Any:
     mode = False if training is None else training.spec.constant
     if seed is not None and mode is None:
         mode = value_of(training, "a training mode")

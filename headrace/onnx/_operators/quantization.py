@@ -17,7 +17,9 @@ def _aligned(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Te
     """A scale or a zero point, which is one for all, one for each slice, or one for each block."""
     if block_size:
         return ops.gather(parameter, positions(sizes(x)[axis]) // block_size, axis=axis)
-    return ops.reshape(parameter, []) if parameter.dims in ((), (1,)) else spread(parameter, axis, x)
+    return (
+        ops.reshape(parameter, []) if parameter.dims in ((), (1,)) else spread(parameter, axis, x)
+    )
 
 
 def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
@@ -26,11 +28,27 @@ def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
 
 @converts("QuantizeLinear")
 def _quantize(
-    node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None, *,
-    axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0, saturate: int = 1,
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
 ) -> Tensor:
-    kind = dtype_of(precision) if precision else scale.dtype if scale.dtype.is_floating else dtypes.float64
-    steps = wide(ops.round(ops.cast(x, kind) / ops.cast(_aligned(scale, x, axis, block_size), kind)))
+    kind = (
+        dtype_of(precision)
+        if precision
+        else scale.dtype
+        if scale.dtype.is_floating
+        else dtypes.float64
+    )
+    steps = wide(
+        ops.round(ops.cast(x, kind) / ops.cast(_aligned(scale, x, axis, block_size), kind))
+    )
     if zero is None:
         return ops.cast(steps, dtype_of(output_dtype) if output_dtype else dtypes.uint8)
     return ops.cast(steps + ops.cast(_aligned(zero, x, axis, block_size), steps.dtype), zero.dtype)
@@ -38,10 +56,19 @@ def _quantize(
 
 @converts("DequantizeLinear")
 def _dequantize(
-    node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
 ) -> Tensor:
     steps = _centred(x, None if zero is None else _aligned(zero, x, axis, block_size))
-    y = ops.cast(steps, dtypes.float32) * ops.cast(_aligned(scale, x, axis, block_size), dtypes.float32)
+    y = ops.cast(steps, dtypes.float32) * ops.cast(
+        _aligned(scale, x, axis, block_size), dtypes.float32
+    )
     return ops.cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
@@ -50,8 +77,12 @@ def _by_rows(parameter: Tensor) -> Tensor:
 
 
 @converts("MatMulInteger")
-def _integer_product(node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    y: Tensor = CONVERTERS["MatMul"](node, _centred(a, None if a_zero is None else _by_rows(a_zero)), _centred(b, b_zero))
+def _integer_product(
+    node: Node, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    y: Tensor = CONVERTERS["MatMul"](
+        node, _centred(a, None if a_zero is None else _by_rows(a_zero)), _centred(b, b_zero)
+    )
     return y
 
 
@@ -70,10 +101,18 @@ def _quantized_product(node: Node, *inputs: Tensor) -> Tensor:
 
 @converts("ConvInteger")
 def _integer_convolution(
-    node: Node, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **attributes: Any
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    **attributes: Any,
 ) -> Tensor:
     operands = _centred(x, x_zero), _centred(w, None if w_zero is None else _aligned(w_zero, w, 0))
-    return ops.cast(convolution(node, *[ops.cast(each, dtypes.float64) for each in operands], **attributes), dtypes.int32)
+    return ops.cast(
+        convolution(node, *[ops.cast(each, dtypes.float64) for each in operands], **attributes),
+        dtypes.int32,
+    )
 
 
 @converts("QLinearConv")

@@ -15,7 +15,13 @@ from .._files import unsupported
 from .common import Node, converts, positions, sizes, vector
 
 Activation = Callable[[Tensor], Tensor]
-_ACTIVATIONS: dict[str, Activation] = {"relu": nn.relu, "sigmoid": ops.sigmoid, "tanh": ops.tanh, "softplus": nn.softplus, "softsign": nn.softsign}
+_ACTIVATIONS: dict[str, Activation] = {
+    "relu": nn.relu,
+    "sigmoid": ops.sigmoid,
+    "tanh": ops.tanh,
+    "softplus": nn.softplus,
+    "softsign": nn.softsign,
+}
 
 
 def _activation(name: str, clip: float | None) -> Activation:
@@ -25,24 +31,43 @@ def _activation(name: str, clip: float | None) -> Activation:
     return function if clip is None else lambda x: function(ops.clip_by_value(x, -clip, clip))
 
 
-def _one_way(cell: Callable[..., list[Tensor]], x: Tensor, state: list[Tensor], lengths: Tensor | None) -> tuple[list[Tensor], Tensor]:
+def _one_way(
+    cell: Callable[..., list[Tensor]], x: Tensor, state: list[Tensor], lengths: Tensor | None
+) -> tuple[list[Tensor], Tensor]:
     def step(old: list[Tensor], slices: list[Tensor]) -> tuple[list[Tensor], Tensor]:
-        new = [ops.ensure_shape(y, like.dims) for y, like in zip(cell(slices[0], *old), old, strict=True)]
+        new = [
+            ops.ensure_shape(y, like.dims)
+            for y, like in zip(cell(slices[0], *old), old, strict=True)
+        ]
         if lengths is None:
             return new, new[0]
         is_live = slices[1][:, None]
-        return [ops.where_v2(is_live, *pair) for pair in zip(new, old, strict=True)], ops.where_v2(is_live, new[0], 0)
+        return [ops.where_v2(is_live, *pair) for pair in zip(new, old, strict=True)], ops.where_v2(
+            is_live, new[0], 0
+        )
 
-    live = [] if lengths is None else [positions(sizes(x)[0])[:, None] < ops.cast(lengths, dtypes.int64)]
+    live = (
+        []
+        if lengths is None
+        else [positions(sizes(x)[0])[:, None] < ops.cast(lengths, dtypes.int64)]
+    )
     return sweep(step, state, [x, *live])
 
 
 def _layer(
-    cell: Callable[..., list[Tensor]], usual: Sequence[str], inputs: Sequence[Any], starts: Sequence[Tensor | None], *,
-    direction: str, activations: Sequence[str] | None = None, clip: float | None = None, hidden_size: int | None = None, layout: int = 0,
+    cell: Callable[..., list[Tensor]],
+    usual: Sequence[str],
+    inputs: Sequence[Any],
+    starts: Sequence[Tensor | None],
+    *,
+    direction: str,
+    activations: Sequence[str] | None = None,
+    clip: float | None = None,
+    hidden_size: int | None = None,
+    layout: int = 0,
     **others: Any,
 ) -> list[Tensor]:
-    """`cell` takes the way's number, its activations, its recurrent weights and bias, the projected input and the state."""
+    """`cell` takes the way's number, activations, recurrent weights and bias, its input and the state."""
     if others:
         unsupported(f"the attribute {next(iter(others))}")
     x, w, r, bias, lengths = inputs
@@ -58,14 +83,28 @@ def _layer(
     x, outputs, finals = turned(x), [], []
     for way, is_reversed in enumerate(ways):
         zeros = ops.zeros(vector([sizes(x)[1], sizes(r)[2]]), x.dtype)
-        biases = [ops.zeros(vector(sizes(r)[1:2]), x.dtype)] * 2 if bias is None else ops.split(bias[way], 2)
-        projected = ops.matmul(backwards(x) if is_reversed else x, w[way], transpose_b=True) + biases[0]
+        biases = (
+            [ops.zeros(vector(sizes(r)[1:2]), x.dtype)] * 2
+            if bias is None
+            else ops.split(bias[way], 2)
+        )
+        projected = (
+            ops.matmul(backwards(x) if is_reversed else x, w[way], transpose_b=True) + biases[0]
+        )
         own = functools.partial(cell, way, functions[way * len(usual) :], r[way], biases[1])
-        state, y = _one_way(own, projected, [zeros if each is None else turned(each)[way] for each in starts], lengths)
+        state, y = _one_way(
+            own,
+            projected,
+            [zeros if each is None else turned(each)[way] for each in starts],
+            lengths,
+        )
         outputs.append(backwards(y) if is_reversed else y)
         finals.append(state)
     y = ops.stack(outputs, 1)
-    return [ops.transpose(y, [2, 0, 1, 3]) if layout else y, *[turned(ops.stack(each)) for each in zip(*finals, strict=True)]]
+    return [
+        ops.transpose(y, [2, 0, 1, 3]) if layout else y,
+        *[turned(ops.stack(each)) for each in zip(*finals, strict=True)],
+    ]
 
 
 def _affine(h: Tensor, r: Tensor, bias: Tensor) -> Tensor:
@@ -74,7 +113,9 @@ def _affine(h: Tensor, r: Tensor, bias: Tensor) -> Tensor:
 
 @converts("RNN")
 def _rnn(node: Node, *inputs: Any, **attributes: Any) -> list[Tensor]:
-    def cell(way: int, f: Sequence[Activation], r: Tensor, bias: Tensor, x: Tensor, h: Tensor) -> list[Tensor]:
+    def cell(
+        way: int, f: Sequence[Activation], r: Tensor, bias: Tensor, x: Tensor, h: Tensor
+    ) -> list[Tensor]:
         return [f[0](x + _affine(h, r, bias))]
 
     given = [*inputs, *[None] * 3]
@@ -83,10 +124,16 @@ def _rnn(node: Node, *inputs: Any, **attributes: Any) -> list[Tensor]:
 
 @converts("GRU")
 def _gru(node: Node, *inputs: Any, linear_before_reset: int, **attributes: Any) -> list[Tensor]:
-    def cell(way: int, f: Sequence[Activation], r: Tensor, bias: Tensor, x: Tensor, h: Tensor) -> list[Tensor]:
+    def cell(
+        way: int, f: Sequence[Activation], r: Tensor, bias: Tensor, x: Tensor, h: Tensor
+    ) -> list[Tensor]:
         fed, recurring = ops.split(x, 3, 1), ops.split(_affine(h, r, bias), 3, 1)
         update, reset = f[0](fed[0] + recurring[0]), f[0](fed[1] + recurring[1])
-        past = reset * recurring[2] if linear_before_reset else _affine(reset * h, ops.split(r, 3)[2], ops.split(bias, 3)[2])
+        past = (
+            reset * recurring[2]
+            if linear_before_reset
+            else _affine(reset * h, ops.split(r, 3)[2], ops.split(bias, 3)[2])
+        )
         return [(1 - update) * f[1](fed[2] + past) + update * h]
 
     given = [*inputs, *[None] * 3]
@@ -99,9 +146,13 @@ def _lstm(node: Node, *inputs: Any, input_forget: int, **attributes: Any) -> lis
     if input_forget or "clip" in attributes:
         unsupported("input_forget or clip, on which runtimes disagree")
 
-    def cell(way: int, f: Sequence[Activation], r: Tensor, bias: Tensor, x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+    def cell(
+        way: int, f: Sequence[Activation], r: Tensor, bias: Tensor, x: Tensor, h: Tensor, c: Tensor
+    ) -> list[Tensor]:
         def gate(total: Tensor, number: int, c: Tensor) -> Tensor:
-            return f[0](total if given[7] is None else total + ops.split(given[7][way], 3)[number] * c)
+            return f[0](
+                total if given[7] is None else total + ops.split(given[7][way], 3)[number] * c
+            )
 
         entering, leaving, forgetting, new = ops.split(x + _affine(h, r, bias), 4, 1)
         c = gate(forgetting, 2, c) * c + gate(entering, 0, c) * f[1](new)

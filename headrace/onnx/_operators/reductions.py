@@ -7,11 +7,26 @@ from typing import Any
 
 from ... import nn
 from ..._src.graph import ops
+from ..._src.graph.operation import Operation
 from ..._src.graph.ops.sequences import along, take_along
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from .._files import dtype_of
-from .common import CONVERTERS, Node, as_matrix, axis_of, converts, entries, ints, rank, require, reshaped, sizes, spread, wide
+from .common import (
+    CONVERTERS,
+    Node,
+    as_matrix,
+    axis_of,
+    converts,
+    entries,
+    ints,
+    rank,
+    require,
+    reshaped,
+    sizes,
+    spread,
+    wide,
+)
 
 
 def _real(x: Tensor) -> Tensor:
@@ -33,16 +48,27 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
 
 
 def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def convert(node: Node, x: Tensor, axes: Any = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Tensor:
+    def convert(
+        node: Node, x: Tensor, axes: Any = None, *, keepdims: int, noop_with_empty_axes: int = 0
+    ) -> Tensor:
         chosen = ints(axes, "a list of axes")
-        return ops.cast(reduce(wide(x), chosen if chosen or noop_with_empty_axes else None, bool(keepdims)), x.dtype)
+        return ops.cast(
+            reduce(wide(x), chosen if chosen or noop_with_empty_axes else None, bool(keepdims)),
+            x.dtype,
+        )
 
     return convert
 
 
 def _position(find: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def convert(node: Node, x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0) -> Tensor:
-        y = sizes(x)[axis] - 1 - find(ops.reverse(x, [axis]), axis) if select_last_index else find(x, axis)
+    def convert(
+        node: Node, x: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0
+    ) -> Tensor:
+        y = (
+            sizes(x)[axis] - 1 - find(ops.reverse(x, [axis]), axis)
+            if select_last_index
+            else find(x, axis)
+        )
         return ops.expand_dims(y, axis) if keepdims else y
 
     return convert
@@ -58,13 +84,67 @@ def _over_rows(formula: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor
     return convert
 
 
+def _shifted(x: Tensor, axis: int) -> Tensor:
+    return x - ops.stop_gradient(ops.reduce_max(x, axis, True))
+
+
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    if x.dtype not in dtypes.HALVES:
+        return nn.softmax(x, axis)
+    # Each step is rounded, as in the standard's definition, but for a sum that would overflow.
+    powers = wide(ops.exp(_shifted(x, axis)))
+    total = ops.reduce_sum(powers, axis, True)
+    total = ops.where_v2(total < float(x.dtype.max), wide(ops.cast(total, x.dtype)), total)
+    return ops.cast(powers / total, x.dtype)
+
+
+def _log_total(shifted: Tensor, axes: Any) -> Tensor:
+    """log(sum(exp(x - max(x)))), with the 1 kept apart, which would otherwise swamp small terms."""
+    ones = ops.cast(ops.equal(shifted, 0), wide(shifted).dtype)
+    rest = ops.reduce_sum(ops.exp(wide(shifted)) - ones, axes, True)
+    return ops.cast(ops.log1p(rest + (ops.reduce_sum(ones, axes, True) - 1)), shifted.dtype)
+
+
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    shifted = _shifted(wide(x), axis)
+    return ops.cast(shifted - _log_total(shifted, axis), x.dtype)
+
+
+def _maker(y: Tensor, kind: str) -> Operation | None:
+    while y.op.type == "Cast" and y.op.inputs[0].dtype.is_floating:
+        y = y.op.inputs[0]
+    return y.op if y.op.type == kind else None
+
+
+@converts("Log")
+def _log(node: Node, x: Tensor) -> Tensor:
+    """A log-softmax that an exporter has written out is as accurate as `LogSoftmax`."""
+    total = _maker(x, "Sum")
+    powers = total and _maker(total.inputs[0], "Exp")
+    shift = powers and _maker(powers.inputs[0], "Sub")
+    top = shift and _maker(shift.inputs[1], "Max")
+    if not (total and shift and top and total.get_attr("keep_dims")):
+        return ops.log(x)
+    logits = shift.inputs[0]
+    is_own = top.inputs[0] is logits or (
+        (cast := top.inputs[0].op).type == "Cast" and cast.inputs[0] is logits
+    )
+    if not (
+        is_own and top.primitive.attrs() == total.primitive.attrs() and logits.dtype is x.dtype
+    ):
+        return ops.log(x)
+    return _log_total(shift.results[0], total.get_attr("axes"))
+
+
 CONVERTERS.update({f"Reduce{name}": _reduction(reduce) for name, reduce in _REDUCTIONS.items()})
 CONVERTERS.update(
     ArgMax=_position(ops.argmax),
     ArgMin=_position(ops.argmin),
-    Softmax=_over_rows(nn.softmax),
-    LogSoftmax=_over_rows(nn.log_softmax),
-    Hardmax=_over_rows(lambda x, axis: ops.one_hot(ops.argmax(x, axis), sizes(x)[axis], axis=axis, dtype=x.dtype)),
+    Softmax=_over_rows(_softmax),
+    LogSoftmax=_over_rows(_log_softmax),
+    Hardmax=_over_rows(
+        lambda x, axis: ops.one_hot(ops.argmax(x, axis), sizes(x)[axis], axis=axis, dtype=x.dtype)
+    ),
     GlobalAveragePool=lambda node, x: ops.reduce_mean(x, list(range(2, rank(x))), True),
     GlobalMaxPool=lambda node, x: ops.reduce_max(x, list(range(2, rank(x))), True),
 )
@@ -92,7 +172,10 @@ def _cumsum(node: Node, x: Tensor, axis: Tensor, *, exclusive: int, reverse: int
 @converts("CumProd")
 def _cumprod(node: Node, x: Tensor, along_axis: Tensor, *, exclusive: int, reverse: int) -> Tensor:
     axis = axis_of(*ints(along_axis, "an axis"), x)  # type: ignore[call-arg, arg-type]
-    size, direction = require(x.shape.as_list()[axis], "a size"), along(axis, slice(None, None, -1 if reverse else 1))
+    size, direction = (
+        require(x.shape.as_list()[axis], "a size"),
+        along(axis, slice(None, None, -1 if reverse else 1)),
+    )
 
     def delayed(y: Tensor, steps: int) -> Tensor:
         margins = [(steps * (n == axis), 0) for n in range(rank(x))]
@@ -120,11 +203,22 @@ def _standardised(x: Tensor, axes: list[int], epsilon: float) -> tuple[Tensor, T
 
 @converts("LayerNormalization")
 def _layer_norm(
-    node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float, stash_type: int
+    node: Node,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int,
+    epsilon: float,
+    stash_type: int,
 ) -> Any:
-    y, *statistics = _standardised(wide(x), [-1] if axis == -1 else list(range(axis_of(axis, x), rank(x))), epsilon)
+    y, *statistics = _standardised(
+        wide(x), [-1] if axis == -1 else list(range(axis_of(axis, x), rank(x))), epsilon
+    )
     y = ops.cast(y, x.dtype) * scale
-    return y if bias is None else y + bias, *[ops.cast(each, dtype_of(stash_type)) for each in statistics]
+    return y if bias is None else y + bias, *[
+        ops.cast(each, dtype_of(stash_type)) for each in statistics
+    ]
 
 
 @converts("InstanceNormalization")
@@ -134,15 +228,21 @@ def _instance_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor, *, epsilo
 
 
 @converts("BatchNormalization")
-def _batch_norm(node: Node, x: Tensor, *given: Tensor, epsilon: float, momentum: float, training_mode: int = 0) -> Any:
+def _batch_norm(
+    node: Node, x: Tensor, *given: Tensor, epsilon: float, momentum: float, training_mode: int = 0
+) -> Any:
     z = wide(x)
     scale, bias, *stored = (ops.cast(each, z.dtype) for each in given)
     channels = min(1, rank(x) - 1)
-    mean, variance = nn.moments(z, [n for n in range(rank(x)) if n != channels]) if training_mode else stored
+    mean, variance = (
+        nn.moments(z, [n for n in range(rank(x)) if n != channels]) if training_mode else stored
+    )
     factor = scale * ops.rsqrt(variance + epsilon)
     y = (z - spread(mean, channels, x)) * spread(factor, channels, x) + spread(bias, channels, x)
     pairs = zip(stored, (mean, variance), strict=True) if training_mode else ()
-    return ops.cast(y, x.dtype), *[ops.cast(old * momentum + new * (1 - momentum), given[2].dtype) for old, new in pairs]
+    return ops.cast(y, x.dtype), *[
+        ops.cast(old * momentum + new * (1 - momentum), given[2].dtype) for old, new in pairs
+    ]
 
 
 @converts("LRN")

@@ -56,10 +56,14 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
 
 
 def _picked(x: Tensor, at: Tensor, axis: int) -> Tensor:
-    return ops.gather(x, ops.clip_by_value(ops.cast(at, dtypes.int64), 0, sizes(x)[axis] - 1), axis=axis)
+    return ops.gather(
+        x, ops.clip_by_value(ops.cast(at, dtypes.int64), 0, sizes(x)[axis] - 1), axis=axis
+    )
 
 
-def _blended(x: Tensor, axis: int, at: Tensor, cubic: float | None, narrowing: float, excludes_outside: bool) -> Tensor:
+def _blended(
+    x: Tensor, axis: int, at: Tensor, cubic: float | None, narrowing: float, excludes_outside: bool
+) -> Tensor:
     reach = math.ceil((1 if cubic is None else 2) / narrowing)
     if 2 * reach > _MOST_TAPS:
         unsupported(f"a filter of {2 * reach} taps")
@@ -71,32 +75,58 @@ def _blended(x: Tensor, axis: int, at: Tensor, cubic: float | None, narrowing: f
         weights.append(ops.where_v2(is_inside, weight, 0) if excludes_outside else weight)
     total = ops.add_n(weights)
     shares = [spread(ops.cast(weight / total, x.dtype), axis, x) for weight in weights]
-    return ops.add_n([_picked(x, tap, axis) * share for tap, share in zip(taps, shares, strict=True)])
+    return ops.add_n(
+        [_picked(x, tap, axis) * share for tap, share in zip(taps, shares, strict=True)]
+    )
 
 
 @converts("Resize")
 def _resize(
-    node: Node, x: Tensor, roi: Tensor | None = None, scales: Tensor | None = None, wanted: Tensor | None = None, *,
-    coordinate_transformation_mode: str, cubic_coeff_a: float, exclude_outside: int, extrapolation_value: float, mode: str,
-    nearest_mode: str, antialias: int = 0, axes: Sequence[int] | None = None, keep_aspect_ratio_policy: str = "stretch",
+    node: Node,
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    wanted: Tensor | None = None,
+    *,
+    coordinate_transformation_mode: str,
+    cubic_coeff_a: float,
+    exclude_outside: int,
+    extrapolation_value: float,
+    mode: str,
+    nearest_mode: str,
+    antialias: int = 0,
+    axes: Sequence[int] | None = None,
+    keep_aspect_ratio_policy: str = "stretch",
 ) -> Tensor:
     chosen = [axis_of(axis, x) for axis in axes or range(rank(x))]
-    olds, is_crop = [_real(sizes(x)[axis]) for axis in chosen], coordinate_transformation_mode == "tf_crop_and_resize"
+    olds, is_crop = (
+        [_real(sizes(x)[axis]) for axis in chosen],
+        coordinate_transformation_mode == "tf_crop_and_resize",
+    )
     if wanted is None or wanted.dims == (0,):
         if is_crop:
             unsupported("a crop by scales, on which runtimes disagree")
         factors = ops.unstack(_real(scales), len(chosen))
         # In float32, as in ONNX's shape inference: there 10 * 0.7 is 7.
-        news = [ops.floor(_real(ops.cast(old * factor, dtypes.float32))) for old, factor in zip(olds, factors, strict=True)]
+        news = [
+            ops.floor(_real(ops.cast(old * factor, dtypes.float32)))
+            for old, factor in zip(olds, factors, strict=True)
+        ]
     else:
         news = list(map(_real, entries(wanted)))
         factors = [new / old for new, old in zip(news, olds, strict=True)]
         if keep_aspect_ratio_policy != "stretch":
-            factor = {"not_larger": ops.reduce_min, "not_smaller": ops.reduce_max}[keep_aspect_ratio_policy](factors)
+            factor = {"not_larger": ops.reduce_min, "not_smaller": ops.reduce_max}[
+                keep_aspect_ratio_policy
+            ](factors)
             factors, news = [factor] * len(olds), [ops.floor(old * factor + 0.5) for old in olds]
     y = x if mode == "nearest" else wide(x) if x.dtype.is_floating else _real(x)
     for n, (axis, old, new, factor) in enumerate(zip(chosen, olds, news, factors, strict=True)):
-        if factor.spec.constant == 1 and not is_crop and coordinate_transformation_mode != "tf_half_pixel_for_nn":
+        if (
+            factor.spec.constant == 1
+            and not is_crop
+            and coordinate_transformation_mode != "tf_half_pixel_for_nn"
+        ):
             continue
         crop = ops.unstack(_real(roi)[n :: len(chosen)], 2) if is_crop else []
         at = _sources(coordinate_transformation_mode, old, new, factor, crop)
@@ -104,7 +134,18 @@ def _resize(
             y = _picked(y, _ROUNDINGS[nearest_mode](at), axis)
         else:
             narrowing = min(float(value_of(factor, "a scale")), 1) if antialias else 1
-            y = _blended(y, axis, at, {"linear": None, "cubic": cubic_coeff_a}[mode], narrowing, bool(exclude_outside))
+            y = _blended(
+                y,
+                axis,
+                at,
+                {"linear": None, "cubic": cubic_coeff_a}[mode],
+                narrowing,
+                bool(exclude_outside),
+            )
         if is_crop:
-            y = ops.where_v2(spread((at >= 0) & (at <= old - 1), axis, y), y, ops.cast(extrapolation_value, y.dtype))
+            y = ops.where_v2(
+                spread((at >= 0) & (at <= old - 1), axis, y),
+                y,
+                ops.cast(extrapolation_value, y.dtype),
+            )
     return ops.cast(y if y.dtype is x.dtype or x.dtype.is_floating else ops.round(y), x.dtype)

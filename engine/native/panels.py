@@ -1,0 +1,90 @@
+"""Constant weights, laid out once in the order in which the GEMM core reads them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ...graph.ir.expr import Apply, Load, apply, load
+from ...graph.ir.index import Index, flatten
+from ...shape.spec import Array, Spec
+from ..compiler.jobs import Buffer, Role, Template
+from ..compiler.memory import ceil_div
+from ..compiler.nest import Nest
+from ..compiler.schedule import Schedule
+from ..device import Device
+
+_LEAST_BYTES = 32 << 10  # a smaller operand stays in the cache however it is read
+
+
+@dataclasses.dataclass(eq=False)
+class Panels(Buffer):
+    """[batch, panel, depth, column], with zeros after the last column."""
+
+    origin: Array = None
+
+
+_shared: WeakValueDictionary[Any, Panels] = WeakValueDictionary()  # by all shapes and plans
+
+
+def _panels(
+    source: Buffer, start: int, shape: list[int], steps: list[int], width: int, device: Device
+) -> Panels:
+    key = id(source.value), start, *shape, *steps, width
+    found = _shared.get(key)
+    if found is None:
+        flat = np.ascontiguousarray(source.value).reshape(-1)
+        matrices = np.lib.stride_tricks.as_strided(
+            flat[start:], shape, [n * flat.itemsize for n in steps]
+        )
+        batch, depth, columns = shape
+        sizes = batch, ceil_div(columns, width), depth, width
+        value = device.empty(Spec(source.dtype, sizes))
+        value[:, -1] = 0
+        for number, first in enumerate(range(0, columns, width)):
+            value[:, number, :, : columns - first] = matrices[:, :, first : first + width]
+        found = _shared[key] = Panels(
+            value.size, source.dtype, Role.FOLDED, 0, sizes, False, value, source.value
+        )
+    return found
+
+
+def _with_panels(nest: Nest, panel_bytes: int, device: Device) -> Nest:
+    if nest.template is not Template.GEMM:
+        return nest
+    product, epilogue = nest.loops
+    (total,) = product.accumulations
+    assert isinstance(total.value, Apply)
+    left, right = total.value.args
+    if not isinstance(right, Load) or right.args or any(right.index.digits()):
+        return nest
+    source, axes = right.source, [nest.outer[0], *product.axes, nest.outer[2]]
+    if not isinstance(source, Buffer) or source.value is None or source.nbytes < _LEAST_BYTES:
+        return nest
+    steps = [right.index.stride(axis.name) for axis in axes]
+    shape = [
+        axis.extent if step or axis is not axes[0] else 1
+        for axis, step in zip(axes, steps, strict=True)
+    ]
+    if math.prod(shape) > source.size:  # it is broadcast
+        return nest
+    width = panel_bytes // source.dtype.size
+    panels = _panels(source, right.index.constant, shape, steps, width, device)
+    b, c, n = map(Index.of, axes)
+    index = flatten([b if steps[0] else Index(), n // width, c, n % width], panels.shape)
+    value = apply(total.value.function, total.value.dtype, left, load(panels, index))
+    return dataclasses.replace(
+        nest, loops=(product._replace(statements=(total._replace(value=value),)), epilogue)
+    )
+
+
+def pack_constants(schedule: Schedule, panel_bytes: int, device: Device) -> Schedule:
+    launches = [
+        x._replace(nests=(_with_panels(x.nests[0], panel_bytes, device),))
+        for x in schedule.launches
+    ]
+    return dataclasses.replace(schedule, launches=launches)
