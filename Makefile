@@ -96,9 +96,9 @@ $(VENV)/.dev$(CUDA): pyproject.toml | $(BIN)/python
 	$(PIP) install --editable '.[dev,$(or $(CUDA),compile-check)]'
 	@touch $@
 
-# Some 800 MB, which the long tests hold our calls of cuBLASLt and cuDNN against.
+# Some 1 GB, which the long tests hold our calls of cuBLASLt, cuDNN and NCCL against.
 $(VENV)/.libraries$(CUDA): $(VENV)/.dev$(CUDA)
-	$(PIP) install --editable '.[$(subst cuda,cudnn,$(or $(CUDA),cuda13))]'
+	$(PIP) install --editable '.[$(subst cuda,cudnn,$(or $(CUDA),cuda13)),$(subst cuda,nccl,$(or $(CUDA),cuda13))]'
 	@touch $@
 
 # A peer that cannot be installed is shown as missing.

@@ -64,13 +64,13 @@ def graph_mode_ops(tf):
     )
 
 
-def graph_mode_step(tf, model, **options):
+def graph_mode_step(tf, model, wrap=lambda optimizer: optimizer, **options):
     """The same script serves headrace and TensorFlow."""
     with tf.Graph().as_default():
         inputs = [tf.placeholder(array.dtype, array.shape) for array in model.batches[0]]
         weights = {name: tf.Variable(value, name=name) for name, value in model.weights.items()}
         loss = model.loss(graph_mode_ops(tf), weights, *inputs)
-        fetches = [loss, tf.train.AdamOptimizer(LEARNING_RATE).minimize(loss)]
+        fetches = [loss, wrap(tf.train.AdamOptimizer(LEARNING_RATE)).minimize(loss)]
         session = tf.Session(**options)
         session.run(tf.global_variables_initializer())
 
@@ -208,7 +208,7 @@ def jax_jit(device):
     return build
 
 
-def pytorch(device, compiles=False, captures=False):
+def pytorch(device, compiles=False, captures=False, is_distributed=False):
     import torch
     from torch.nn import functional
 
@@ -274,7 +274,7 @@ def pytorch(device, compiles=False, captures=False):
         tensor = torch.tensor(value, device=device)
         if value.ndim == 4:
             tensor = tensor.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
-        return tensor.requires_grad_()
+        return torch.nn.Parameter(tensor)
 
     def build(model):
         weights = {name: parameter(value) for name, value in model.weights.items()}
@@ -286,6 +286,18 @@ def pytorch(device, compiles=False, captures=False):
             with torch.autocast(device, torch.bfloat16, model.is_mixed, cache_enabled=not captures):
                 return model.loss(F, weights, *batch)
 
+        if is_distributed:
+            module = torch.nn.Module()
+            module.weights, module.forward = torch.nn.ParameterList(weights.values()), forward
+            forward = torch.nn.parallel.DistributedDataParallel(
+                module, gradient_as_bucket_view=True
+            )
+        if is_distributed:
+            module = torch.nn.Module()
+            module.weights, module.forward = torch.nn.ParameterList(weights.values()), forward
+            forward = torch.nn.parallel.DistributedDataParallel(
+                module, gradient_as_bucket_view=True
+            )
         if compiles:
             forward = torch.compile(forward, mode="reduce-overhead" if device == "cuda" else None)
 

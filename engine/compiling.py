@@ -9,6 +9,7 @@ from ..graph.ops.custom import CustomOp
 from .cells import Store
 from .delegate import Delegate, DelegateContext
 from .device import Device
+from .exchange import Exchange
 from .interpreter import Interpreter
 from .segment import Segment, Variant, shape_sources
 
@@ -42,16 +43,23 @@ class CompilingDelegate(Delegate):
             elif isinstance(node.primitive, CustomOp):
                 if not self.device.target.runs_custom_ops or not sources.isdisjoint(node.outputs):
                     refused[index] = "it is a custom op, which runs its NumPy version here"
+            elif isinstance(node.primitive, Exchange) and not self._runs_collectives(interpreter):
+                refused[index] = "the ranks exchange it between compiled pieces"
             elif not node.primitive.can_lower:
                 refused[index] = node.primitive.why_not_lowered
             elif isinstance(node.primitive, Store) and interpreter.device.xp is not self.device.xp:
                 refused[index] = "its variable is on another device"
             elif not sources.isdisjoint(node.outputs):
-                if node.primitive.reads_shape_only or from_shapes.issuperset(node.inputs):
+                is_foldable = from_shapes.issuperset(node.inputs) and not node.primitive.is_stateful
+                if node.primitive.reads_shape_only or is_foldable:
                     from_shapes.update(node.outputs)
                 else:
                     refused[index] = "it computes a shape from data"
         return refused
+
+    def _runs_collectives(self, interpreter: Interpreter) -> bool:
+        """A step that is checked may run twice, and on only some ranks."""
+        return self.device.target.runs_collectives and interpreter.device.check == "off"
 
     def remember(self, variant: Variant, nbytes: int) -> None:
         """Count a new executable, and unload the least recently used while over the limit."""

@@ -100,6 +100,9 @@ class Device:
     def _allocate(self, nbytes: int) -> Array:
         return self.xp.empty(nbytes, np.uint8)
 
+    def connect(self) -> None:
+        """Get ready for collectives, as all ranks are doing now."""
+
     def check_compiler(self) -> None:
         """Raise CompileError if no kernel at all can be compiled for this device."""
         raise NotImplementedError

@@ -74,6 +74,8 @@ class Interpreter:
     num_threads: int | None = None
     faces_host = False  # its inputs come from the host, and its outputs go there
     repeats = False  # it runs inside a loop
+    # Nodes from this one on compile at once: after a collective, all ranks must round alike.
+    urgent_from: float = float("inf")
 
     def __init__(self, device: Device) -> None:
         self.device = device

@@ -14,11 +14,12 @@ from ..function.call import Call
 from ..function.function import Caller, Function, written_by
 from ..function.loop import While
 from ..graph.operation import Operation
+from ..graph.ops.collectives import Collective
 from ..graph.ops.constants import Const, Placeholder
 from ..graph.ops.control import NoOp
 from ..graph.ops.effects import PyFunc
 from ..graph.ops.pointwise import ADD
-from ..graph.ops.random import RandomState
+from ..graph.ops.random import RandomState, mix
 from ..graph.ops.state import (
     Accumulate,
     AssignVariableOp,
@@ -33,14 +34,16 @@ from ..graph.primitive import Primitive
 from ..graph.tensor import Tensor
 from ..shape import dtypes
 from ..shape.dtypes import DType
-from ..shape.errors import InvalidArgumentError
+from ..shape.errors import FailedPreconditionError, InvalidArgumentError
 from ..shape.spec import Array, Spec
 from . import control
 from .cells import Cell, Cells
+from .exchange import emit_exchange
 from .ordering import is_reference, is_variable, order_ops
 from .precision import MixedPrecision
 from .program import HostAction, Program, Subprogram
 from .versions import Versions
+from .world import world
 
 # A numbered value, a variable, or a tape whose slots are known while planning.
 Value: TypeAlias = int | Cell | dict[Tensor, Any]
@@ -190,6 +193,9 @@ class Planner:
     def _random_state(self, state: RandomState, visit: Visit) -> Sequence[Value]:
         key, count = self._cells.random_state(visit.op, state.seed, visit.frame.callers)
         results = [self._versions.read(key, 0), self._versions.latest(count)]
+        if world.rank:  # the stored key is left alone, so that one checkpoint suits every rank
+            offset = self._constant(visit.op, np.array(mix("rank", world.rank), np.uint64))
+            (results[0],) = self._program.emit(ADD, visit.op, [results[0], offset], key.spec)
         self._versions.write(
             count, visit.op, [self._constant(visit.op, np.ones((), np.uint64))], Accumulate()
         )
@@ -234,6 +240,17 @@ class Planner:
             functools.partial(control.CallbackKernel, visit.op, callback), writes_any_variable=True
         )
         return self._emit(action, visit.op, operands)
+
+    def _collective(self, collective: Collective, visit: Visit) -> Sequence[Value]:
+        if (collective.rank, collective.ranks) != (world.rank, world.size):
+            place = f"rank {collective.rank} of {collective.ranks}"
+            raise visit.op.error(
+                FailedPreconditionError, f"was built for {place}, which this is not"
+            )
+        if self.mixed:
+            self.mixed.has_peers = True
+        (x,) = self._operands(visit)
+        return [emit_exchange(self._program, collective, visit.op, x, visit.op.inputs[0].spec)]
 
     # Functions
 
@@ -411,6 +428,7 @@ _RULES: dict[type, Callable[[Planner, Any, Visit], Sequence[Value | None]]] = {
     AssignVariableOp: Planner._assign,
     RandomState: Planner._random_state,
     PyFunc: Planner._callback,
+    Collective: Planner._collective,
     Call: Planner._call,
     If: Planner._control_flow,
     While: Planner._control_flow,

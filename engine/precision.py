@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..graph.operation import Operation
+from ..graph.ops.collectives import AllReduce
 from ..graph.ops.elementwise import Cast
 from ..graph.ops.pointwise import (
     ABS,
@@ -34,8 +35,10 @@ from ..shape import dtypes
 from ..shape.dtypes import DType
 from ..shape.spec import Spec
 from .cells import Cells
+from .exchange import emit_exchange
 from .program import Program
 from .versions import Versions
+from .world import world
 
 MAX_SCALE = 2.0**24
 GROWTH_INTERVAL = 2000  # steps without an overflow, after which the scale doubles
@@ -54,6 +57,10 @@ class MixedPrecision:
         self._unscaled: set[int] = set()  # the results of those products
         self._skippable: set[int] = set()  # the values of writes that an overflow skips
         self._is_exposed = False
+        self.has_peers = (
+            False  # whether values have come from other ranks, whose overflows count too
+        )
+        self._agreed: int | None = None
         self._op: Operation
 
     def takes(self, primitive: Primitive, op: Operation) -> bool:
@@ -107,12 +114,22 @@ class MixedPrecision:
             results.append(value)
         return results
 
+    def _all_in_range(self, here: int) -> int:
+        if self.has_peers and here != self._agreed:
+            overflows = self._do(SELECT, here, 0.0, 1.0)
+            total, spec = AllReduce(world.rank, world.size), Spec(dtypes.float32, ())
+            overflows = emit_exchange(self._program, total, self._op, overflows, spec)
+            here = self._in_range = self._agreed = self._do(LESS, overflows, 1.0)
+        return here
+
     def may_write(self, values: Sequence[int]) -> int | None:
         """The condition for a write from here on. At a scale of 1, an overflow is the model's own."""
         if self._in_range is None:
             return None
         self._skippable.update(values)
-        return self._do(OR, self._in_range, self._do(LESS_EQUAL, self._scale(), 1.0))
+        return self._do(
+            OR, self._all_in_range(self._in_range), self._do(LESS_EQUAL, self._scale(), 1.0)
+        )
 
     def note_unskippable_write(self) -> None:
         self._is_exposed |= self._in_range is not None
@@ -128,7 +145,7 @@ class MixedPrecision:
     def adapt_scale(self) -> None:
         if self._in_range is None:
             return
-        do, in_range, scale = self._do, self._in_range, self._scale()
+        do, in_range, scale = self._do, self._all_in_range(self._in_range), self._scale()
         cells = self._cells.loss_scale(self._op)
         steps = do(ADD, self._versions.read(cells[1], 0), 1.0)
         grows = do(GREATER_EQUAL, steps, float(GROWTH_INTERVAL))

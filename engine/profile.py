@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import statistics
@@ -115,7 +116,8 @@ def profile(program: Program, inputs: Sequence[Array], runtime: Runtime, runs: i
     restore = runtime.cells.save()
     try:
         for _ in range(runs + 1):  # the first compiles
-            interpreter.run(inputs)
+            with runtime.together(program) if program.intent else contextlib.nullcontext():
+                interpreter.run(inputs)
             restore()
     finally:
         restore()

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ..graph.forking import give_lock
+from ..graph.ops.collectives import Broadcast
 from ..graph.primitive import Primitive
 from ..shape.dtypes import DType
 from ..shape.errors import CompileError
@@ -14,10 +15,12 @@ from ..shape.spec import Array
 from .cells import Cells
 from .compiling import CompilingDelegate
 from .device import Device
+from .exchange import Exchange
 from .fallback import warn_once
 from .interpreter import Interpreter
 from .kernel import PrimitiveKernel
 from .program import Program
+from .world import OutOfStep, world
 
 
 class Runtime:
@@ -47,6 +50,19 @@ class Runtime:
                     lock.acquire()
                     raise
 
+    @contextmanager
+    def together(self, program: Program) -> Iterator[None]:
+        """Around a run of a program that has collectives."""
+        world.agree([f"a run on {self.device.name.partition(':')[0]}", *program.intent])
+        try:
+            self.device.connect()
+            yield
+        except OutOfStep:
+            raise
+        except Exception as error:
+            world.note_failure(error)
+            raise
+
     def impatient_delegate(self) -> CompilingDelegate | None:
         """A delegate that compiles at once what this session's would compile in the end."""
         try:
@@ -68,7 +84,9 @@ class Runtime:
             interpreter.define_tensor(
                 index, info, None if value is None else self.device.upload(value)
             )
-        for action, inputs, outputs, op in program.instructions:
+        for number, (action, inputs, outputs, op) in enumerate(program.instructions):
+            if isinstance(action, Exchange) and not isinstance(action.collective, Broadcast):
+                interpreter.urgent_from = min(interpreter.urgent_from, number)
             if isinstance(action, Primitive):
                 interpreter.add_node(inputs, outputs, PrimitiveKernel(action, op, self.device), op)
             else:
@@ -83,6 +101,7 @@ class Plan:
     def __init__(self, program: Program, runtime: Runtime) -> None:
         self._program = program
         self._runtime = runtime
+        self.has_collectives = bool(program.intent)
         self._unchecked = program.needs_initialized
         # There is more than one only if a callback lets a second run start during the first.
         self._idle: list[Interpreter] = []
@@ -106,7 +125,10 @@ class Plan:
             self.interpreter()
         interpreter = self._idle.pop()
         try:
-            return interpreter.run(inputs)
+            if not self.has_collectives:
+                return interpreter.run(inputs)
+            with self._runtime.together(self._program):
+                return interpreter.run(inputs)
         finally:
             self._idle.append(interpreter)
 

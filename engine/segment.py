@@ -105,6 +105,7 @@ class Segment(Kernel):
         self.last_run: Variant | None = None
         self._streak = 0
         self._least_runs = HOT_ITERATIONS if outer.repeats else 0
+        self._is_urgent = max(partition.nodes) >= outer.urgent_from
 
     def prepare(self, *specs: Spec) -> Sequence[Spec]:
         if self._specs and any(specs[n] is not self._specs[n] for n in self._fixed):
@@ -215,7 +216,9 @@ class Segment(Kernel):
             2 + len(self._variants), HOT_RUNS
         )
         recurs &= variant.runs >= self._least_runs
-        is_worth_it = (recurs or variant.is_heavy) and not (self._only_moves or variant.refusal)
+        is_worth_it = (recurs or variant.is_heavy or self._is_urgent) and not (
+            self._only_moves or variant.refusal
+        )
         if not (is_worth_it or self._delegate.always):
             return False
         device = self._delegate.device

@@ -9,6 +9,7 @@ from .config import ConfigProto
 from .cuda.device import CudaDevice, count_gpus
 from .device import Device
 from .native.device import CpuDevice
+from .world import world
 
 MAX_STREAMS = 32
 # Each precision, with the type that it narrows products to.
@@ -35,7 +36,8 @@ def open_device(
     match = re.fullmatch(r"auto|cuda(?::(\d+))?", name)
     if not match:
         raise ValueError(f"the device is 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}")
-    number = match[1] or config.gpu_options.visible_device_list.split(",")[0] or 0
+    number = match[1] or config.gpu_options.visible_device_list.split(",")[0]
+    number = number or (world.local_rank and world.local_rank % max(count_gpus(required=True), 1))
     return CudaDevice(int(number), streams, captures, allows_tf32)
 
 

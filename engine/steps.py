@@ -31,8 +31,11 @@ def run_steps(plan: Plan, device: Device, stacks: Sequence[Array], count: int) -
                 stack[step] = placed(value)
         except OpError as error:
             raise error.in_step(step) from error.__cause__
-        if step + 1 < count and _run_ahead(
-            plan.interpreter(), stacks, results, range(step + 1, count)
+        # Ranks meet on the host before each step.
+        if (
+            step + 1 < count
+            and not plan.has_collectives
+            and _run_ahead(plan.interpreter(), stacks, results, range(step + 1, count))
         ):
             break
     return results

@@ -1,6 +1,6 @@
 """headrace: a static-graph training engine with the API of TensorFlow's graph mode."""
 
-from . import distributions, errors, layers, lite, losses, nn, sparse, summary, train
+from . import distribute, distributions, errors, layers, lite, losses, nn, sparse, summary, train
 from ._models.loading import load
 from ._models.model import Model
 from ._models.saving import save

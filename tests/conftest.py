@@ -1,6 +1,7 @@
 import contextlib
 import os
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,12 @@ os.environ.setdefault("HEADRACE_CACHE_DIR", str(Path(__file__).parents[1] / "bui
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use the real GPU, not the simulator")
     parser.addoption("--full", action="store_true", help="also run the long sweeps")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """A GPU machine may be offline, and lack what these files import."""
+    needs_onnx = collection_path.name.startswith(("test_onnx", "test_pretrained", "test_docs"))
+    return (needs_onnx and config.getoption("--gpu") and not find_spec("onnxruntime")) or None
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -91,7 +91,8 @@ def parameter_names(function):
 
 def stand_in_members():
     for module, members in gpusim.stand_ins().items():
-        for name, member in members.items() if module.startswith("cupy") else ():
+        is_installed = module.startswith("cupy") and "nccl" not in module
+        for name, member in members.items() if is_installed else ():
             yield module, name, member
     for kind in (gpusim.streams.Stream, gpusim.streams.Graph):
         for name in sorted(CUPY_METHODS & vars(kind).keys()):

@@ -1,11 +1,11 @@
-"""What the real cuBLASLt and cuDNN can say with no GPU. They are large, so only `make test-full` has them."""
+"""What the real cuBLASLt, cuDNN and NCCL can say with no GPU. Only `make test-full` installs them."""
 
 import importlib.util
 
 import pytest
 
 import headrace as hr
-from headrace._src.engine.cuda import cublas, cudnn
+from headrace._src.engine.cuda import cublas, cudnn, nccl
 from headrace._src.engine.cuda.library import LibraryError
 from tests import gpusim
 from tests.test_nvrtc import parameter_names, real_cupy  # noqa: F401
@@ -46,3 +46,12 @@ def test_the_stand_in_has_the_front_ends_names_and_parameters():
     for name in ("sdpa", "sdpa_backward", "__init__"):
         theirs = getattr(real.pygraph, name).__doc__
         assert all(f"{x}: " in theirs for x in parameter_names(getattr(gpusim.cudnn.pygraph, name)))
+
+
+def test_nccl_has_the_stand_ins_parameters_and_our_codes():
+    real = importlib.import_module("cupy.cuda.nccl")
+    assert real.available and all(hasattr(real, name) for name in gpusim.nccl.API)
+    for name in ("allReduce", "allGather", "broadcast"):
+        ours, theirs = (getattr(x.NcclCommunicator, name) for x in (gpusim.nccl, real))
+        assert parameter_names(ours) == parameter_names(theirs)
+    assert {name: getattr(real, f"NCCL_{name.upper()}") for name in nccl._TYPES} == nccl._TYPES

@@ -20,6 +20,7 @@ class Routine:
     extents: tuple[int, ...]
     results: Sequence[tuple[Shape, DType]]
     work: int  # as in `Nest.work`
+    is_collective = False  # then it runs even if unused, in its turn, on a stream kept for those
 
 
 @dataclass(frozen=True, eq=False)

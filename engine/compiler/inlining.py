@@ -34,7 +34,8 @@ def inline(jobs: Sequence[Job], target: Target) -> list[Job]:
     # Consumers first, so that every use of a stage is known when its turn comes.
     for job in reversed(jobs):
         places = sites[job.target]
-        if not places and not isinstance(job.target, Buffer):
+        is_collective = isinstance(job.stage, Result) and job.stage.routine.is_collective
+        if not (places or is_collective or isinstance(job.target, Buffer)):
             continue
         reads, size = loads(job.body), len(walk([job.body]))
         is_inlined = (

@@ -24,6 +24,7 @@ from ...graph.primitive import as_tuple
 from ...shape import dtypes
 from ...shape.spec import Array
 from ..cells import Store
+from ..exchange import Exchange
 from .jobs import NO_FAILURE, Buffer, Check, Job, Role
 from .region import Instruction, Region
 from .schedule import Target
@@ -42,6 +43,7 @@ class Lowered:
         self._route = target.route
         self._operands: dict[int, Operand] = {}
         self._listed: set[Source] = set()
+        self._last_exchanged: list[Operand] = []
         self._word_is_read = True
         self._input_numbers = {value: number for number, value in enumerate(region.inputs)}
         # A variable that decides a shape has a known value, but must still be stored to.
@@ -88,12 +90,16 @@ class Lowered:
             else:
                 self._store(operands[0], operands[1], op)
             return
+        if isinstance(primitive, Exchange):  # each waits for the last, so all ranks have one order
+            operands += self._last_exchanged
         results = self._route(primitive, operands) or primitive.lower(*operands)
         for value, result in zip(instruction.outputs, as_tuple(results), strict=True):
             spec = self._region.specs[value]
             assert result.shape == spec.shape and result.dtype is spec.dtype, (op, result, spec)
             self._operands[value] = result
             self._list([x.source for x in loads(result.body)], op)
+        if isinstance(primitive, Exchange) and results.size:
+            self._last_exchanged = [results]
         if primitive.can_fail([operand.dtype for operand in operands]):
             for requirement in primitive.requirements(*operands):
                 self._require(requirement, instruction)

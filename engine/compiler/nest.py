@@ -106,6 +106,10 @@ class Nest:
     scatter: Scatter | None = None
 
     @property
+    def is_collective(self) -> bool:
+        return self.routine is not None and self.routine.is_collective
+
+    @property
     def kind(self) -> str:
         return self.routine.name if self.routine else self.template.value
 

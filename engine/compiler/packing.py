@@ -20,25 +20,29 @@ def pack_kernels(
     """The kernels of each launch, and the earlier launches that each depends on.
 
     Kernels that are equally far from the end of the step cannot depend on one another. Counting from
-    the end, not the start, brings every variable's update into the last launch.
+    the end, not the start, brings every variable's update into the last launch. What a collective
+    needs is kept apart from the rest and goes first, so that the collective overlaps the rest.
     """
-    heights = [0] * len(nests)
+    heights, deadlines = [0] * len(nests), [len(nests)] * len(nests)
     for number in reversed(range(len(nests))):
+        deadlines[number] = number if nests[number].is_collective else deadlines[number]
         for source in after[number]:
             heights[source] = max(heights[source], heights[number] + 1)
+            deadlines[source] = min(deadlines[source], deadlines[number])
     packs: list[list[int]] = []
-    unfilled: dict[int, tuple[list[int], set[Source]]] = {}  # by height: members, and their arrays
+    unfilled: dict[tuple[int, int], tuple[list[int], set[Source]]] = {}  # members, and their arrays
     for number, nest in enumerate(nests):
         members: list[int] = []
         if target.launches_are_costly and _gains(nest):
-            members, arrays = unfilled.setdefault(heights[number], ([], set()))
+            key = heights[number], deadlines[number]
+            members, arrays = unfilled.setdefault(key, ([], set()))
             if len(arrays) + len(nest.arrays) > target.max_arguments:
-                members, arrays = unfilled[heights[number]] = [], set()
+                members, arrays = unfilled[key] = [], set()
             arrays.update(nest.arrays)
         if not members:
             packs.append(members)
         members.append(number)
-    packs.sort(key=lambda members: members[-1])
+    packs.sort(key=lambda members: (deadlines[members[-1]], members[-1]))
 
     def sources() -> list[list[int]]:
         pack_of = {number: place for place, members in enumerate(packs) for number in members}

@@ -27,6 +27,7 @@ class Target:
     launches_are_costly: bool = False  # so kernels are packed, and products merged
     max_arguments: int = 500  # of one launch
     runs_custom_ops: bool = False
+    runs_collectives: bool = False  # by its route, on a stream after the others
     # A primitive's results as those of routines, or None to lower it as usual.
     route: Callable[[Primitive, Sequence[Operand]], Any] = lambda primitive, operands: None
 

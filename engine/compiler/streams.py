@@ -18,15 +18,17 @@ def assign_streams(
     critical = _critical_path(costs, after)
     launches: list[Launch] = []
     finish: list[int] = []
-    last = [-1] * count
+    last = [-1] * (count + any(nests[0].is_collective for nests in packs))
     for number, nests in enumerate(packs):
         ready = max((finish[source] for source in after[number]), default=0)
         starts = [max(ready, finish[tail] if tail >= 0 else 0) for tail in last]
         stream = 0
-        if count > 1 and number not in critical:
+        if nests[0].is_collective:
+            stream = count
+        elif count > 1 and number not in critical:
             # Among equals, follow a source, which needs no event, or else reuse a stream.
             stream = min(range(1, count), key=lambda s: (starts[s], last[s] not in after[number]))
-        launches.append(_launch(nests, stream, last[stream], after[number], launches, count))
+        launches.append(_launch(nests, stream, last[stream], after[number], launches, len(last)))
         finish.append(starts[stream] + costs[number])
         last[stream] = number
     return launches

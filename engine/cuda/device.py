@@ -18,7 +18,7 @@ from ...shape.spec import Array
 from ..compiler.schedule import Schedule
 from ..device import Device, Executable
 from ..fallback import warn_once
-from . import selfcheck
+from . import nccl, selfcheck
 from .cublas import Cublas
 from .cudnn import Cudnn
 from .executable import CudaExecutable
@@ -121,11 +121,12 @@ class CudaDevice(Device):
                 equipment = spare.pop()
             except IndexError:
                 equipment = _Equipment()
-            while len(equipment.streams) <= streams:
+            while len(equipment.streams) < streams + 2:
                 equipment.streams.append(cupy.cuda.Stream(non_blocking=True))
             has_long_lists = cupy.cuda.runtime.driverGetVersion() >= _LONG_PARAMETER_LISTS
         weakref.finalize(self, spare.append, equipment)
-        *self.streams, self.upload_stream = equipment.streams[: streams + 1]
+        # The last of `streams` is for collectives.
+        *self.streams, self.upload_stream = equipment.streams[: streams + 2]
         self._libraries, self._may_capture = equipment.libraries, captures
         self._shares_memory = False  # with work on the caller's own stream
         me = weakref.proxy(self)  # a cycle would keep the scratch until a collection
@@ -189,6 +190,9 @@ class CudaDevice(Device):
         if not nbytes:
             return np.empty(0, np.uint8)
         return np.frombuffer(self.xp.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+
+    def connect(self) -> None:
+        nccl.connect(self.xp, self.number)
 
     def check_compiler(self) -> None:
         nvrtc.toolchain(self.arch)

@@ -60,7 +60,7 @@ class CudaExecutable(Executable):
         # A library loads its code in its first call, which a capture would refuse. Such a call
         # writes only scratch, so it can run on whatever is there.
         for launch, enqueue in zip(schedule.launches, self._launches, strict=True):
-            if library_call(launch):
+            if library_call(launch) and not launch.nests[0].is_collective:
                 enqueue(self._main)
         self._whole_step = self._replayable(self._enqueue_with_copies)
 

@@ -27,12 +27,14 @@ from ...graph.primitive import Primitive
 from ...shape import dtypes
 from ..compiler.affine import Affine
 from ..compiler.calls import call, first_element
+from ..exchange import Exchange
 from ..fallback import warn_once
 from . import cudnn
 from .attention import tiled_attention
 from .cublas import Matrices, Problem
 from .custom import custom_kernel
 from .library import LibraryError
+from .nccl import NcclCall
 
 # Below these numbers of multiplications a generated kernel takes about as long as a launch, and saves
 # another by its epilogue. It walks the depth in turn, where a library can share that out.
@@ -41,6 +43,13 @@ LIBRARY_DEPTH = 320
 LIBRARY_CONVOLUTION = 1 << 26
 LIBRARY_ATTENTION = 1 << 24
 _TENSOR_CORE_GAIN = 4
+
+
+def _exchange(exchange: Exchange, operands: Sequence[Operand]) -> Operand:
+    routine = NcclCall(exchange.collective, exchange.operand)
+    if not operands[0].size:
+        return full(routine.results[0][0], 0, operands[0].dtype)
+    return call(routine, *map(first_element, operands))[0]
 
 
 class Router:
@@ -56,6 +65,8 @@ class Router:
     def __call__(self, primitive: Primitive, operands: Sequence[Operand]) -> Any:
         if isinstance(primitive, CustomOp):
             return custom_kernel(primitive, operands)
+        if isinstance(primitive, Exchange):
+            return _exchange(primitive, operands)
         if isinstance(primitive, MatMul | Affine):
             product = primitive.product if isinstance(primitive, Affine) else primitive
             return self._product(product, *operands)

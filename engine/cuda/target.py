@@ -27,4 +27,5 @@ TARGET = Target(
     tallies_columns=True,
     launches_are_costly=True,
     runs_custom_ops=True,
+    runs_collectives=True,
 )

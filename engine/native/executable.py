@@ -15,6 +15,7 @@ from ..compiler.jobs import NO_FAILURE, Buffer, Role
 from ..compiler.memory import round_up
 from ..compiler.schedule import Schedule
 from ..device import Device, Executable, StepFailed
+from ..world import world
 from .emit import TARGET, CKernel, emit
 from .gemm import SCRATCH_BYTES, panel_bytes
 from .panels import Panels, pack_constants
@@ -29,10 +30,10 @@ _permanent: dict[tuple[str, str], Library] = {}
 
 
 def thread_count() -> int:
-    """As many as the CPU affinity allows, and no more than OMP_NUM_THREADS."""
+    """This rank's share of what the CPU affinity allows, and no more than OMP_NUM_THREADS."""
     limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(
-        cache.usable_cores(),
+        max(cache.usable_cores() // world.core_sharers, 1),
         MAX_THREADS,
         int(limit) if limit.isdecimal() and int(limit) else MAX_THREADS,
     )

@@ -1,4 +1,4 @@
-"""A simulated GPU: a stand-in for the parts of CuPy, cuBLASLt and cuDNN that headrace uses.
+"""A simulated GPU: a stand-in for the parts of CuPy, cuBLASLt, cuDNN and NCCL that headrace uses.
 
 Kernels run their real CUDA source, built by g++, with a fiber for each thread. Streams are queues
 that run late and in a seeded random order. Every access is observed from the running kernel, and a
@@ -10,7 +10,7 @@ import functools
 import sys
 from types import ModuleType
 
-from . import arrays, cublas, cudnn, modules, streams
+from . import arrays, cublas, cudnn, modules, nccl, streams
 from .machine import Fault, machine
 
 __all__ = ["Fault", "installed", "machine", "stand_ins"]
@@ -33,6 +33,7 @@ def stand_ins():
         "cupy.cuda.runtime": streams.RUNTIME,
         "cupy.cuda.driver": {"CUDADriverError": modules.CUDADriverError},
         "cupy.cuda.nvrtc": modules.NVRTC,
+        "cupy.cuda.nccl": nccl.API,
         "cuda.pathfinder": {"load_nvidia_dynamic_lib": cublas.load_nvidia_dynamic_lib},
         "cudnn": cudnn.API,
     }

@@ -153,7 +153,10 @@ class Graph:
     def launch(self, stream=None):
         machine.counts["graph launches"] += 1
         machine.last_graph = self.nodes
-        (stream or current_stream()).submit("a graph", machine.keeping_memory(self._replay))
+        stream = stream or current_stream()
+        stream.submit("a graph", machine.keeping_memory(self._replay))
+        if any(node.name.startswith("NCCL") for node in self.nodes):  # another rank may be waiting
+            machine.run_until(stream.queue.clock)
 
     def _replay(self):
         waiting, done, accesses = dict(enumerate(self.nodes)), 0, {}

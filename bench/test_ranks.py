@@ -1,0 +1,94 @@
+"""Two ranks of one core each against one, on the transformer step, beside PyTorch's DistributedDataParallel.
+
+Each rank has the whole batch. Run as a module under mpiexec, this file is the job.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from . import frameworks
+from .models import CASES
+
+ROUNDS, STEPS = 15, 3
+
+
+def headrace_steps(model, folder):
+    import headrace as hr
+
+    hr.distribute.init()
+    build = (
+        frameworks.headrace("cpu"),
+        frameworks.headrace("cpu", wrap=hr.distribute.DistributedOptimizer),
+    )
+    return [each(model) for each in build], hr.distribute.barrier
+
+
+def pytorch_steps(model, folder):
+    import torch
+
+    rank = int(os.environ["PMI_RANK"])
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    return [
+        frameworks.pytorch("cpu", is_distributed=x)(model) for x in (False, True)
+    ], torch.distributed.barrier
+
+
+def job(framework, folder):
+    """Rounds alternate between rank 0 alone, both ranks with no exchange, and both together."""
+    rank, model = int(os.environ["PMI_RANK"]), CASES["transformer"]()
+    os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[rank]])
+    (alone, together), barrier = {"headrace": headrace_steps, "PyTorch": pytorch_steps}[framework](
+        model, folder
+    )
+
+    def seconds(step, count):
+        barrier()
+        start = time.perf_counter()
+        for _ in range(count):
+            step(*model.batches[0])
+        barrier()
+        return (time.perf_counter() - start) / STEPS
+
+    seconds(alone, 4), seconds(together, 4)
+    rounds = [
+        [seconds(alone, STEPS * (not rank)), seconds(alone, STEPS), seconds(together, STEPS)]
+        for _ in range(ROUNDS)
+    ]
+    if not rank:
+        print(json.dumps(rounds))
+
+
+def test_two_ranks(pytestconfig, capsys):
+    launcher = [
+        Path(sys.executable).with_name("mpiexec"),
+        "-launcher",
+        "fork",
+        "-hosts",
+        "127.0.0.1",
+        "-iface",
+        "lo",
+    ]
+    settings = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    for framework, python in (
+        ("headrace", sys.executable),
+        ("PyTorch", pytestconfig.getoption("--peers-python")),
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            command = [*launcher, "-n", "2", python, "-m", "bench.test_ranks", framework, folder]
+            rounds = json.loads(subprocess.check_output(command, env=os.environ | settings))
+        one, _, two = (statistics.median(x) * 1e3 for x in zip(*rounds, strict=True))
+        ceiling, gain = (statistics.median(2 * x[0] / x[n] for x in rounds) for n in (1, 2))
+        with capsys.disabled():
+            times = f"{one:.0f} ms on one rank and {two:.0f} ms on two"
+            print(f"\n{framework}: {times}: {gain:.2f} times the throughput")
+            print(f"  with no exchange at all, this machine gives {ceiling:.2f}")
+
+
+if __name__ == "__main__":
+    job(*sys.argv[1:])

@@ -1,0 +1,62 @@
+"""Ops that every rank of a job runs together. The planner gives them their order."""
+
+from __future__ import annotations
+
+from ...shape import dtypes
+from ...shape.spec import Spec
+from .. import ops
+from ..primitive import Primitive, primitive, same_dtype
+from ..tensor import Tensor
+from .constants import emit
+
+SUMMED = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64, dtypes.uint32, dtypes.uint64)
+
+
+@primitive()
+class Collective(Primitive):
+    """Its operand has the same shape on all ranks, which must also agree on `contents`."""
+
+    rank: int
+    ranks: int
+    contents: str = ""
+
+    @property
+    def is_stateful(self) -> bool:
+        return True
+
+    def infer(self, x: Spec) -> Spec:
+        return x.with_shape(x.shape)
+
+    def _total(self, dy: Tensor) -> Tensor:
+        wide = ops.cast(dy, dtypes.accumulator(dy.dtype))
+        return ops.cast(emit(AllReduce(self.rank, self.ranks), wide), dy.dtype)
+
+
+@primitive()
+class AllReduce(Collective):
+    """The sum."""
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(same_dtype([x], SUMMED), x.shape)
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+        return (self._total(ops.ensure_shape(dy, x.dims)),)
+
+
+@primitive()
+class AllGather(Collective):
+    """Each rank's operand, along a new first axis."""
+
+    def infer(self, x: Spec) -> Spec:
+        return x.with_shape(None if x.shape is None else (self.ranks, *x.shape))
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+        return (self._total(ops.ensure_shape(dy, y.dims))[self.rank],)
+
+
+@primitive()
+class Broadcast(Collective):
+    root: int = 0
+
+    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+        return (ops.where_v2(self.rank == self.root, self._total(ops.ensure_shape(dy, x.dims)), 0),)
