@@ -292,12 +292,6 @@ def pytorch(device, compiles=False, captures=False, is_distributed=False):
             forward = torch.nn.parallel.DistributedDataParallel(
                 module, gradient_as_bucket_view=True
             )
-        if is_distributed:
-            module = torch.nn.Module()
-            module.weights, module.forward = torch.nn.ParameterList(weights.values()), forward
-            forward = torch.nn.parallel.DistributedDataParallel(
-                module, gradient_as_bucket_view=True
-            )
         if compiles:
             forward = torch.compile(forward, mode="reduce-overhead" if device == "cuda" else None)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from . import frameworks
 from .models import CASES
 
-ROUNDS, STEPS = 15, 3
+ROUNDS, STEPS = 30, 2
 
 
 def headrace_steps(model, folder):
@@ -82,12 +82,14 @@ def test_two_ranks(pytestconfig, capsys):
         with tempfile.TemporaryDirectory() as folder:
             command = [*launcher, "-n", "2", python, "-m", "bench.test_ranks", framework, folder]
             rounds = json.loads(subprocess.check_output(command, env=os.environ | settings))
-        one, _, two = (statistics.median(x) * 1e3 for x in zip(*rounds, strict=True))
-        ceiling, gain = (statistics.median(2 * x[0] / x[n] for x in rounds) for n in (1, 2))
-        with capsys.disabled():
+        for which in (min, statistics.median):
+            one, apart, two = (which(x) * 1e3 for x in zip(*rounds, strict=True))
             times = f"{one:.0f} ms on one rank and {two:.0f} ms on two"
-            print(f"\n{framework}: {times}: {gain:.2f} times the throughput")
-            print(f"  with no exchange at all, this machine gives {ceiling:.2f}")
+            gains = (
+                f"{2 * one / two:.2f} times the throughput ({2 * one / apart:.2f} with no exchange)"
+            )
+            with capsys.disabled():
+                print(f"\n{framework}, {which.__name__} of the rounds: {times}: {gains}")
 
 
 if __name__ == "__main__":

@@ -47,6 +47,13 @@ def test_an_op(primitive, case, check):
     check(outputs, feeds)
 
 
+@pytest.mark.parametrize("dtype", [hr.int32, hr.int64, hr.uint32])
+def test_integer_division_at_the_ends_of_the_range(dtype, check):
+    a, b = hr.placeholder(dtype, [None, 1]), hr.placeholder(dtype, [None])
+    values = [x for x in (dtype.min, -7, -3, -1, 1, 3, 7, dtype.max) if x and x >= dtype.min]
+    check([a // b, a % b], {a: np.array(values)[:, None], b: values})
+
+
 @pytest.mark.parametrize("model", [mlp, cnn, lstm, pinn])
 def test_a_model_with_a_dynamic_batch(model, check):
     loss, feeds = model()

@@ -1,5 +1,8 @@
 """A seeded share of the random programs that `make fuzz` runs at length."""
 
+import dataclasses
+import itertools
+
 import pytest
 
 import headrace as hr
@@ -38,14 +41,19 @@ def test_the_programs_use_every_op_and_dtype(graph):
 
 
 def test_a_planted_fault_is_found_and_shrunk_to_its_step(monkeypatch):
-    def uses_tanh(seed):
+    def ends_in_a_function(seed):
         with hr.Graph().as_default():
             program = Program(steps_of(seed))
         y = program.pool[-1]
         is_smooth = len(program.log) > 2 and program.log[-1].startswith("smooth:")
-        return is_smooth and y.tensor.op.type == "Tanh" and y.rounding < 1e-6 and all(y.shape)
+        is_visible = y.rounding < 1e-6 and all(y.shape)
+        return is_smooth and is_visible and y.tensor.op.type in planted
 
-    seed = next(filter(uses_tanh, range(1000)))
-    monkeypatch.setattr(pointwise.TANH, "function", pointwise.COS.function)
+    planted = {x.type: x for x in (pointwise.TANH, pointwise.SIN, pointwise.ERF, pointwise.SIGMOID)}
+    seed = next(filter(ends_in_a_function, itertools.count()))
+    for each in planted.values():
+        wrong = dataclasses.replace(each.function, code=pointwise.COS.function.code)
+        monkeypatch.setattr(each, "function", wrong)
     (report,) = fuzz.failures([seed], "native")
-    assert "Tanh" in report and report.count(f"({seed}, ") < len(steps_of(seed))
+    assert any(name in report for name in planted)
+    assert report.count(f"({seed}, ") < len(steps_of(seed))

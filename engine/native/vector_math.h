@@ -1,6 +1,6 @@
 // The float functions that lowerings name. The float32 ones are straight-line code, so loops over
 // them vectorise, and scalar and vector code give the same bits. Each is within 3 ulp, and right at
-// infinities, NaN and subnormals. The polynomials are Chebyshev fits, lowest power first.
+// infinities, NaN and subnormals. The polynomials are near-minimax fits, lowest power first.
 #pragma once
 
 #define FROM_LIBRARY(name, T, suffix) SCALAR T name##_##T(T x) { return __builtin_##name##suffix(x); }
@@ -112,9 +112,10 @@ SCALAR f32 erf_f32(f32 x) {
   const f32 near = MULTIPLY_ADD(a, POLYNOMIAL(a * a,
       1.2837917e-01f, -3.7612626e-01f, 1.1283594e-01f, -2.6854211e-02f, 5.1890872e-03f,
       -8.0168643e-04f, 7.875875e-05f), a);
-  const f32 far = 1 - exp_f32(POLYNOMIAL(a - 1,
-      -1.8496056e+00f, -2.6389678e+00f, -8.431047e-01f, -4.157574e-02f, 1.0077808e-02f,
-      -2.0543009e-03f, 3.2023957e-04f, -3.296083e-05f, 1.6371514e-06f));
+  const f32 root = POLYNOMIAL(a - 1,  // the fourth root of 1 - erf, which needs no exponential
+      6.297695e-01f, -4.1548666e-01f, 4.3398617e-03f, 5.0732333e-02f, -3.5410277e-03f,
+      -5.7330877e-03f, 1.4945823e-03f, -3.6228164e-05f, -1.70401e-05f);
+  const f32 far = MULTIPLY_ADD(-(root * root), root * root, 1);
   return __builtin_copysignf(a < 1 ? near : far, x);
 }
 

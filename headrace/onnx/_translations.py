@@ -191,10 +191,20 @@ def _select(w: Writer, op: Operation, condition: str, a: str, b: str) -> str:
     return w("Where", condition, a, b)
 
 
+def _harmless_divisor(w: Writer, b: str, like: Tensor) -> tuple[str, str]:
+    """b with 1 for -1, and the sign that undoes that. The least integer over -1 kills a runtime."""
+    one = _zero(like) + 1
+    if like.dtype.is_unsigned:
+        return b, w("Identity", one)
+    flipped = w.cast(w("Equal", b, -one), like.dtype)
+    sign = w("Sub", one, w("Add", flipped, flipped))
+    return w("Mul", b, sign), sign
+
+
 @translates("FloorMod")
 def _floor_mod(w: Writer, op: Operation, a: str, b: str) -> str:
     if not op.results[0].dtype.is_floating:
-        return w("Mod", a, b)
+        return w("Mod", a, _harmless_divisor(w, b, op.results[0])[0])
     rest = w("Mod", a, b, fmod=1)
     is_opposed = w("Less", w("Mul", w("Sign", rest), w("Sign", b)), _zero(op.results[0]))
     return w("Where", is_opposed, w("Add", rest, b), rest)
@@ -204,7 +214,10 @@ def _floor_mod(w: Writer, op: Operation, a: str, b: str) -> str:
 def _floor_divide(w: Writer, op: Operation, a: str, b: str) -> str:
     if op.results[0].dtype.is_floating:
         return w("Floor", w("Div", a, b))
-    return w("Div", w("Sub", a, w("Mod", a, b)), b)
+    b, sign = _harmless_divisor(w, b, op.results[0])
+    truncated = w("Div", a, b)
+    is_above = w("Not", w("Equal", w("Sub", a, w("Mul", truncated, b)), w("Mod", a, b)))
+    return w("Mul", w("Sub", truncated, w.cast(is_above, op.results[0].dtype)), sign)
 
 
 def _swapped(w: Writer, x: str, like: Tensor) -> str:

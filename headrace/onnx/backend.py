@@ -126,11 +126,13 @@ class Backend(base.Backend):  # type: ignore[misc]
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether this machine has `device`: "CPU", "CUDA" or "CUDA:N"."""
         kind, _, number = device.upper().partition(":")
         return kind == "CPU" or (kind == "CUDA" and int(number or 0) < count_gpus(required=False))
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether the device is there and every op of the model is supported."""
         try:
             cls.prepare(model)
         except UnimplementedError:
@@ -139,9 +141,15 @@ class Backend(base.Backend):  # type: ignore[misc]
 
     @classmethod
     def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        """Import the model, to run it many times."""
         for tolerance in ("rtol", "atol"):  # ONNX's test runner passes these along
             kwargs.pop(tolerance, None)
         return BackendRep(model, device=device.lower(), **kwargs)
+
+    @classmethod
+    def run_model(cls, model: Source, inputs: Any, device: str = "CPU", **kwargs: Any) -> Any:
+        """Import the model and run it once."""
+        return cls.prepare(model, device, **kwargs).run(inputs)
 
     @classmethod
     def run_node(
@@ -152,6 +160,7 @@ class Backend(base.Backend):  # type: ignore[misc]
         outputs_info: Any = None,
         **kwargs: Any,
     ) -> Any:
+        """Run one node, at `opset_version` or else the newest."""
         values = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
         graph = onnx.helper.make_graph(
             [node],

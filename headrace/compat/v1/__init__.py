@@ -16,7 +16,7 @@ globals().update(_public_names(_hr))
 
 
 def __getattr__(name: str) -> _Any:
-    _refuse(__name__, name)
+    return _hr.onnx if name == "onnx" else _refuse(__name__, name)
 
 
 def _pick(names: str, **more: _Any) -> dict[str, _Any]:
