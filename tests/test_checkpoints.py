@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -176,3 +177,21 @@ def test_a_checkpoint_of_format_1_opens_with_its_random_stream():
     )
     assert session.run(weights).tolist() == [1, 2, 3]
     assert session.run(noise) == np.float32(0.225258)
+
+
+def test_a_file_has_the_usual_permissions_or_keeps_its_own_and_old_scraps_go(tmp_path):
+    hr.Variable(1.0)
+    saver, session = hr.train.Saver(), open_session("numpy")
+    session.run(hr.global_variables_initializer())
+    (scraps := tmp_path / ".a.safetensors.0.part").mkdir()
+    (scraps / "half").touch()
+    usual, path = (scraps / "half").stat().st_mode, tmp_path / "a.safetensors"
+    os.utime(scraps, (0, 0))
+    saver.save(session, tmp_path / "a")
+    assert path.stat().st_mode == usual and sorted(os.listdir(tmp_path)) == [
+        path.name,
+        "checkpoint",
+    ]
+    path.chmod(0o640)
+    saver.save(session, tmp_path / "a")
+    assert path.stat().st_mode & 0o777 == 0o640

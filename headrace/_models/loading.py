@@ -215,6 +215,8 @@ def _description(path: Path) -> dict[str, Any]:
         description = json.loads(path.read_bytes())  # which knows byte-order marks
     if not isinstance(description, dict) or description.get("format") != FORMAT:
         raise ValueError("it is not a headrace model")
+    if not isinstance(description["version"], int | float) or description["version"] < 1:
+        raise ValueError(f"{description['version']!r} is not a version number")
     if description["version"] != VERSION:
         problem = (
             f"{path} has format version {description['version']!r}, and needs a newer headrace"
