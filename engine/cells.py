@@ -65,6 +65,7 @@ class Cells:
         self._device = device
         self._cells: dict[Primitive | str, Cell] = {}  # variables, and hidden state by name
         self._restored: dict[str, Array] = {}  # hidden state that has no cell yet
+        self._is_newly_restored = False
 
     def variable(self, op: Operation) -> Cell:
         if op.primitive not in self._cells:
@@ -119,7 +120,16 @@ class Cells:
             if isinstance(name, str)
         }
 
+    def pass_on_restored(self, broadcast: Callable[[Any], Any]) -> None:
+        """Give all ranks the hidden state that the root has restored since the last time, if any.
+
+        Otherwise each keeps its own, since a rank that has drawn more would repeat its draws.
+        """
+        self.restore_hidden(broadcast(self.hidden_values() if self._is_newly_restored else {}))
+        self._is_newly_restored = False
+
     def restore_hidden(self, values: Mapping[str, Array]) -> None:
+        self._is_newly_restored |= bool(values)
         for name, value in values.items():
             if name in self._cells:
                 self._cells[name].put(self._device.upload(value))

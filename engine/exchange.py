@@ -69,6 +69,8 @@ def emit_exchange(
 ) -> int:
     exchange = Exchange(collective, spec.with_shape(spec.shape))
     program.intent += [*collective.contents.splitlines(), exchange.heading(spec)]
+    if isinstance(collective, Broadcast) and collective.is_state:
+        program.state_root = collective.root
     return program.emit(exchange, op, [x], exchange.infer(spec))[0]
 
 

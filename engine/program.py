@@ -45,6 +45,7 @@ class Program:
     cells: dict[int, Cell] = field(default_factory=dict)  # the values that are variables
     needs_initialized: list[Cell] = field(default_factory=list)
     intent: list[str] = field(default_factory=list)  # its collectives, which all ranks must share
+    state_root: int | None = None  # the rank whose variables it broadcasts
 
     def add_value(self, name: str, spec: Spec, is_variable: bool = False) -> int:
         self.tensors.append(TensorInfo(name, spec, is_variable))

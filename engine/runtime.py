@@ -56,6 +56,8 @@ class Runtime:
         world.agree([f"a run on {self.device.name.partition(':')[0]}", *program.intent])
         try:
             self.device.connect()
+            if (root := program.state_root) is not None:
+                self.cells.pass_on_restored(lambda values: world.comm.bcast(values, root))
             yield
         except OutOfStep:
             raise

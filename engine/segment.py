@@ -19,6 +19,7 @@ from .compiler.region import Instruction, Region, shape_sources_of
 from .compiler.schedule import Schedule
 from .delegate import DelegateContext
 from .device import Device, Executable, StepFailed
+from .exchange import Exchange
 from .exhaustion import OutOfMemory
 from .fallback import warn_once
 from .interpreter import Interpreter, TensorInfo
@@ -265,8 +266,8 @@ class Segment(Kernel):
         position, message = variant.checks[failure.code]
         self._mark_initialized(position)
         nodes = self.nodes[: position + 1]
-        if not any(isinstance(node.primitive, Store) for node in nodes):
-            # Nothing has changed, so running that far op by op finds the offending value too.
+        if not any(isinstance(node.primitive, Store | Exchange) for node in nodes):
+            # Nothing has changed and no other rank is needed, so a replay finds the offending value too.
             replay = _interpreter_of(
                 nodes, self._partition.inputs, (), self._infos, self._inner.device
             )

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import faulthandler
 import hashlib
 import itertools
 import os
@@ -49,7 +50,7 @@ class World:
         sizes = [int(x) for name in _SIZE_VARIABLES if (x := os.environ.get(name, "")).isdecimal()]
         is_launched = sizes[0] > 1 if sizes else "PMIX_RANK" in os.environ
         if is_launched and not self.has_joined:
-            self.mpi = require("mpi4py.MPI", "mpi", "a job of several ranks")
+            self.mpi = _wait_for_every_rank_to_call_init()
             if sizes and self.mpi.COMM_WORLD.size != sizes[0]:
                 raise RuntimeError(
                     f"{sizes[0]} ranks were launched, but mpi4py sees {self.mpi.COMM_WORLD.size}; "
@@ -117,6 +118,18 @@ class World:
             time.sleep(1e-4) if polls > _EAGER_POLLS else os.sched_yield()
         if extremes[0] != -extremes[1]:
             raise OutOfStep(None, None, _difference(self.comm.allgather(list(intent))))
+
+
+def _wait_for_every_rank_to_call_init() -> Any:
+    """MPICH would wait for ever for a rank that has already died, and holds the GIL meanwhile."""
+    seconds = os.environ.get("HEADRACE_START_SECONDS") or "300"
+    if not seconds.isdecimal() or not int(seconds):
+        raise ValueError(f"HEADRACE_START_SECONDS must be a positive whole number, not {seconds!r}")
+    faulthandler.dump_traceback_later(int(seconds), file=2, exit=True)
+    try:
+        return require("mpi4py.MPI", "mpi", "a job of several ranks")
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _difference(intents: Sequence[Intent]) -> str:

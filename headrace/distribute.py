@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ._src.engine.world import world
 from ._src.graph import ops
 from ._src.graph.operation import Operation
 from ._src.graph.ops.collectives import SUMMED, AllGather, AllReduce, Broadcast
-from ._src.graph.ops.constants import emit
+from ._src.graph.ops.constants import Const, emit
+from ._src.graph.ops.state import ReadVariableOp
 from ._src.graph.scopes import name_scope
 from ._src.graph.slices import IndexedSlices
 from ._src.graph.tensor import Symbolic, Tensor
@@ -66,7 +67,11 @@ def barrier() -> None:
         world.agree(["a barrier"])
 
 
-def _sum(x: Tensor, contents: str = "") -> Tensor:
+def _named(scope: str) -> str:
+    return f"the op '{scope.rstrip('/')}'"
+
+
+def _sum(x: Tensor, contents: str) -> Tensor:
     if x.dtype.is_bool:
         raise TypeError("all_reduce needs numbers, but got bool")
     wide = ops.cast(
@@ -81,7 +86,24 @@ def all_reduce(tensor: Any, average: bool = False, name: str | None = None) -> T
         x = ops.convert_to_tensor(tensor)
         if average and not x.dtype.is_floating:
             raise TypeError(f"only floats can be averaged, but got {x.dtype}")
-        return ops.identity(ops.cast(_sum(x) / size() if average else _sum(x), x.dtype), name)
+        total = _sum(x, _named(name))
+        return ops.identity(ops.cast(total / size() if average else total, x.dtype), name)
+
+
+def _gathered(x: Tensor, contents: str) -> Tensor:
+    if x.dims is None:
+        raise ValueError(f"all_gather needs the rank of '{x.name}' to be known; set its shape")
+    x, gather = x if x.dims else x[None], AllGather(rank(), size(), contents)
+    rows, rest = ops.shape(x)[0], ops.shape(x)[1:]
+    if size() == 1:
+        return x
+    if x.shape.as_list()[0] is not None:
+        return ops.reshape(emit(gather, x), ops.concat([[rows * size()], rest], 0))
+    counts = emit(gather, rows)
+    margins = [[0, ops.reduce_max(counts) - rows], *[[0, 0]] * (len(x.shape) - 1)]
+    padded = ops.pad(x, margins, constant_values=ops.zeros([], x.dtype))
+    joined = ops.boolean_mask(emit(gather, padded), ops.sequence_mask(counts))
+    return ops.ensure_shape(joined, x.dims)
 
 
 def all_gather(tensor: Any, name: str | None = None) -> Tensor:
@@ -90,42 +112,30 @@ def all_gather(tensor: Any, name: str | None = None) -> Tensor:
     The ranks' first sizes may differ if that size is unknown when the graph is built.
     """
     with name_scope(name, "all_gather", [tensor]) as name:
-        x, gather = ops.convert_to_tensor(tensor), AllGather(rank(), size())
-        if x.dims is None:
-            raise ValueError(f"all_gather needs the rank of '{x.name}' to be known; set its shape")
-        x = x if x.dims else x[None]
-        rows, rest = ops.shape(x)[0], ops.shape(x)[1:]
-        if size() == 1:
-            return ops.identity(x, name)
-        if x.shape.as_list()[0] is not None:
-            return ops.reshape(emit(gather, x), ops.concat([[rows * size()], rest], 0), name)
-        counts = emit(gather, rows)
-        margins = [[0, ops.reduce_max(counts) - rows], *[[0, 0]] * (len(x.shape) - 1)]
-        padded = ops.pad(x, margins, constant_values=ops.zeros([], x.dtype))
-        joined = ops.boolean_mask(emit(gather, padded), ops.sequence_mask(counts))
-        return ops.ensure_shape(joined, x.dims, name)
+        return ops.identity(_gathered(ops.convert_to_tensor(tensor), _named(name)), name)
 
 
-def _from_root(x: Tensor, root: int, contents: str = "") -> Tensor:
+def _from_root(x: Tensor, root: int, contents: str, is_state: bool = False) -> Tensor:
     if root not in range(size()):
         raise ValueError(f"the root must be a rank from 0 to {size() - 1}, not {root!r}")
-    return emit(Broadcast(rank(), size(), contents, int(root)), x) if size() > 1 else x
+    return emit(Broadcast(rank(), size(), contents, int(root), is_state), x) if size() > 1 else x
 
 
 def broadcast(tensor: Any, root: int = 0, name: str | None = None) -> Tensor:
     """The value that `tensor` has on the rank `root`."""
     with name_scope(name, "broadcast", [tensor]) as name:
-        return ops.identity(_from_root(ops.convert_to_tensor(tensor), root), name)
+        return ops.identity(_from_root(ops.convert_to_tensor(tensor), root, _named(name)), name)
 
 
-def _described(variables: Iterable[Variable]) -> str:
-    return "\n".join(f"the variable '{x.op.name}', {x.spec}" for x in variables)
+def _described(x: Variable, what: str = "the variable") -> str:
+    return f"{what} '{x.op.name}', {x.spec}"
 
 
 def broadcast_variables(root: int = 0, var_list: Iterable[Variable] | None = None) -> Operation:
     """An op that gives every rank the root's variables, by default all global ones so far.
 
     Only the root's need be initialised. It fails unless all ranks have the same names and shapes.
+    If the root has just restored a checkpoint, its random streams and loss scale go along.
     """
     variables, writes = global_variables() if var_list is None else list(var_list), []
     with name_scope(None, "broadcast_variables", variables) as name:
@@ -133,35 +143,41 @@ def broadcast_variables(root: int = 0, var_list: Iterable[Variable] | None = Non
             shape: Any = x.dims
             if not algebra.is_defined(shape):
                 own = ops.shape(x) if rank() == root else ops.zeros([0], dtypes.int32)
-                shape = all_gather(ops.placeholder_with_default(own, [None]))
-            value = x.read_value() if rank() == root else ops.zeros(shape, x.dtype)
-            value = _from_root(ops.placeholder_with_default(value, x.dims), root, _described([x]))
+                shape = _gathered(ops.placeholder_with_default(own, [None]), _described(x))
+            value = ops.reshape(x, shape) if rank() == root else ops.zeros(shape, x.dtype)
+            value = ops.placeholder_with_default(value, x.dims)
+            value = _from_root(value, root, _described(x), is_state=True)
             writes.append(x.assign(value, read_value=False))
         return ops.group(writes, name=name)
 
 
-def _buckets(
-    gradients: Sequence[tuple[Tensor, Variable]], limit: int | None
-) -> list[list[tuple[Tensor, Variable]]]:
-    """In the order in which the backward pass makes them, so that the first can leave early."""
-    total = sum(x.spec.nbytes for _, x in gradients)
+def _buckets(gradients: Mapping[int, Tensor], limit: int | None) -> list[list[int]]:
+    """The gradients' keys, in order, with one dtype in a bucket."""
+    total = sum(x.spec.nbytes for x in gradients.values())
     limit = limit or min(max(total // _FEWEST_BUCKETS, _SMALLEST_BUCKET), _LARGEST_BUCKET)
-    buckets: list[list[tuple[Tensor, Variable]]] = []
-    rooms: dict[
-        Any, tuple[int, int]
-    ] = {}  # by dtype: the open bucket, and the bytes that it still takes
-    for gradient, x in sorted(gradients, key=lambda pair: pair[0].op.id):
+    buckets: list[list[int]] = []
+    rooms: dict[Any, tuple[int, int]] = {}  # by dtype: the open bucket, and the bytes left in it
+    for key, x in gradients.items():
         number, room = rooms.get(x.dtype, (0, -1))
         if x.spec.nbytes > room:
             number, room = len(buckets), limit
             buckets.append([])
-        buckets[number].append((gradient, x))
+        buckets[number].append(key)
         rooms[x.dtype] = number, room - x.spec.nbytes
     return buckets
 
 
 def _values(gradient: Any) -> Any:
     return gradient.values if isinstance(gradient, IndexedSlices) else gradient
+
+
+def _average_rows(gradient: IndexedSlices, x: Variable, contents: str) -> IndexedSlices:
+    rows = gradient.indices
+    values = ops.ensure_shape(gradient.values, rows.shape.concatenate(x.shape[1:]))
+    contents = f"{contents}, in the rows {rows.spec}"
+    return IndexedSlices(
+        _gathered(values, contents) / size(), _gathered(rows, contents), gradient.dense_shape
+    )
 
 
 class DistributedOptimizer(Optimizer):
@@ -218,54 +234,71 @@ class DistributedOptimizer(Optimizer):
     def apply_gradients(
         self, grads_and_vars: Iterable[tuple[Any, Variable]], *args: Any, **kwargs: Any
     ) -> Operation:
-        """Gradients that do not stem from `compute_gradients` are averaged first."""
-        pairs, derived = list(grads_and_vars), set(self._averages)
-        for op in pairs[0][1].graph.get_operations() if pairs and derived else ():
-            derived.update(() if derived.isdisjoint(op.inputs) else op.results)
+        """Gradients are averaged first, unless they stem from `compute_gradients` and nothing local."""
+        pairs = list(grads_and_vars)
+        shared = self._shared([x for _, x in pairs]) if pairs and self._averages else set()
         local = [
-            (g, x) for g, x in pairs if not (isinstance(g, Symbolic) and _values(g) in derived)
+            (None if isinstance(g, Symbolic) and _values(g) in shared else g, x) for g, x in pairs
         ]
-        averaged = {x: gradient for gradient, x in self._average(local)}
-        return self._optimizer.apply_gradients(
-            [(averaged.get(x, g), x) for g, x in pairs], *args, **kwargs
-        )
+        pairs = [
+            (given if averaged is None else averaged, x)
+            for (given, x), (averaged, _) in zip(pairs, self._average(local), strict=True)
+        ]
+        return self._optimizer.apply_gradients(pairs, *args, **kwargs)
+
+    def _shared(self, variables: Sequence[Variable]) -> set[Tensor]:
+        """What is computed from averages, and otherwise only from constants and `variables`."""
+        derived = set(self._averages)
+        alike = derived | {x.handle for x in variables}
+        for op in variables[0].graph.get_operations():
+            kind = op.primitive
+            is_pure = not (kind.is_stateful or op.type.startswith("Placeholder"))
+            is_sourced = op.inputs or isinstance(kind, Const)
+            if (
+                (is_pure or isinstance(kind, ReadVariableOp))
+                and is_sourced
+                and alike.issuperset(op.inputs)
+            ):
+                alike.update(op.results)
+                derived.update(() if derived.isdisjoint(op.inputs) else op.results)
+        return derived
 
     def _average(
         self, pairs: Sequence[tuple[Any, Variable]], is_dense: bool = False
     ) -> list[tuple[Any, Variable]]:
-        given = [(gradient, x) for gradient, x in pairs if gradient is not None]
+        given = {n: gradient for n, (gradient, _) in enumerate(pairs) if gradient is not None}
         if size() == 1 or not given:
             return list(pairs)
-        averaged: dict[Variable, Any] = {}
-        dense = []
-        with name_scope(None, "average_gradients", [x for _, x in given]):
-            for gradient, x in given:
+        variables, dense = [x for _, x in pairs], {}
+        averaged: dict[int, Any] = {}
+        contents = [_described(x, "the gradient of") for x in variables]
+        with name_scope(None, "average_gradients", variables):
+            for n, gradient in given.items():
+                x = variables[n]
                 if isinstance(gradient, IndexedSlices) and not (is_dense or self._sparse_as_dense):
-                    values = ops.ensure_shape(
-                        gradient.values, gradient.indices.shape.concatenate(x.shape[1:])
-                    )
-                    rows = all_gather(gradient.indices)
-                    averaged[x] = IndexedSlices(
-                        all_gather(values) / size(), rows, gradient.dense_shape
-                    )
+                    averaged[n] = _average_rows(gradient, x, contents[n])
                 elif algebra.is_defined(x.dims):
-                    dense.append((ops.convert_to_tensor(gradient, x.dtype), x))
+                    dense[n] = ops.convert_to_tensor(gradient, x.dtype)
                 else:
-                    averaged[x] = all_reduce(gradient, average=True)
-            buckets = _buckets(dense, self._bucket_bytes)
+                    total = _sum(ops.convert_to_tensor(gradient, x.dtype), contents[n])
+                    averaged[n] = ops.cast(total / size(), x.dtype)
+            # In the order in which the backward pass makes them, so that the first can leave early.
+            flat = {
+                n: ops.reshape(dense[n], [math.prod(variables[n].spec.sizes)])
+                for n in sorted(dense, key=lambda n: dense[n].op.id)
+            }
+            buckets = _buckets(flat, self._bucket_bytes)
             # On a CPU, each of these three rounds is one piece of the step.
-            packed = [
-                ops.concat([ops.reshape(g, [math.prod(x.spec.sizes)]) for g, x in each], 0)
-                for each in buckets
-            ]
+            packed = [ops.concat([flat[n] for n in each], 0) for each in buckets]
             packed = [ops.cast(x, dtypes.accumulator(x.dtype)) for x in packed]
             totals = [
-                _sum(x, _described(v for _, v in each))
+                _sum(x, "\n".join(contents[n] for n in each))
                 for x, each in zip(packed, buckets, strict=True)
             ]
             for total, bucket in zip(totals, buckets, strict=True):
-                parts = ops.split(total, [math.prod(x.spec.sizes) for _, x in bucket])
-                for part, (_, x) in zip(parts, bucket, strict=True):
-                    averaged[x] = ops.cast(ops.reshape(part, x.dims) / size(), x.dtype)
+                parts = ops.split(total, [flat[n].spec.sizes[0] for n in bucket])
+                for part, n in zip(parts, bucket, strict=True):
+                    x = variables[n]
+                    averaged[n] = ops.cast(ops.reshape(part, x.dims) / size(), x.dtype)
         self._averages.update(map(_values, averaged.values()))
-        return [(gradient if gradient is None else averaged[x], x) for gradient, x in pairs]
+        return [(averaged.get(n), x) for n, x in enumerate(variables)]

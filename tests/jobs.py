@@ -107,15 +107,61 @@ def collectives(folder):
     assert distribute.local_rank() == rank
 
 
-def restored_streams(folder):
-    w, draws = hr.Variable(0.0), distribute.all_gather(hr.random_uniform([]))
-    saver, session = hr.train.Saver(), hr.Session()
-    session.run([w.initializer, draws])
+def restored_state(folder):
+    """Only rank 0 restores. Every rank then goes on with its own stream, at the saved loss scale."""
+    hr.set_random_seed(0)
+    x, w = floats([2, 2]), hr.Variable(hr.eye(2))
+    resizable = hr.Variable(np.ones(2 + distribute.rank()), validate_shape=False)
+    optimizer = distribute.DistributedOptimizer(hr.train.GradientDescentOptimizer(1))
+    step, draw = optimizer.minimize(hr.reduce_mean(x @ w), var_list=[w]), hr.random_uniform([])
+    saver, share = hr.train.Saver(), distribute.broadcast_variables(0)
+    first, second = (hr.Session(precision="mixed_float16") for _ in range(2))
+    first.run(hr.global_variables_initializer())
+    first.run([step, draw], {x: np.full((2, 2), 1000)})
     if not distribute.rank():
-        saver.save(session, f"{folder}/model")
-    distribute.barrier()
-    saver.restore(session, f"{folder}/model")
-    assert len(set(session.run(draws))) == distribute.size()
+        saver.restore(second, saver.save(first, f"{folder}/model"))
+    second.run(share)
+    assert second.loss_scale == first.loss_scale == 2**14 and second.run(resizable).shape == (2,)
+    for _ in range(1 + distribute.rank()):
+        assert second.run(draw) == first.run(draw)
+    second.run(share)  # which now leaves the streams alone
+    assert second.run(draw) == first.run(draw)
+    assert len(set(second.run(distribute.all_gather(draw)))) == distribute.size()
+
+
+def edited_gradients(folder):
+    """What is local is averaged even if it is mixed with averages, and nothing else is sent twice."""
+    x, w = floats([]), hr.Variable(0.0)
+    optimizer = distribute.DistributedOptimizer(hr.train.GradientDescentOptimizer(1))
+    ((average, _),) = optimizer.compute_gradients(w * x, [w])
+    local = hr.Variable(float(distribute.rank()))
+    cases = [
+        ([average + x], 3, 2),
+        ([average + local], 2, 2),
+        ([x, 10 * x], 16.5, 1),
+        ([hr.clip_by_global_norm([average + 0.1 * w], 1.0)[0][0]], 1, 1),
+    ]
+    for gradients, expected, exchanges in cases:
+        step, session = optimizer.apply_gradients([(g, w) for g in gradients]), hr.Session()
+        session.run(hr.global_variables_initializer())
+        session.run(step, feeds := {x: 1.0 + distribute.rank()})
+        assert session.run(w) == pytest.approx(-expected)
+        assert (
+            sum("AllReduce" in str(x) for x in session.explain(step, feeds).op_by_op) == exchanges
+        )
+
+
+def unlike_ops(folder):
+    rank, session = distribute.rank(), hr.Session()
+    sums = [distribute.all_reduce(1.0, name=name) for name in ("loss", "accuracy")]
+    with pytest.raises(hr.errors.FailedPreconditionError, match=r"'loss'.*1 has the op 'accuracy'"):
+        session.run(sums[rank])
+    table = hr.Variable(hr.ones([5 + rank, 1]), name="table")
+    optimizer = distribute.DistributedOptimizer(OPTIMIZERS["momentum"]())
+    step = optimizer.minimize(hr.gather(table, [0]))
+    session.run(hr.global_variables_initializer())
+    with pytest.raises(hr.errors.FailedPreconditionError, match=r"of 'table', float32\[6, 1\]"):
+        session.run(step)
 
 
 def captured_step(folder):
@@ -169,9 +215,12 @@ def fault(folder, kind):
     )
     index = hr.placeholder(hr.int32, [])
     step = distribute.DistributedOptimizer(OPTIMIZERS["adam"]()).minimize(hr.gather(w, index))
-    session = hr.Session()
+    metric = hr.gather(distribute.all_reduce(w), index)
+    session = hr.Session(compile="always" if kind == "late" else "auto")
     session.run(hr.global_variables_initializer())
     session.run(distribute.broadcast_variables(0))
+    if kind == "late":
+        session.run(metric, {index: 7 * is_odd})
     for number in range(10**9):
         if is_odd and number == 4:
             if kind == "caught":

@@ -89,7 +89,10 @@ def test_ranks_on_different_tiers_keep_in_step(device, alone, tmp_path):
         ("collectives", 2, "cpu"),
         pytest.param("collectives", 4, "cpu", marks=pytest.mark.slow),
         pytest.param("collectives", 2, "cuda", marks=pytest.mark.slow),
-        ("restored_streams", 2, "cpu"),
+        ("restored_state", 2, "cpu"),
+        pytest.param("restored_state", 2, "cuda", marks=pytest.mark.slow),
+        ("edited_gradients", 2, "cpu"),
+        ("unlike_ops", 2, "cpu"),
         ("overflow_on_one_rank", 2, "cpu"),
         pytest.param("overflow_on_one_rank", 2, "cuda", marks=pytest.mark.slow),
         ("captured_step", 2, "cuda"),
@@ -104,6 +107,7 @@ FAULTS = {
     "kill": "signal 9|Killed",
     "exit": "where rank 1 has the end of the script",
     "caught": "out of range.*a run has failed here, and not on every rank|rank 1 has a failed run",
+    "late": "out of range.*a run has failed here, and not on every rank|rank 1 has a failed run",
     "name": r"rank 0 has the variable 'w', float32\[3\], where rank 1 has the variable 'v'",
     "shape": r"where rank 1 has the variable 'w', float32\[4\]",
 }
@@ -114,6 +118,13 @@ FAULTS = {
 def test_a_rank_that_goes_wrong_ends_the_job_with_a_message(kind, device, tmp_path):
     status, printed = launch(2, "-m", "tests.jobs", "fault", tmp_path, kind, device=device)
     assert status and re.search(FAULTS[kind], printed, re.DOTALL), printed
+
+
+def test_a_rank_that_dies_before_init_is_not_waited_for_for_ever(monkeypatch):
+    monkeypatch.setenv("HEADRACE_START_SECONDS", "1")
+    script = "import os, headrace; 1 / int(os.environ['PMI_RANK']); headrace.distribute.init()"
+    status, printed = launch(2, "-c", script)
+    assert status and "ZeroDivisionError" in printed and "every_rank_to_call_init" in printed
 
 
 def test_the_example_resumes_at_another_number_of_ranks(tmp_path):

@@ -29,7 +29,8 @@ class Collective(Primitive):
 
     def _total(self, dy: Tensor) -> Tensor:
         wide = ops.cast(dy, dtypes.accumulator(dy.dtype))
-        return ops.cast(emit(AllReduce(self.rank, self.ranks), wide), dy.dtype)
+        total = AllReduce(self.rank, self.ranks, f"the gradient of {self.contents}")
+        return ops.cast(emit(total, wide), dy.dtype)
 
 
 @primitive()
@@ -56,7 +57,10 @@ class AllGather(Collective):
 
 @primitive()
 class Broadcast(Collective):
+    """With `is_state`, the random streams and loss scale that the root has restored go along."""
+
     root: int = 0
+    is_state: bool = False
 
     def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
         return (ops.where_v2(self.rank == self.root, self._total(ops.ensure_shape(dy, x.dims)), 0),)
