@@ -33,7 +33,7 @@ def check(tmp_path):
 
 
 def is_exported(primitive, case):
-    """Runtimes have their own ways with NaN, empty tensors and casts out of range."""
+    """Runtimes have their own ways with NaN and empty tensors."""
     values = operand_values(case, case.dtypes[0])
     is_special = primitive.type in {"Assert", "Cast", "Philox", *ONLY_IN_GRADIENTS}
     is_late_axis = primitive.type == "GatherGrad" and primitive.axis
@@ -52,6 +52,19 @@ def test_integer_division_at_the_ends_of_the_range(dtype, check):
     a, b = hr.placeholder(dtype, [None, 1]), hr.placeholder(dtype, [None])
     values = [x for x in (dtype.min, -7, -3, -1, 1, 3, 7, dtype.max) if x and x >= dtype.min]
     check([a // b, a % b], {a: np.array(values)[:, None], b: values})
+
+
+def test_edges_that_onnx_leaves_open_or_defines_otherwise(check):
+    x, step = floats([None]), hr.placeholder(hr.int32, [])
+    outputs = [hr.cast(x, dtype) for dtype in (hr.uint8, hr.int8, hr.int32, hr.int64, hr.uint32)]
+    outputs += [x[-5::-1], x[-5::step], x[-2::step], hr.range(0.0, x[0], 0.1)]
+    outputs += [hr.reduce_mean(hr.boolean_mask(x, x < -1e6))]
+    check(
+        outputs,
+        {x: [0.3, -3.5, 300], step: -1},
+        {x: [1.1, 2.0**31, 1e30], step: 1},
+        {x: [0, np.nan, np.inf, -np.inf, 255.5, 7], step: -2},
+    )
 
 
 @pytest.mark.parametrize("model", [mlp, cnn, lstm, pinn])

@@ -266,3 +266,48 @@ def test_random_damage_loads_or_is_an_op_error(seed):
         except hr.errors.OpError:
             refused += 1
     assert refused > 100
+
+
+@pytest.mark.parametrize(
+    ("node", "x", "opset"),
+    [
+        (
+            "Resize<nearest_mode='floor', coordinate_transformation_mode='asymmetric'>(x, , scale)",
+            range(10),
+            18,
+        ),
+        ("Range(zero, x, tenth)", 0.3, 18),
+        ("Acosh(x)", [1, 1.001, 1e30, np.inf], 18),
+        ("MeanVarianceNormalization(x)", normal(2, 2, 2, 3), 12),
+    ],
+)
+def test_an_edge(node, x, opset):
+    x, numbers = np.float32(x), {"scale": [1.2], "zero": 0, "tenth": 0.1}
+    sizes = f"[{','.join('?' * x.ndim)}]" * bool(x.ndim)
+    weights = {name: np.float32(value) for name, value in numbers.items() if name in node}
+    text = f"(float{sizes} x) => (float{sizes or '[?]'} y) {{ y = {node} }}".replace("'", '"')
+    agrees(model_of(text, opset, **weights), {"x": np.asarray(x)})
+
+
+def test_resizing_to_a_size_picks_pixels_exactly():
+    node = "Resize<nearest_mode='floor', coordinate_transformation_mode='asymmetric'>(x, , , size)"
+    node = node.replace("'", '"')
+    model = hr.onnx.load(model_of(f"(float[?] x, int64[1] size) => (float[?] y) {{ y = {node} }}"))
+    for old, new in [(14, 18), (14, 34), (224, 256), (56, 512)]:
+        found = model.run({"x": np.arange(old), "size": [new]})["y"]
+        assert found.tolist() == [n * old // new for n in range(new)]
+
+
+def test_a_norm_of_zeros_has_no_gradient():
+    model = hr.onnx.load(model_of("(float[2] x) => (float[1] y) { y = ReduceL2(x) }"))
+    x = model.inputs["x"]
+    slope = hr.gradients(model.outputs["y"], x)[0]
+    assert [hr.Session().run(slope, {x: [0, n]}).tolist() for n in (0, 2)] == [[0, 0], [0, 1]]
+
+
+def test_a_default_can_be_replaced_and_copied_weights_are_pointed_out():
+    text = "(float[1] x, float[1] w) => (float[1] y) { v = Identity(w) y = Add(x, v) }"
+    model = model_of(text, w=np.float32([2]))
+    assert hr.onnx.load(model, inputs={"w": [5.0]}).run({"x": [1]})["y"] == 6
+    with pytest.warns(UserWarning, match="'v' is 'w'"):
+        hr.onnx.load(model, trainable=True)

@@ -133,10 +133,14 @@ def convert(options: Namespace) -> None:
         raise ValueError("the target is the model itself")
     if options.trainable or target.suffix.lower() == ".onnx":
         from .. import onnx
-    model = onnx.load(source, True) if options.trainable and source.is_file() else load(source)
+    is_onnx = source.is_file() and source.suffix.lower() != ".json"
+    model = onnx.load(source, True) if options.trainable and is_onnx else load(source)
     with model.session(device="cpu", compile="never") as session:
         if target.suffix.lower() == ".onnx":
-            onnx.export(target, model.inputs, model.outputs, session)
+            tensors = {name: y for name, y in model.outputs.items() if isinstance(y, Tensor)}
+            onnx.export(target, model.inputs, tensors or model.outputs, session)
+            for name in model.outputs.keys() - tensors.keys():
+                print(f"left out the output '{name}', which is an op")
         else:
             save(target, model.inputs, model.outputs, session, signatures=model.signatures)
     print(f"wrote {target}")

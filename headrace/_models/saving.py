@@ -251,7 +251,8 @@ def _write(folder: Path, description: dict[str, Any], arrays: Mapping[str, Array
     """New weights get a new name, so replacing the description is what switches models."""
     folder.mkdir(parents=True, exist_ok=True)
     target, weights = folder / DESCRIPTION, folder / f"weights-{secrets.token_hex(4)}.safetensors"
-    earlier = target.read_text("utf-8", "replace") if target.exists() else ""
+    stored = target.read_bytes() if target.exists() else b""
+    earlier = stored.decode(json.detect_encoding(stored), "replace")
     if earlier and FORMAT not in earlier:
         raise FileExistsError(f"{target} is not headrace's, so it is not replaced")
     write_checkpoint(weights, {name: np.asarray(x, order="C") for name, x in arrays.items()}, {})

@@ -212,8 +212,10 @@ def export(
     graph._check_acyclic()
     signature = signature_of(graph, inputs, outputs)
     for x in (*signature.inputs.values(), *signature.outputs.values()):
-        if not isinstance(x, Tensor) or x.dims is None:
-            raise ValueError(f"ONNX needs '{x.name}' to be a tensor of known rank; set its shape")
+        if not isinstance(x, Tensor):
+            raise ValueError(f"ONNX's inputs and outputs are tensors, but '{x.name}' is an op")
+        if x.dims is None:
+            raise ValueError(f"ONNX needs '{x.name}' to have a known rank; set its shape")
     if shared := [
         name for name, y in signature.outputs.items() if signature.inputs.get(name, y) is not y
     ]:

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import re
+import warnings
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -102,8 +103,10 @@ class Importer:
             versions = f"IR version {self._model.ir_version} and opset {opsets.get('')}"
             unsupported(f"the model has {versions}, which need a newer `onnx` package")
         scope = _Scope(ChainMap(), opsets)
+        fed = [*fed_inputs(graph), *[x for x in graph.input if x.name in given]]
         inputs = {
-            x.name: self._or_refused(self._input, x, given.get(x.name)) for x in fed_inputs(graph)
+            name: self._or_refused(self._input, x, given.get(name))
+            for name, x in {x.name: x for x in fed}.items()
         }
         results = self._graph(graph, scope, inputs)
         if self._refusals:
@@ -114,12 +117,26 @@ class Importer:
                 if is_only_dynamic
                 else UnimplementedError(None, None, message)
             )
+        self._warn_of_ties(graph)
         outputs = {
             y.name: ops.identity(x, _valid(y.name))
             for y, x in zip(graph.output, results, strict=True)
         }
         signatures = {DEFAULT_SIGNATURE: Signature(inputs, outputs)}
         return Model(get_default_graph(), signatures, list(self._variables.values()))
+
+    def _warn_of_ties(self, graph: onnx.GraphProto) -> None:
+        """PyTorch's exporter stores equal weights once, whether they were tied or only untrained."""
+        copies = [
+            x for x in graph.node if x.op_type == "Identity" and x.input[0] in self._variables
+        ]
+        if copies:
+            example = f"'{copies[0].output[0]}' is '{copies[0].input[0]}'"
+            warnings.warn(
+                f"{len(copies)} of the model's weights are copies of others, and will be trained as "
+                f"one with them: {example}. If they are only equal, make them differ before exporting",
+                stacklevel=4,
+            )
 
     def _or_refused(self, make: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -154,7 +171,11 @@ class Importer:
         if graph.sparse_initializer:
             unsupported("sparse initializers")
         scope.values.update(
-            {x.name: self._or_refused(self._weight, x, scope) for x in graph.initializer}
+            {
+                x.name: self._or_refused(self._weight, x, scope)
+                for x in graph.initializer
+                if x.name not in inputs
+            }
         )
         scope.values.update(inputs)
         ranks = {x.name: _dims(x) for x in (*graph.value_info, *graph.output)}
@@ -234,6 +255,8 @@ class Importer:
             function = _body(
                 schema, node, {**defaults, **attributes}, inputs, scope.opsets[schema.domain]
             )
+            for opset in function.opset_import:  # the standard's older bodies hold at 11 too
+                opset.version = opset.version if opset.domain else max(opset.version, 11)
             return self._call(function, {**defaults, **attributes}, inputs, scope)
         convert = CONVERTERS[schema.name]
         values = {name: self._value(x, scope) for name, x in {**defaults, **attributes}.items()}
@@ -358,10 +381,10 @@ def load(
     """Add an ONNX model, from a file, bytes or a `ModelProto`, to the default graph.
 
     Weights become constants, or variables if they are `trainable`: True, a list of initializers' names,
-    or a function of a name. `inputs` gives tensors or values that take the place of placeholders.
+    or a function of a name. `inputs` gives tensors or values to use for placeholders, or for defaults.
     """
     model, file = read_model(path)
-    if unknown := (inputs or {}).keys() - {x.name for x in fed_inputs(model.graph)}:
+    if unknown := (inputs or {}).keys() - {x.name for x in model.graph.input}:
         raise ValueError(f"the model has no input {sorted(unknown)[0]!r}")
     with importing(name):
         return Importer(model, file, trainable).convert(inputs or {})

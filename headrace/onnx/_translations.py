@@ -122,7 +122,6 @@ _RENAMED = {
     **{
         kind: kind
         for kind in [
-            "Range",
             "Relu",
             "Round",
             "Sigmoid",
@@ -150,7 +149,6 @@ translates(*_UNCHANGED.split())(lambda w, op, x, *rest: x)
 translates("AssertOp", "NoOp")(lambda w, op, *xs: ())
 translates("Const")(lambda w, op: w.constant(op.primitive.value, op.name))
 translates("VarHandleOp")(lambda w, op: w.variable(op.primitive))
-translates("Cast")(lambda w, op, x: w.cast(x, op.results[0].dtype))
 translates("Shape")(lambda w, op, x: w.cast(w("Shape", x), op.results[0].dtype))
 translates("Reshape")(lambda w, op, x, shape: w("Reshape", x, _vector(w, shape), allowzero=1))
 translates("Flatten")(lambda w, op, x, shape: w("Reshape", x, [-1]))
@@ -175,6 +173,29 @@ def _vector(w: Writer, x: str) -> str:
 
 def _zero(x: Tensor) -> Any:
     return np.zeros((), x.dtype.numpy)
+
+
+@translates("Cast")
+def _cast(w: Writer, op: Operation, x: str) -> str:
+    """ONNX leaves a float undefined outside the integer's range, where we saturate."""
+    source, target = op.inputs[0].dtype, op.results[0].dtype
+    if not (source.is_floating and target.is_integer):
+        return w.cast(x, target)
+    x = w.cast(x, source := dtypes.accumulator(source))
+    low, high = np.array([target.min, target.max], source.numpy)
+    high = high if int(high) <= target.max else np.nextafter(high, low)
+    y = w.cast(w("Clip", w("Where", w("IsNaN", x), low * 0, x), low, high), target)
+    rest = np.array(target.max - int(high), target.numpy)
+    return w("Add", y, w("Mul", w.cast(w("Greater", x, high), target), rest)) if rest else y
+
+
+@translates("Range")
+def _range(w: Writer, op: Operation, start: str, limit: str, delta: str) -> str:
+    if not (dtype := op.results[0].dtype).is_floating:
+        return w("Range", start, limit, delta)
+    # ONNX's own would count the steps in float64, and may find one more.
+    count = w.cast(w("Ceil", w("Div", w("Sub", limit, start), delta)), dtypes.int64)
+    return w("Add", w("Mul", w.cast(w("Range", 0, count, 1), dtype), delta), start)
 
 
 @translates("Philox")
@@ -254,6 +275,12 @@ def _reduce(w: Writer, op: Operation, x: str) -> str:
     y = w(
         f"Reduce{onnx_kind}", operand, *filter(None, [axes]), keepdims=int(op.get_attr("keep_dims"))
     )
+    dims = op.inputs[0].dims
+    may_be_empty = dims is None or not all(dims[axis] for axis in axes or range(len(dims)))
+    if kind == "Mean" and may_be_empty and op.results[0].dtype.is_floating:  # ONNX leaves it open
+        return w(
+            "Where", w("Equal", w("Size", x), 0), np.full_like(_zero(op.results[0]), np.nan), y
+        )
     return w("Greater", y, np.int32(0)) if is_bool else y
 
 
@@ -316,7 +343,12 @@ def _subscript(w: Writer, op: Operation, x: str, *given: str) -> str:
                 ends: list[Any] = [first, w("Neg", first)]
             else:
                 ends = [[-_FARTHEST], [_FARTHEST]][:: -1 if step and step[0] < 0 else 1]
-            x = w("Slice", x, start or ends[0], stop or ends[1], [axis], step or [1])
+            stop = stop or ends[1]
+            if start and step and (isinstance(step, str) or step[0] < 0):
+                # Going backwards from before the first element, ONNX would still take that one.
+                is_before = w("Less", start, w("Neg", w("Gather", w("Shape", x), [axis])))
+                stop = w("Where", w("And", is_before, w("Less", step, 0)), [0], stop)
+            x = w("Slice", x, start or ends[0], stop, [axis], step or [1])
     if dropped := [
         axis for axis, item in numbered(lambda item: item is not None) if isinstance(item, int)
     ]:

@@ -72,6 +72,12 @@ def _size(node: Node, x: Tensor) -> Tensor:
 @converts("Range")
 def _range(node: Node, *bounds: Tensor, stash_type: int = 1) -> Tensor:
     start, limit, delta = (wide(scalar(x)) for x in bounds)
+    if start.dtype.is_floating:  # ONNX counts the steps in float64
+        steps = ops.cast(limit - start, dtypes.float64) / ops.cast(delta, dtypes.float64)
+        counted = ops.cast(
+            ops.range(ops.maximum(ops.ceil(steps), 0), dtype=dtypes.float64), start.dtype
+        )
+        return ops.cast(start + counted * delta, bounds[0].dtype)
     limit = ops.where_v2(delta > 0, ops.maximum(limit, start), ops.minimum(limit, start))
     return ops.cast(ops.range(start, limit, delta), bounds[0].dtype)
 

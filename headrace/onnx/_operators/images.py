@@ -24,6 +24,7 @@ from .common import (
     rank,
     require,
     reshaped,
+    root,
     sizes,
     vector,
     wide,
@@ -352,5 +353,5 @@ def _lp_pool(
         x, _axes(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode, auto_pad
     )
     return _channels_first(
-        ops.cast(_totals(ops.abs(_channels_last(wide(x))) ** p, axes) ** (1 / p), x.dtype)
+        ops.cast(root(_totals(ops.abs(_channels_last(wide(x))) ** p, axes), p), x.dtype)
     )

@@ -42,6 +42,11 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
     return ops.where_v2((y < 0) & ops.not_equal(ops.abs(x), 1), 0, exact)
 
 
+def _acosh(x: Tensor) -> Tensor:
+    finite = ops.minimum(x, 1e10)
+    return ops.log(x) + ops.log1p(ops.sqrt((finite - 1) / finite * ((finite + 1) / finite)))
+
+
 def _asinh(x: Tensor) -> Tensor:
     size = ops.where_v2(x < 0, -x, x)
     near = ops.log1p(size + size * size / (1 + ops.sqrt(1 + size * size)))
@@ -70,7 +75,7 @@ def _all(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
 
 _PLAIN: dict[str, Callable[..., Tensor]] = {
     "Abs": _magnitude,
-    "Acosh": _in_float(lambda x: ops.log(x) + ops.log1p(ops.sqrt((x - 1) / x * ((x + 1) / x)))),
+    "Acosh": _in_float(_acosh),
     "Add": ops.add,
     "And": ops.logical_and,
     "Asinh": _in_float(_asinh),

@@ -23,6 +23,7 @@ from .common import (
     rank,
     require,
     reshaped,
+    root,
     sizes,
     spread,
     wide,
@@ -35,7 +36,7 @@ def _real(x: Tensor) -> Tensor:
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "L1": lambda x, *how: ops.reduce_sum(x if x.dtype.is_unsigned else ops.abs(x), *how),
-    "L2": lambda x, *how: ops.sqrt(ops.reduce_sum(ops.square(_real(x)), *how)),
+    "L2": lambda x, *how: root(ops.reduce_sum(ops.square(_real(x)), *how), 2),
     "LogSum": lambda x, *how: ops.log(_real(ops.reduce_sum(x, *how))),
     "LogSumExp": lambda x, *how: ops.reduce_logsumexp(_real(x), *how),
     "Max": lambda x, *how: (ops.reduce_any if x.dtype.is_bool else ops.reduce_max)(x, *how),
@@ -151,7 +152,7 @@ CONVERTERS.update(
 
 
 def _norm(x: Tensor, p: int, axes: list[int]) -> Tensor:
-    return ops.reduce_sum(ops.abs(wide(x)) ** p, axes, True) ** (1 / p)
+    return root(ops.reduce_sum(ops.abs(wide(x)) ** p, axes, True), p)
 
 
 @converts("GlobalLpPool")

@@ -25,23 +25,30 @@ def _real(x: Any) -> Tensor:
     return ops.cast(x, dtypes.float64) if isinstance(x, Tensor) else ops.constant(x, dtypes.float64)
 
 
-def _sources(mode: str, old: Tensor, new: Tensor, scale: Tensor, crop: Sequence[Tensor]) -> Tensor:
-    """Where in the operand each result lies."""
+def _sources(
+    mode: str, old: Tensor, new: Tensor, scale: Tensor | None, crop: Sequence[Tensor]
+) -> Tensor:
+    """Where in the operand each result lies. With no `scale`, the sizes give it exactly."""
+
+    def shrunk(x: Tensor) -> Tensor:
+        # A scale is only a float32, so 6 / 1.2 is rounded to one, which makes it 5.
+        return x * old / new if scale is None else _real(ops.cast(x / scale, dtypes.float32))
+
     at = _real(positions(ops.cast(new, dtypes.int64)))
-    centres = (at + 0.5) / scale - 0.5
+    centres = shrunk(at + 0.5) - 0.5
     match mode:
         case "half_pixel":
             return centres
         case "half_pixel_symmetric":
-            return centres + old / 2 * (1 - new / (old * scale))
+            return centres if scale is None else centres + old / 2 * (1 - new / (old * scale))
         case "pytorch_half_pixel":
             return ops.where_v2(new > 1, centres, 0)
         case "align_corners":
             return ops.divide_no_nan(at * (old - 1), new - 1)
         case "asymmetric":
-            return at / scale
+            return shrunk(at)
         case "tf_half_pixel_for_nn":
-            return (at + 0.5) / scale
+            return shrunk(at + 0.5)
         case "tf_crop_and_resize":
             start, end = crop
             spaced = start * (old - 1) + at * (end - start) * (old - 1) / (new - 1)
@@ -103,7 +110,9 @@ def _resize(
         [_real(sizes(x)[axis]) for axis in chosen],
         coordinate_transformation_mode == "tf_crop_and_resize",
     )
+    is_scaled = keep_aspect_ratio_policy != "stretch"
     if wanted is None or wanted.dims == (0,):
+        is_scaled = True
         if is_crop:
             unsupported("a crop by scales, on which runtimes disagree")
         factors = ops.unstack(_real(scales), len(chosen))
@@ -129,7 +138,7 @@ def _resize(
         ):
             continue
         crop = ops.unstack(_real(roi)[n :: len(chosen)], 2) if is_crop else []
-        at = _sources(coordinate_transformation_mode, old, new, factor, crop)
+        at = _sources(coordinate_transformation_mode, old, new, factor if is_scaled else None, crop)
         if mode == "nearest":
             y = _picked(y, _ROUNDINGS[nearest_mode](at), axis)
         else:
