@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,6 +17,7 @@ from .device import Device
 # How far rounding alone may take two tiers apart, as a share of an array's largest element.
 _TOLERANCES = {2: 5e-2, 4: 1e-3, 8: 1e-9}
 _SENSITIVITY_MARGIN = 100
+_HUGE = 1000  # times the lower quartile
 
 
 def _is_float(value: Array) -> bool:
@@ -23,18 +25,31 @@ def _is_float(value: Array) -> bool:
 
 
 def check_numerics(
-    op: Operation, operands: Sequence[Array], results: Sequence[Array], device: Device
+    op: Operation,
+    operands: Sequence[Array],
+    results: Sequence[Array],
+    is_elementwise: bool,
+    device: Device,
 ) -> None:
     """An infinity that an operand had already, such as a mask's, is not this op's doing."""
 
-    def has(test: Callable[[Array], Array], values: Sequence[Array]) -> list[int]:
+    def marks(test: Callable[[Array], Array], values: Sequence[Array]) -> dict[int, Array]:
         floats = [(n, x) for n, x in enumerate(values) if _is_float(x)]
-        return [n for n, x in floats if test(widened(np.asarray(device.download(x)))).any()]
+        return {n: test(widened(np.asarray(device.download(x)))) for n, x in floats}
+
+    def has(test: Callable[[Array], Array], values: Sequence[Array]) -> list[int]:
+        return [n for n, found in marks(test, values).items() if found.any()]
+
+    def has_new_infinity() -> bool:
+        if not is_elementwise:
+            return not has(np.isinf, operands)
+        old = functools.reduce(np.logical_or, marks(np.isinf, operands).values(), np.False_)
+        return bool((marks(np.isinf, results)[0] & ~old).any())
 
     if has(np.isnan, results):
         given = has(np.isnan, operands)
         problem = f"was given a NaN in operand {given[0]}" if given else "made a NaN"
-    elif has(np.isinf, results) and not has(np.isinf, operands):
+    elif has(np.isinf, results) and has_new_infinity():
         problem = "made an infinity"
     else:
         return
@@ -53,6 +68,16 @@ def _allowance(wanted: Array) -> float:
         return 0
     sizes = abs(np.asarray(wanted, np.float64))
     return _TOLERANCES[wanted.dtype.itemsize] * float(sizes[np.isfinite(sizes)].max(initial=0))
+
+
+def _by_size(wanted: Array) -> list[Array]:
+    """Masks of the ordinary elements and of the huge, such as a mask's -1e9, which would excuse anything."""
+    sizes = abs(np.asarray(wanted, np.float64))
+    counted = sizes[np.isfinite(sizes) & (sizes > 0)]
+    is_huge = sizes > (
+        _HUGE * np.quantile(counted, 0.25, method="lower") if counted.size else np.inf
+    )
+    return [~is_huge, is_huge]
 
 
 def _jittered(value: Array, random: np.random.Generator) -> Array:
@@ -91,7 +116,8 @@ def check_compiled(
     results = compiled()
     found, wanted = outcome(results, values), reference(before)
     shaken: list[Array] = []
-    for number, (op, ours, theirs) in enumerate(zip(ops, found, wanted, strict=True)):
+    for number, part in [(n, part) for n, x in enumerate(wanted) for part in _by_size(x)]:
+        ours, theirs = found[number][part], wanted[number][part]
         gap = _gap(ours, theirs) if _is_float(theirs) else float((ours != theirs).any())
         if gap <= _allowance(theirs):
             continue
@@ -100,7 +126,7 @@ def check_compiled(
         shaken = shaken or reference(
             [x if n in exact else _jittered(x, random) for n, x in enumerate(before)]
         )
-        if gap > _SENSITIVITY_MARGIN * _gap(shaken[number], theirs):
+        if gap > _SENSITIVITY_MARGIN * _gap(shaken[number][part], theirs):
             problem = f"differs by {gap:.3g} between the compiled step and op by op (HEADRACE_CHECK=compiled)"
-            raise op.error(InternalError, problem)
+            raise ops[number].error(InternalError, problem)
     return results

@@ -236,7 +236,7 @@ class Interpreter:
             self._state = State.INVOKABLE
 
     def _index_plan(self) -> None:
-        self._steps = steps = [Step(index, self._nodes[index]) for index in self._plan]
+        steps = [Step(index, self._nodes[index]) for index in self._plan]
         producers = {tensor: step for step in steps for tensor in step.node.outputs}
         last = {t: step for step in steps for t in (*step.node.inputs, *step.node.outputs)}
         for tensor in producers.keys() - self._outputs:
@@ -247,6 +247,7 @@ class Interpreter:
             producer = producers.pop(tensor, None)
             self._owned.append((tensor, producer is not None and producer.node.kernel.owns_results))
         self._uses_numpy = any(step.node.kernel.uses_numpy for step in steps)
+        self._steps = steps  # last, so that after Ctrl-C it is all done again
 
     def _prepare_from(self, start: int) -> None:
         assert self._steps is not None

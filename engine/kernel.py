@@ -128,7 +128,7 @@ class PrimitiveKernel(Kernel):
             raise self._exhausted(error, values) from None
         arrays = results if type(results) is tuple else (results,)
         if not self._is_direct and self._device.check == "numerics":
-            check_numerics(self._op, values, arrays, self._device)
+            check_numerics(self._op, values, arrays, self.primitive.is_elementwise, self._device)
         return arrays
 
     def _exhausted(self, error: Exception, values: Sequence[Array]) -> Exception:

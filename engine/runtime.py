@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, cast
 
 from ..graph.forking import give_lock
 from ..graph.ops.collectives import Broadcast
@@ -24,20 +25,25 @@ from .world import OutOfStep, world
 
 
 class Runtime:
-    lock: threading.Lock
+    lock: threading.RLock
 
     def __init__(self, device: Device, mode: str, half: DType | None = None) -> None:
         self.device = device
         self.half = half  # what mixed precision narrows products to
         self.cells = Cells(device)
         self.delegate = None if mode == "never" else CompilingDelegate(device, mode == "always")
-        give_lock(self, "lock", threading.Lock)
+        give_lock(self, "lock", threading.RLock)  # a signal handler may enter during a run
+
+    @property
+    def is_in_use_here(self) -> bool:
+        """Whether this thread holds the lock."""
+        return bool(cast(Any, self.lock)._is_owned())
 
     @contextmanager
     def unlocked(self) -> Iterator[None]:
         """Let other runs go ahead, such as one that a callback starts."""
-        lock = self.lock  # a callback that forks leaves the child another
-        is_held = lock.locked()  # an interpreter that has no session takes no lock
+        lock: Any = self.lock  # a callback that forks leaves the child another
+        is_held = self.is_in_use_here  # an interpreter that has no session takes no lock
         if is_held:
             lock.release()
         try:
@@ -47,7 +53,8 @@ class Runtime:
                 try:
                     lock.acquire()
                 except KeyboardInterrupt:  # the caller will release it, so it must be ours by then
-                    lock.acquire()
+                    if not lock._is_owned():
+                        lock.acquire()
                     raise
 
     @contextmanager

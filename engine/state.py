@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -28,6 +29,12 @@ def read_state(
 ) -> tuple[list[Array], dict[str, Array]]:
     """The variables' values, and the hidden state by name, as they all were between two steps."""
     runtime = session._usable()
+    if runtime.is_in_use_here:
+        warnings.warn(
+            "a signal handler is reading variables during a run, so they may hold part of a step "
+            "unless it is compiled whole; to be sure, set a flag there and save after the run",
+            stacklevel=3,
+        )
 
     def read() -> tuple[list[Array], dict[str, Array]]:
         cells = [_cell(session, x) for x in variables]

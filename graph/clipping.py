@@ -41,7 +41,7 @@ def clip_by_global_norm(
     with name_scope(name, "clip_by_global_norm", t_list):
         norm = global_norm(t_list) if use_norm is None else ops.convert_to_tensor(use_norm)
         limit = ops.tensors(norm, clip_norm)[1]
-        scale = limit * ops.minimum(1 / norm, 1 / limit) + (norm - norm)
+        scale = limit / ops.maximum(norm, limit) + (norm - norm)
         clipped = [
             x if x is None else _like(x, _values(x) * ops.cast(scale, _values(x).dtype))
             for x in t_list

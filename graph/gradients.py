@@ -12,8 +12,9 @@ from ..shape import algebra, dtypes
 from . import ops
 from .operation import Operation
 from .ops.pointwise import SELECT
+from .ops.state import Accumulate
 from .ops.tapes import add_gradients
-from .ops.views import Identity
+from .ops.views import EnsureShape, Identity
 from .scopes import name_scope
 from .slices import as_slices
 from .tensor import Tensor
@@ -141,7 +142,9 @@ class _Flow(NamedTuple):
 
 
 def _is_pointwise(op: Operation) -> bool:
-    return op.primitive.is_elementwise or isinstance(op.primitive, Identity)
+    return op.primitive.is_elementwise or isinstance(
+        op.primitive, Identity | EnsureShape | Accumulate
+    )
 
 
 def _pointwise_flow(op: Operation, position: int, dx: Tensor, incoming: _Flow) -> _Flow:

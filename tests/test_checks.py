@@ -49,6 +49,18 @@ def test_numerics_stops_at_the_first_op_and_shows_its_line(backend, monkeypatch)
             session.run(step, {x: [1, value]})
         assert 'logs = hr.log(x, name="culprit")' in str(caught.value)
     assert session.run(w) == 1
+    with pytest.raises(hr.errors.InvalidArgumentError, match="made an infinity"):
+        session.run(hr.exp(x), {x: [-np.inf, 1000]})
+    assert session.run(hr.clip_by_global_norm([x], 1.0)[0][0], {x: [0, 0]}).tolist() == [0, 0]
+
+
+def test_compiled_is_not_blinded_by_a_huge_element(monkeypatch):
+    monkeypatch.setenv("HEADRACE_CHECK", "compiled")
+    monkeypatch.setattr(pointwise.SIN, "function", pointwise.TANH.function)
+    with pytest.raises(hr.errors.InternalError, match="differs"):
+        open_session("native").run(
+            hr.sin(x := floats([3])) + np.float32([0, 0, -1e9]), {x: [3, 4, 5]}
+        )
 
 
 @pytest.mark.parametrize("name", ["native", "cuda"])

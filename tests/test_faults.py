@@ -193,3 +193,34 @@ def test_a_long_life_leaks_nothing_and_compiles_nothing_twice(kind, compiles):
     early, _, late, compiled = map(int, python("-c", GROWTH, kind).stdout.split())
     assert late - early < 4 << 20
     assert compiled == compiles
+
+
+def test_a_signal_handler_can_save_during_a_run(tmp_path):
+    script = """
+import signal, sys
+import headrace as hr
+
+count = hr.Variable(0)
+endless = hr.while_loop(lambda n: n >= 0, lambda n: count.assign_add(1), [0])
+saver, session = hr.train.Saver(), hr.Session()
+session.run(count.initializer)
+signal.signal(signal.SIGALRM, lambda *_: sys.exit(print(saver.save(session, sys.argv[1], count))))
+signal.setitimer(signal.ITIMER_REAL, 0.3)
+session.run(endless)
+"""
+    prefix = python("-c", script, tmp_path / "model").split()[-1]
+    count, session = hr.Variable(0), open_session("numpy")
+    hr.train.Saver().restore(session, prefix)
+    assert session.run(count) == int(prefix.rpartition("-")[2])
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["CC=/o'brien/cc", "HEADRACE_CFLAGS=-I/o'brien", "HEADRACE_CFLAGS=-fvisibility=hidden"],
+)
+def test_an_unusable_compiler_setting_gives_a_warning_and_a_working_run(setting, monkeypatch):
+    monkeypatch.setenv(*setting.split("=", 1))
+    x, session = floats([2]), hr.Session(device="cpu", compile="auto")
+    y = hr.exp(x) * x
+    with pytest.warns(hr.errors.FallbackWarning):
+        assert [session.run(y, {x: [0, 0]}).tolist() for _ in range(5)] == [[0, 0]] * 5

@@ -198,6 +198,36 @@ def test_gradients_at_kinks_zeros_and_ties(session):
     assert [slope.tolist() for slope in slopes] == list(expected.values())
 
 
+def test_very_long_segments_keep_their_sums_and_means(session):
+    x, half, ids = (
+        floats([None]),
+        hr.placeholder(hr.float16, [1000]),
+        hr.placeholder(hr.int32, [None]),
+    )
+    total, mean = hr.unsorted_segment_sum(x, ids, 1), hr.unsorted_segment_mean(half, ids[:1000], 1)
+    feeds = {x: np.full(100_000, 0.1), half: np.full(1000, 100), ids: np.zeros(100_000, int)}
+    np.testing.assert_allclose(session.run([total, mean], feeds), [[10_000], [100]], 1e-6)
+
+
+def test_formulas_hold_at_zero_and_near_overflow(session):
+    x, zeros = floats([3]), floats([2])
+    chain = hr.ensure_shape(hr.add_n([hr.exp(2 * x), x]), [3])
+    found = [hr.sinh(x), hr.cosh(x), *hr.gradients(hr.cosh(x), x)]
+    found += hr.gradients(hr.where(x > 10, x, chain), x) + hr.gradients(hr.norm(zeros), zeros)
+    at = np.array([1e-8, -3, 89])
+    wanted = [np.sinh(at), np.cosh(at), np.sinh(at), [3, 1 + 2 * np.exp(-6), 1], [0, 0]]
+    for n, y in enumerate(session.run(found, {x: at, zeros: [0, 0]})):
+        np.testing.assert_allclose(y, wanted[n], 1e-6)
+
+
+def test_a_nan_logit_and_a_negative_segment_are_errors(session):
+    x, ids = floats([1, 2]), hr.placeholder(hr.int32, [1])
+    with pytest.raises(hr.errors.InvalidArgumentError, match="logits hold a NaN"):
+        session.run(hr.multinomial(x, 1), {x: [[0, np.nan]]})
+    with pytest.raises(hr.errors.InvalidArgumentError, match="out of range"):
+        session.run(hr.segment_sum(x, ids), {x: [[0, 1]], ids: [-1]})
+
+
 @pytest.mark.parametrize("dtype", [hr.float16, hr.bfloat16, hr.float32])
 def test_long_sums_do_not_stall(session, dtype):
     count = 3000 if dtype is not hr.float32 else 60_000

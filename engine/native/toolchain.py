@@ -68,10 +68,17 @@ def _run(command: list[str], source: str = "") -> str:
     return done.stdout
 
 
+def _words(variable: str, text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise CompileError(f"{variable}={text!r} cannot be split into words: {error}") from None
+
+
 @functools.cache
 def _find_compiler(wanted: str, path: str) -> tuple[str, ...] | None:
     """The one that is wanted, or else the first of cc, gcc and clang on the path."""
-    whole = [wanted] if shutil.which(wanted, path=path) else shlex.split(wanted)
+    whole = [wanted] if shutil.which(wanted, path=path) else _words("CC", wanted)
     for program, *arguments in [whole] if whole else [["cc"], ["gcc"], ["clang"]]:
         if found := shutil.which(program, path=path):
             return (found, *arguments)
@@ -94,7 +101,7 @@ def _probe(compiler: tuple[str, ...], extra: str) -> Toolchain:
         else [["-march=native"], ["-mcpu=native"], []]
     )
     for cpu in choices:
-        flags = [*cpu, *shlex.split(extra)]
+        flags = [*cpu, *_words("HEADRACE_CFLAGS", extra)]
         try:
             macros = _run([*compiler, *flags, "-dM", "-E", "-x", "c", "-"])
             break
@@ -131,4 +138,7 @@ class Library:
         weakref.finalize(self, _ctypes.dlclose, self.dll._handle).atexit = False
 
     def address(self, name: str) -> int:
-        return ctypes.cast(self.dll[name], ctypes.c_void_p).value or 0
+        try:
+            return ctypes.cast(self.dll[name], ctypes.c_void_p).value or 0
+        except AttributeError as error:
+            raise CompileError(f"the compiler hid a function: {error}") from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from ...shape import dtypes
@@ -32,16 +31,22 @@ def tan(x: Any, name: str | None = None) -> Tensor:
     return ops.truediv(ops.sin(x), ops.cos(x), name or "Tan")
 
 
+def _halfway(x: Tensor) -> tuple[Tensor, Tensor]:
+    """expm1 of x / 2 and of -x / 2, which neither cancel near 0 nor overflow before sinh does."""
+    half = ops.cast(x, dtypes.accumulator(x.dtype)) * 0.5
+    return ops.expm1(half), ops.expm1(-half)
+
+
 def sinh(x: Any, name: str | None = None) -> Tensor:
     """The hyperbolic sine of x."""
-    x = convert_to_tensor(x)
-    return ops.subtract(ops.expm1(x) / 2, ops.expm1(-x) / 2, name or "Sinh")
+    rise, fall = _halfway(x := convert_to_tensor(x))
+    return ops.cast((rise - fall) / 2 * (rise + fall + 2), x.dtype, name or "Sinh")
 
 
 def cosh(x: Any, name: str | None = None) -> Tensor:
     """The hyperbolic cosine of x."""
-    x = convert_to_tensor(x)
-    return ops.add(ops.exp(x - math.log(2)), ops.exp(-x - math.log(2)), name or "Cosh")
+    rise, fall = _halfway(x := convert_to_tensor(x))
+    return ops.cast(1 + (rise - fall) / 2 * (rise - fall), x.dtype, name or "Cosh")
 
 
 def atanh(x: Any, name: str | None = None) -> Tensor:

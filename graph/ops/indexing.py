@@ -60,6 +60,7 @@ def _around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
+_MOST_SERIAL_TERMS = 2**15  # that a float32 sum takes, one by one, to within 3e-4
 _REPEATS = [[4, 0, 4], [1, 4, 4]]
 
 
@@ -146,7 +147,8 @@ class GatherGrad(Primitive):
     def lower(self, updates: Operand, indices: Operand, shape: Operand) -> Operand:
         before, size, after = _around(shape.value.tolist(), self.axis)
         swap = Transpose((1, 0, 2))
-        wide = converted(updates, dtypes.accumulator(updates.dtype))
+        is_long = updates.dtype.is_floating and indices.size > _MOST_SERIAL_TERMS
+        wide = converted(updates, dtypes.float64 if is_long else dtypes.accumulator(updates.dtype))
         rows = as_matrix(swap.lower(wide.reshape((before, indices.size, after))), 1)
         sums = scatter(clamped(indices, size), rows, size).reshape((size, before, after))
         return converted(swap.lower(sums), updates.dtype).reshape(shape.value.tolist())

@@ -129,14 +129,19 @@ def unsorted_segment_mean(
 ) -> Tensor:
     """Like `unsorted_segment_sum`, with means. An empty segment gives zeros."""
     with name_scope(name, "UnsortedSegmentMean", [data, segment_ids, num_segments]) as name:
+        data = convert_to_tensor(data)
+        wide = ops.cast(data, dtypes.accumulator(data.dtype))
         total, count = (
             unsorted_segment_sum(each, segment_ids, num_segments)
-            for each in (data, ops.ones_like(data))
+            for each in (wide, ops.ones_like(wide))
         )
-        return ops.truediv(total, ops.maximum(count, 1), name)
+        mean = total / ops.maximum(count, 1)
+        return ops.identity(ops.cast(mean, data.dtype) if data.dtype.is_floating else mean, name)
 
 
 def segment_sum(data: Any, segment_ids: Any, name: str | None = None) -> Tensor:
-    """`unsorted_segment_sum` with as many segments as the ids call for."""
-    count = ops.maximum(ops.reduce_max(integers(segment_ids, data)), -1) + 1
+    """`unsorted_segment_sum` with as many segments as the ids call for. None may be negative."""
+    ids = integers(segment_ids, data)
+    count = ops.maximum(ops.reduce_max(ids), -1) + 1
+    segment_ids = emit(InRange(), ids, count)
     return unsorted_segment_sum(data, segment_ids, count, name or "SegmentSum")

@@ -112,6 +112,13 @@ def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") ->
         ]
 
 
+def root(total: Tensor, p: float) -> Tensor:
+    """The last step of a p-norm. At zero its gradient is zero, and not NaN."""
+    is_zero = ops.equal(total, 0)
+    safe = ops.where_v2(is_zero, 1, total)
+    return ops.where_v2(is_zero, 0, ops.sqrt(safe) if p == 2 else safe ** (1 / p))
+
+
 def norm(
     tensor: Any,
     ord: Any = "euclidean",
@@ -131,9 +138,9 @@ def norm(
     with name_scope(name, "norm", [tensor]) as name:
         x = convert_to_tensor(tensor)
         if ord in ("euclidean", "fro", 2):
-            return ops.sqrt(ops.reduce_sum(x * x, axes, keep), name)
+            return ops.identity(root(ops.reduce_sum(x * x, axes, keep), 2), name)
         if axes and is_matrix:
             return ops.reduce_max(ops.reduce_sum(abs(x), axes[ord != 1], True), axes, keep, name)
         if ord in (1, math.inf):
             return (ops.reduce_sum if ord == 1 else ops.reduce_max)(abs(x), axes, keep, name)
-        return ops.pow(ops.reduce_sum(abs(x) ** ord, axes, keep), 1 / ord, name)
+        return ops.identity(root(ops.reduce_sum(abs(x) ** ord, axes, keep), ord), name)

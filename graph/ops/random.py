@@ -171,10 +171,11 @@ def multinomial(
         sizes, wide = ops.shape(logits), dtypes.accumulator(logits.dtype)
         (bits,) = _bits([sizes[0], cast(num_samples, dtypes.int32), sizes[1]], seed)
         noise = -ops.log(-ops.log1p(-ops.maximum(_unit(bits, wide), 2.0**-60)))
-        scores = cast(logits, wide) - ops.reduce_max(cast(logits, wide), 1, True)
-        return ops.argmax(
-            scores[:, None] + noise, 2, name, output_type=output_dtype or dtypes.int64
-        )
+        top = ops.reduce_max(cast(logits, wide), 1, True)
+        check = ops.Assert(ops.reduce_all(ops.equal(top, top)), ["multinomial's logits hold a NaN"])
+        scores = (cast(logits, wide) - top)[:, None] + noise
+        with top.graph.control_dependencies([check]):
+            return ops.argmax(scores, 2, name, output_type=output_dtype or dtypes.int64)
 
 
 def random_shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Tensor:

@@ -35,6 +35,8 @@ def _checksum(value: Array) -> int:
 def write_checkpoint(
     prefix: PathLike, values: Mapping[str, Array], hidden: Mapping[str, Array]
 ) -> None:
+    if "__metadata__" in values:
+        raise ValueError("safetensors keeps the name '__metadata__' for itself")
     metadata = {
         "format": FORMAT,
         "version": str(VERSION),

@@ -13,6 +13,7 @@ from typing import Any
 from .._src.engine.session import Session
 from .._src.engine.state import read_state
 from .._src.engine.state import write_state as write_session
+from .._src.graph.forking import give_lock
 from .._src.graph.graph import GraphKeys
 from .._src.graph.tensor import Symbolic
 from .._src.graph.variables import Variable, global_variables
@@ -27,6 +28,8 @@ class Saver:
     A saver of all variables under their own names also keeps the random streams and the loss scale.
     It deletes all but the last `max_to_keep` of its checkpoints, sparing one every so many hours.
     """
+
+    _lock: threading.RLock
 
     def __init__(
         self,
@@ -58,7 +61,7 @@ class Saver:
         self._period = keep_checkpoint_every_n_hours * 3600
         self._next_spared = time.time() + self._period
         self._kept: dict[str, float] = {}  # with the time of saving
-        self._lock = threading.Lock()
+        give_lock(self, "_lock", threading.RLock)
 
     @property
     def last_checkpoints(self) -> list[str]:

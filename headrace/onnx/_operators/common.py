@@ -137,12 +137,5 @@ def wide(x: Tensor) -> Tensor:
     return ops.cast(x, dtypes.accumulator(x.dtype))
 
 
-def root(total: Tensor, p: int) -> Tensor:
-    """The last step of a p-norm. At zero its gradient is zero, as in PyTorch, and not NaN."""
-    is_zero = ops.equal(total, 0)
-    safe = ops.where_v2(is_zero, 1, total)
-    return ops.where_v2(is_zero, 0, ops.sqrt(safe) if p == 2 else safe ** (1 / p))
-
-
 def lowest(x: Tensor) -> Tensor:
     return ops.constant(-np.inf if x.dtype.is_floating else x.dtype.min, x.dtype)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..._src.graph import ops
 from ..._src.graph.ops.constants import emit
 from ..._src.graph.ops.convolution import Conv2D, Conv2DBackpropInput
+from ..._src.graph.ops.matrices import root
 from ..._src.graph.ops.windows import FirstMax, Sliding, Windows
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
@@ -24,7 +25,6 @@ from .common import (
     rank,
     require,
     reshaped,
-    root,
     sizes,
     vector,
     wide,

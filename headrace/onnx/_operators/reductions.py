@@ -8,6 +8,7 @@ from typing import Any
 from ... import nn
 from ..._src.graph import ops
 from ..._src.graph.operation import Operation
+from ..._src.graph.ops.matrices import root
 from ..._src.graph.ops.sequences import along, take_along
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
@@ -23,7 +24,6 @@ from .common import (
     rank,
     require,
     reshaped,
-    root,
     sizes,
     spread,
     wide,
