@@ -208,7 +208,7 @@ signal.signal(signal.SIGALRM, lambda *_: sys.exit(print(saver.save(session, sys.
 signal.setitimer(signal.ITIMER_REAL, 0.3)
 session.run(endless)
 """
-    prefix = python("-c", script, tmp_path / "model").split()[-1]
+    prefix = python("-c", script, tmp_path / "model").stdout.split()[-1]
     count, session = hr.Variable(0), open_session("numpy")
     hr.train.Saver().restore(session, prefix)
     assert session.run(count) == int(prefix.rpartition("-")[2])
