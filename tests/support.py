@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import headrace as hr
 
@@ -62,3 +63,8 @@ def python(*arguments, cwd=ROOT, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def quickly(cases, *chosen):
+    """As parameters, of which all but `chosen` are left to `make test-full`."""
+    return [pytest.param(x, marks=[pytest.mark.slow] * (x not in chosen)) for x in cases]

@@ -256,6 +256,7 @@ def last_figure(example, *arguments):
     return float(re.search(r"[\d.]+$", done.stdout)[0])
 
 
+@pytest.mark.slow
 def test_the_cnn_example_learns(tmp_path):
     write_idx_files(tmp_path, 200)
     assert (
@@ -264,6 +265,7 @@ def test_the_cnn_example_learns(tmp_path):
     assert (tmp_path / "loss.png").stat().st_size
 
 
+@pytest.mark.slow
 def test_the_gpt_example_learns(tmp_path):
     (tmp_path / "text.txt").write_text("Ça va très bien.\n" * 20, encoding="utf-8")
     assert last_figure("char_gpt.py", tmp_path / "text.txt", "--steps", 40, "--length", 5) < 0.5

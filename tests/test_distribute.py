@@ -70,7 +70,9 @@ def alone(tmp_path_factory):
     return trained(tmp_path_factory.mktemp("alone"), 1, "never")[0]
 
 
-@pytest.mark.parametrize(("ranks", "device"), [(2, "cpu"), (4, "cpu"), (2, "cuda")])
+@pytest.mark.parametrize(
+    ("ranks", "device"), [(2, "cpu"), pytest.param(4, "cpu", marks=pytest.mark.slow), (2, "cuda")]
+)
 def test_ranks_reach_the_weights_of_one_process_on_the_joined_batch(ranks, device, alone, tmp_path):
     first, *others = trained(tmp_path, ranks, device=device)
     np.testing.assert_allclose(first, alone, 0, 1e-5)
@@ -127,6 +129,7 @@ def test_a_rank_that_dies_before_init_is_not_waited_for_for_ever(monkeypatch):
     assert status and "ZeroDivisionError" in printed and "every_rank_to_call_init" in printed
 
 
+@pytest.mark.slow
 def test_the_example_resumes_at_another_number_of_ranks(tmp_path):
     def loss(ranks, steps, *more):
         printed = succeeds(ranks, "examples/data_parallel.py", "--steps", steps, *more)

@@ -14,7 +14,7 @@ from headrace._src.engine import segment
 from headrace._src.engine.compiler import packing
 from headrace._src.engine.cuda.launches import kernel_of
 from tests import gpusim
-from tests.support import assert_same, floats, open_session
+from tests.support import assert_same, floats, open_session, quickly
 from tests.test_nvrtc import real_cupy  # noqa: F401
 
 SIX = [name for name in models.CASES if not name.endswith("large")]
@@ -91,7 +91,7 @@ def test_no_kernel_of_the_large_models_spills(model, cuda_sources):
 
 
 @pytest.mark.parametrize("dtype", [hr.float32, hr.float64])
-@pytest.mark.parametrize("features", [64, 128, 256])
+@pytest.mark.parametrize("features", quickly([64, 128, 256], 64))
 def test_attention_does_not_spill_or_store_its_scores(dtype, features, cuda_sources):
     q, k, v = (hr.placeholder(dtype, [2048, features]) for _ in range(3))
     fetches = hr.gradients(hr.nn.scaled_dot_product_attention(q, k, v, is_causal=True), [q, k, v])

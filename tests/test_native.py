@@ -11,7 +11,7 @@ import pytest
 import headrace as hr
 from headrace._src.engine.native import device, toolchain
 from tests.models import MODELS, losses, training
-from tests.support import floats, open_session
+from tests.support import floats, open_session, quickly
 
 FUNCTIONS = {
     "exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p, "tanh": np.tanh, "sin": np.sin,
@@ -86,7 +86,7 @@ def test_every_half_converts_exactly_both_ways(native):
     )
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", quickly(MODELS, "cnn", "lstm"))
 def test_models_train_as_on_numpy(native, model):
     step = training(model)
     np.testing.assert_allclose(

@@ -17,7 +17,7 @@ from headrace._src.engine.cuda.launches import kernel_of
 from headrace._src.graph.primitive import EXAMPLES
 from tests import gpusim
 from tests.models import MODELS, losses, training
-from tests.support import open_session
+from tests.support import open_session, quickly
 from tests.test_primitives import build, dtypes_of, operand_values
 
 pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="there is no CuPy for macOS")
@@ -30,7 +30,7 @@ def real_cupy():
         pytest.skip("the whole run is on the simulator")
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("arch", quickly(ARCHITECTURES, "sm_90"))
 def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch):
     sources, compile_region = set(), segment.compile_region
 
@@ -50,7 +50,7 @@ def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch):
     assert nvrtc.compile_cubin(nvrtc.translation_unit(sorted(sources)), arch).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", quickly(MODELS, "mlp", "cnn"))
 def test_each_launch_passes_what_its_compiled_kernel_declares(model, monkeypatch):
     passed, units = {}, []
     call, unit = gpusim.modules.RawKernel.__call__, nvrtc.translation_unit

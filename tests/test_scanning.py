@@ -7,6 +7,7 @@ import headrace as hr
 from tests.support import assert_same, floats, open_session
 
 
+@pytest.mark.slow
 def test_a_loop_and_its_unrolled_form_agree_to_the_second_derivative(session):
     random, results, feeds = np.random.default_rng(0), [], {}
     inputs = random.normal(size=(2, 5, 3))

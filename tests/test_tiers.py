@@ -133,6 +133,7 @@ print([float(x).hex() for x in losses(hr.Session(device="cpu"), *step, 8)])
 """
 
 
+@pytest.mark.slow
 def test_results_are_bit_identical_whatever_the_cache_and_thread_count(tmp_path):
     folder = tmp_path / "a cáche"
     cold = python("-c", TRAIN, HEADRACE_CACHE_DIR=str(folder)).stdout
