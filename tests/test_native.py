@@ -86,7 +86,7 @@ def test_every_half_converts_exactly_both_ways(native):
     )
 
 
-@pytest.mark.parametrize("model", quickly(MODELS, "cnn", "lstm"))
+@pytest.mark.parametrize("model", quickly(MODELS, *MODELS[1::2]))
 def test_models_train_as_on_numpy(native, model):
     step = training(model)
     np.testing.assert_allclose(

@@ -50,7 +50,7 @@ def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch):
     assert nvrtc.compile_cubin(nvrtc.translation_unit(sorted(sources)), arch).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("model", quickly(MODELS, "mlp", "cnn"))
+@pytest.mark.parametrize("model", quickly(MODELS, *MODELS[:2]))
 def test_each_launch_passes_what_its_compiled_kernel_declares(model, monkeypatch):
     passed, units = {}, []
     call, unit = gpusim.modules.RawKernel.__call__, nvrtc.translation_unit

@@ -35,7 +35,7 @@ def test_only_products_are_narrowed(backend, name):
     assert (product.dtype, product[0, 0], plain[0, 0]) == (np.float32, 1, 1 + 2**-13)
 
 
-@pytest.mark.parametrize("model", quickly(MODELS, "mlp", "cnn"))
+@pytest.mark.parametrize("model", quickly(MODELS, *MODELS[:2]))
 @pytest.mark.parametrize("name", ["mixed_bfloat16", "mixed_float16"])
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_models_train_in_mixed_precision(model, name, device, gpu, libraries_at_any_size):
