@@ -7,9 +7,11 @@ input asks for, and answers when they are done.
 import itertools
 import json
 import os
+import re
 import resource
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -30,13 +32,19 @@ def tiny_run(framework, device):
     return lambda value: float(session.run(y, {x: value})[0]), [(np.ones(4, np.float32),)]
 
 
+def peak_mib():
+    """Linux's `ru_maxrss` starts from the parent's size, so it is only the fallback."""
+    status = Path("/proc/self/status")
+    found = re.search(r"VmHWM:\s*(\d+)", status.read_text() if status.exists() else "")
+    return (int(found[1]) if found else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) / 1024
+
+
 def main(framework, case, device):
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever the framework prints must not pass for a reply
 
     def reply(**fields):
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        print(json.dumps({**fields, "peak_mib": peak}), file=replies)
+        print(json.dumps({**fields, "peak_mib": peak_mib()}), file=replies)
 
     try:
         build = frameworks.ALL[framework](device)
