@@ -10,9 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 from . import frameworks
+from .launcher import LAUNCHER
 from .models import CASES
 
 ROUNDS, STEPS = 30, 2
@@ -65,22 +65,13 @@ def job(framework, folder):
 
 
 def test_two_ranks(pytestconfig, capsys):
-    launcher = [
-        Path(sys.executable).with_name("mpiexec"),
-        "-launcher",
-        "fork",
-        "-hosts",
-        "127.0.0.1",
-        "-iface",
-        "lo",
-    ]
     settings = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     for framework, python in (
         ("headrace", sys.executable),
         ("PyTorch", pytestconfig.getoption("--peers-python")),
     ):
         with tempfile.TemporaryDirectory() as folder:
-            command = [*launcher, "-n", "2", python, "-m", "bench.test_ranks", framework, folder]
+            command = [*LAUNCHER, "-n", "2", python, "-m", "bench.test_ranks", framework, folder]
             rounds = json.loads(subprocess.check_output(command, env=os.environ | settings))
         for which in (min, statistics.median):
             one, apart, two = (which(x) * 1e3 for x in zip(*rounds, strict=True))

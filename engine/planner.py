@@ -247,8 +247,6 @@ class Planner:
             raise visit.op.error(
                 FailedPreconditionError, f"was built for {place}, which this is not"
             )
-        if self.mixed:
-            self.mixed.has_peers = True
         (x,) = self._operands(visit)
         return [emit_exchange(self._program, collective, visit.op, x, visit.op.inputs[0].spec)]
 

@@ -57,9 +57,6 @@ class MixedPrecision:
         self._unscaled: set[int] = set()  # the results of those products
         self._skippable: set[int] = set()  # the values of writes that an overflow skips
         self._is_exposed = False
-        self.has_peers = (
-            False  # whether values have come from other ranks, whose overflows count too
-        )
         self._agreed: int | None = None
         self._op: Operation
 
@@ -115,7 +112,8 @@ class MixedPrecision:
         return results
 
     def _all_in_range(self, here: int) -> int:
-        if self.has_peers and here != self._agreed:
+        """Once values have come from other ranks, their overflows count too."""
+        if self._program.intent and here != self._agreed:
             overflows = self._do(SELECT, here, 0.0, 1.0)
             total, spec = AllReduce(world.rank, world.size), Spec(dtypes.float32, ())
             overflows = emit_exchange(self._program, total, self._op, overflows, spec)

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..shape import dtypes
 from . import ops
+from .ops.matrices import root
 from .scopes import name_scope
 from .slices import IndexedSlices
 from .tensor import Tensor
@@ -53,8 +54,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
     """`t`, scaled so that its length over `axes`, by default all, is at most `clip_norm`."""
     with name_scope(name, "clip_by_norm", [t, clip_norm]) as name:
         x = _values(t)
-        squares = ops.reduce_sum(x * x, axes, True)
-        length = ops.where_v2(squares > 0, ops.sqrt(ops.where_v2(squares > 0, squares, 1)), squares)
+        length = root(ops.reduce_sum(x * x, axes, True), 2)
         return _like(t, ops.truediv(x * clip_norm, ops.maximum(length, clip_norm), name))
 
 

@@ -5,25 +5,15 @@ import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import headrace as hr
+from bench.launcher import LAUNCHER
 from headrace._src.engine import settings
 from headrace._src.engine.world import world
 from tests.support import ROOT, python
-
-LAUNCHER = [
-    Path(sys.executable).with_name("mpiexec"),
-    "-launcher",
-    "fork",
-    "-hosts",
-    "127.0.0.1",
-    "-iface",
-    "lo",
-]
 
 
 def launch(ranks, *arguments, device="cpu"):

@@ -29,7 +29,8 @@ from .._src.shape.errors import UnimplementedError
 from .._src.shape.spec import Array, Spec
 from .._src.shape.version import VERSION
 from ._files import CODES, MOST_BYTES
-from ._translations import REWRITES, TRANSLATIONS
+from ._rewrites import REWRITES
+from ._translations import TRANSLATIONS
 
 OPSET, IR_VERSION = 18, 8
 Value = Any  # an ONNX name, or for a tape, a dict of them by slot

@@ -55,9 +55,9 @@ def spec_of(value: onnx.ValueInfoProto) -> Spec:
     return Spec(dtype_of(value.type.tensor_type.elem_type), _dims(value))
 
 
-def fed_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Older files list their weights among the inputs too."""
-    weights = {tensor.name for tensor in graph.initializer}
+def fed_inputs(graph: onnx.GraphProto, given: Iterable[str] = ()) -> list[onnx.ValueInfoProto]:
+    """Older files list their weights among the inputs too. Those count only if they are `given`."""
+    weights = {tensor.name for tensor in graph.initializer}.difference(given)
     return [value for value in graph.input if value.name not in weights]
 
 
@@ -103,10 +103,9 @@ class Importer:
             versions = f"IR version {self._model.ir_version} and opset {opsets.get('')}"
             unsupported(f"the model has {versions}, which need a newer `onnx` package")
         scope = _Scope(ChainMap(), opsets)
-        fed = [*fed_inputs(graph), *[x for x in graph.input if x.name in given]]
         inputs = {
-            name: self._or_refused(self._input, x, given.get(name))
-            for name, x in {x.name: x for x in fed}.items()
+            x.name: self._or_refused(self._input, x, given.get(x.name))
+            for x in fed_inputs(graph, given)
         }
         results = self._graph(graph, scope, inputs)
         if self._refusals:
