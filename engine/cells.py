@@ -39,7 +39,7 @@ class Cell:
         self.is_initialized = False
         try:
             self.array: Array = device.empty(spec) if self.is_fixed else None
-        except (MemoryError, ValueError) as error:  # the second for a size past 2**63
+        except MemoryError as error:
             raise op.error(
                 ResourceExhaustedError, f"wants {spec.nbytes:,} bytes: {error}"
             ) from None

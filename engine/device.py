@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,6 +22,12 @@ class StepFailed(Exception):
 
     def __init__(self, code: int, step: int = 0) -> None:
         self.code, self.step = code, step
+
+
+def check_size(nbytes: int) -> None:
+    """CuPy multiplies sizes unchecked, so a huge array could come out empty."""
+    if nbytes > sys.maxsize:
+        raise MemoryError("no machine has that much")
 
 
 class Executable:
@@ -83,11 +90,13 @@ class Device:
         return list(values)
 
     def empty(self, spec: Spec) -> Array:
+        check_size(spec.nbytes)
         return self.xp.empty(spec.shape, spec.dtype.numpy)
 
     def scratch(self, nbytes: int) -> Array:
         """Bytes for the duration of a step. Steps run one at a time, so they all share them."""
         if self._scratch is None or self._scratch.size < nbytes:
+            check_size(2 * nbytes)
             # Older steps keep their smaller block; growing by a quarter bounds the sum of those.
             least = 0 if self._scratch is None else self._scratch.size * 5 // 4
             self._scratch = None

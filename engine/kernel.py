@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,11 +9,11 @@ import numpy as np
 
 from ..graph import evaluation
 from ..graph.operation import Operation
-from ..graph.primitive import CheckFailed, Primitive, as_tuple
+from ..graph.primitive import CheckFailed, Primitive
 from ..shape.errors import InvalidArgumentError, ResourceExhaustedError
 from ..shape.spec import Array, Spec
 from .checking import check_numerics
-from .device import Device
+from .device import Device, check_size
 
 
 class Kernel:
@@ -95,13 +94,14 @@ class PrimitiveKernel(Kernel):
         self._op = op
         self._device = device
         self._specs: Sequence[Spec] = ()
+        self._nbytes = 0  # of its results, as far as their shapes are known
         self._static = range(0)
         self._is_direct = False
         self._known: list[Array] | None = None
 
     def prepare(self, *specs: Spec) -> Sequence[Spec]:
         results = infer_at_run_time(self.primitive, self._op, specs)
-        self._specs = specs
+        self._specs, self._nbytes = specs, sum([result.nbytes for result in results])
         self._static = range(len(specs))[self.primitive.static_operands]
         self._known = None
         if results and results[0].value is not None:
@@ -121,24 +121,17 @@ class PrimitiveKernel(Kernel):
                 return [value.copy() for value in self._known]
             values = self._placed(values)
         try:
+            check_size(self._nbytes)
             results = self.primitive.reference(self._device.xp, *values)
         except CheckFailed as failure:
             raise self._op.error(InvalidArgumentError, str(failure), *self._specs) from None
-        except (MemoryError, OverflowError, ValueError) as error:
-            raise self._exhausted(error, values) from None
+        except MemoryError as error:
+            problem = f"wants {self._nbytes:,} bytes for its results: {error}"
+            raise self._op.error(ResourceExhaustedError, problem, *self._specs) from None
         arrays = results if type(results) is tuple else (results,)
         if not self._is_direct and self._device.check == "numerics":
             check_numerics(self._op, values, arrays, self.primitive.is_elementwise, self._device)
         return arrays
-
-    def _exhausted(self, error: Exception, values: Sequence[Array]) -> Exception:
-        """NumPy has other errors for a size that it cannot even count."""
-        specs = [Spec.of(values[n]) if n in self._static else x for n, x in enumerate(self._specs)]
-        nbytes = sum(spec.nbytes for spec in as_tuple(self.primitive.infer(*specs)))
-        if not isinstance(error, MemoryError) and nbytes <= sys.maxsize:
-            return error
-        problem = f"wants {nbytes:,} bytes for its results: {error}"
-        return self._op.error(ResourceExhaustedError, problem, *self._specs)
 
     def _placed(self, values: Sequence[Array]) -> tuple[Array, ...]:
         """Static operands on the host, where they are checked if they are new; the rest uploaded."""
@@ -147,7 +140,8 @@ class PrimitiveKernel(Kernel):
             if specs[position].constant is None:
                 specs[position] = Spec.of(self._device.download(values[position]))
         if specs != list(self._specs):
-            infer_at_run_time(self.primitive, self._op, specs)
+            results = infer_at_run_time(self.primitive, self._op, specs)
+            self._nbytes = sum(result.nbytes for result in results)
         return tuple(
             specs[position].value if position in self._static else self._device.upload(value)
             for position, value in enumerate(values)

@@ -64,7 +64,7 @@ class Runtime:
         try:
             self.device.connect()
             if (root := program.state_root) is not None:
-                self.cells.pass_on_restored(lambda values: world.comm.bcast(values, root))
+                self.cells.pass_on_restored(lambda values: world.broadcast(values, root))
             yield
         except OutOfStep:
             raise

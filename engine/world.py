@@ -16,7 +16,7 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -100,24 +100,39 @@ class World:
             traceback.print_exception(error)
             self._abort("a run has failed here, and not on every rank")
 
+    def broadcast(self, value: Any, root: int) -> Any:
+        return value if self.comm is None else self.comm.bcast(value, root)
+
     def agree(self, intent: Intent, patience: float = float("inf")) -> None:
         """Wait for all ranks, and raise OutOfStep unless they all mean to do the same."""
+        if self.comm is None:
+            return
         if os.getpid() != self._pid:
             raise RuntimeError("a process that was forked from a rank cannot run collectives")
         digest = int.from_bytes(hashlib.blake2b("\n".join(intent).encode(), digest_size=7).digest())
         extremes = np.array([digest, -digest], np.int64)
-        request, deadline = (
-            self.comm.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX),
-            time.monotonic() + patience,
-        )
-        for polls in itertools.count():  # MPI's own wait spins, and is deaf to Ctrl-C
-            if request.Test():
-                break
+        request = self.comm.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX)
+        deadline = time.monotonic() + patience
+
+        def check_time() -> None:
             if time.monotonic() > deadline:
                 raise TimeoutError
-            time.sleep(1e-4) if polls > _EAGER_POLLS else os.sched_yield()
+
+        poll(request.Test, check_time)  # MPI's own wait spins, and is deaf to Ctrl-C
         if extremes[0] != -extremes[1]:
             raise OutOfStep(None, None, _difference(self.comm.allgather(list(intent))))
+
+
+def poll(is_done: Callable[[], bool], check: Callable[[], None]) -> None:
+    """Wait, unless `check` raises meanwhile."""
+    for polls in itertools.count():
+        if is_done():
+            return
+        check()
+        if polls > _EAGER_POLLS:
+            time.sleep(1e-4)
+        else:
+            os.sched_yield()
 
 
 def _wait_for_every_rank_to_call_init() -> Any:

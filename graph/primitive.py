@@ -110,6 +110,14 @@ def as_tuple(results: Any) -> tuple[Any, ...]:
     return results if type(results) is tuple else (results,)
 
 
+def from_host(xp: Any, value: Array) -> Array:
+    """A host value as an array of `xp`, bit for bit."""
+    if xp is np:
+        return np.asarray(value)
+    # Not as a scalar, which CuPy would compare with 0 and so lose the sign of -0.0.
+    return xp.asarray(np.ascontiguousarray(value), blocking=True).reshape(np.shape(value))
+
+
 def same_dtype(operands: Sequence[Spec | Operand], allowed: Sequence[DType] | None = None) -> DType:
     """The one dtype that all operands must have."""
     dtype = operands[0].dtype

@@ -1,4 +1,4 @@
-import contextlib
+import importlib
 import os
 import warnings
 from importlib.util import find_spec
@@ -8,10 +8,10 @@ import pytest
 
 import headrace as hr
 from headrace._src.engine import fallback
-from headrace._src.engine.cuda import routes
+from headrace._src.engine.cuda import cudnn, routes
 from headrace._src.engine.cuda.device import CudaDevice
 from headrace._src.engine.native.device import CpuDevice
-from tests import gpusim
+from tests import gpusim, stubdriver
 from tests.support import BACKENDS
 
 os.environ.setdefault("HEADRACE_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "kernels"))
@@ -19,7 +19,20 @@ os.environ.setdefault("HEADRACE_CACHE_DIR", str(Path(__file__).parents[1] / "bui
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use the real GPU, not the simulator")
+    parser.addoption("--stub-driver", action="store_true", help="use the real CuPy, with no GPU")
     parser.addoption("--full", action="store_true", help="also run the long sweeps")
+
+
+def pytest_configure(config):
+    if config.option.stub_driver and not stubdriver.why_not():
+        stubdriver.install()
+        cudnn.Cudnn.plan = property(
+            lambda _: pytest.skip("cuDNN picks and runs its engines only on a real GPU"),
+            lambda *_: None,
+        )
+    config.option.gpu |= config.option.stub_driver
+    if config.option.gpu:  # so that no test can pass for one that ran on the GPU
+        gpusim.installed = gpusim.launcher = lambda: pytest.skip("it needs the simulator")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -32,9 +45,12 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    if not config.option.stub_driver:
+        items[:] = [item for item in items if "stub" not in item.fixturenames]
     for item in items:
         backend = item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
-        if "gpu" in item.fixturenames or backend.startswith("cuda"):
+        uses = set(item.fixturenames)
+        if ("gpu" in uses or backend.startswith("cuda")) and "simulator" not in uses:
             item.add_marker(pytest.mark.gpu)
 
 
@@ -49,9 +65,37 @@ def graph():
 
 @pytest.fixture
 def gpu(request):
-    """Makes `cuda` available: the real one under --gpu, and otherwise the simulator."""
-    with contextlib.nullcontext() if request.config.getoption("--gpu") else gpusim.installed():
-        yield
+    """Makes `cuda` available: the simulator, unless an option says otherwise.
+
+    Its value is the arguments of Python that give another process the same.
+    """
+    options = request.config.option
+    if not options.gpu:
+        with gpusim.installed():
+            yield gpusim.launcher()
+    elif options.stub_driver:
+        if stubdriver.why_not():
+            pytest.skip(stubdriver.why_not())
+        yield ("-m", "tests.stubdriver")
+    else:
+        yield ()
+        if hasattr(request.config, "workerinput") and _has_lost_the_gpu():
+            os._exit(1)  # xdist starts another worker, or all later tests here would fail
+
+
+def _has_lost_the_gpu():
+    runtime = importlib.import_module("cupy").cuda.runtime
+    try:
+        runtime.deviceSynchronize()
+    except runtime.CUDARuntimeError:
+        return True
+    return False
+
+
+@pytest.fixture
+def stub(gpu):
+    """The stub driver, for tests that plant faults in it or count its calls."""
+    return stubdriver
 
 
 @pytest.fixture

@@ -13,12 +13,13 @@ import headrace as hr
 from bench.launcher import LAUNCHER
 from headrace._src.engine import settings
 from headrace._src.engine.world import world
+from tests import gpusim
 from tests.support import ROOT, python
 
 
 def launch(ranks, *arguments, device="cpu"):
     """The job's status, and all that it printed. With 1 rank there is no launcher."""
-    simulator = ["-m", "tests.gpusim"] * (device == "cuda")
+    simulator = gpusim.launcher() if device == "cuda" else ()
     command = [
         *[*LAUNCHER, "-n", str(ranks)] * (ranks > 1),
         sys.executable,

@@ -37,15 +37,11 @@ def test_the_digits_train_with_no_c_compiler_and_no_cupy(tmp_path):
     assert done.stderr.count("no C compiler was found") == 1
 
 
-def test_the_digits_have_numpys_losses_on_the_simulated_gpu():
-    simulated = python("-m", "tests.gpusim", DIGITS, "--steps", 12)
+def test_the_digits_have_numpys_losses_on_the_gpu(gpu):
+    found = python(*gpu, DIGITS, "--steps", 12)
     plain = python(DIGITS, "--steps", 12, HEADRACE_DEVICE="cpu", HEADRACE_COMPILE="never")
-    assert (
-        "device: cuda:0, tier: compiled" in simulated.stdout and "Warning" not in simulated.stderr
-    )
-    figures = [
-        [float(x) for x in re.findall(r"\d\.\d+", done.stdout)] for done in (simulated, plain)
-    ]
+    assert "device: cuda:0, tier: compiled" in found.stdout and "Warning" not in found.stderr
+    figures = [[float(x) for x in re.findall(r"\d\.\d+", done.stdout)] for done in (found, plain)]
     assert len(figures[0]) == 3
     np.testing.assert_allclose(*figures, rtol=1e-4)
 

@@ -41,7 +41,8 @@ def launch(cupy):
         (".cu", ".cubin"),
         lambda text: nvrtc.compile_cubin(text, "sm_90"),
     )
-    module = cupy.RawModule(path=str(path))
+    module = cupy.cuda.Module()
+    module.load_file(str(path))
 
     def call(name, *args, stream=None, threads=64, blocks=1):
         with stream or gpusim.streams.current_stream():

@@ -138,6 +138,16 @@ def train_under_schedules(name, simulator, count):
 
 
 @pytest.mark.parametrize("name", SIX)
+def test_a_benchmark_model_trains_as_on_numpy(name, gpu):
+    fetches, feeds = step_of(TINY[name]())
+    found = []
+    for session in (open_session("numpy"), open_session("cuda")):
+        session.run(hr.global_variables_initializer())
+        found.append([session.run(fetches, batch)[0] for batch in feeds[:2]])
+    np.testing.assert_allclose(*found, 1e-3)
+
+
+@pytest.mark.parametrize("name", quickly(SIX, "small-mlp", "lstm"))
 def test_a_step_is_one_graph_launch(name, simulator):
     train_under_schedules(name, simulator, 2)
 
@@ -200,16 +210,20 @@ def test_independent_kernels_of_every_template_share_a_launch(gpu):
 
 @pytest.mark.parametrize("streams", [1, 2, 3])
 @pytest.mark.parametrize("capture", [False, True])
-def test_streams_and_capture_are_session_options(
-    simulator, libraries_at_any_size, streams, capture
-):
+def test_streams_and_capture_are_session_options(gpu, libraries_at_any_size, streams, capture):
     a, b = floats([6, 6]), floats([6, 6])
     fetches = [a @ b, b @ a, hr.transpose(a) @ a, hr.transpose(b) @ b]
     assert (
         run_and_explain(fetches, normal(a, b), streams=streams, capture=capture).streams == streams
     )
+
+
+@pytest.mark.parametrize("capture", [False, True])
+def test_without_capture_no_graph_is_launched(simulator, capture):
+    x, session = floats([2]), hr.Session(device="cuda", compile="always", capture=capture)
+    session.run(x * 2, {x: [1, 2]})  # the self-checks
     before = simulator.counts["graph launches"]
-    hr.Session(device="cuda", compile="always", capture=capture).run(fetches, normal(a, b))
+    session.run(x + 1, {x: [1, 2]})
     assert simulator.counts["graph launches"] - before == capture
 
 

@@ -53,13 +53,13 @@ def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch):
 @pytest.mark.parametrize("model", quickly(MODELS, *MODELS[:2]))
 def test_each_launch_passes_what_its_compiled_kernel_declares(model, monkeypatch):
     passed, units = {}, []
-    call, unit = gpusim.modules.RawKernel.__call__, nvrtc.translation_unit
+    call, unit = gpusim.modules.Function.__call__, nvrtc.translation_unit
 
-    def record_call(kernel, grid, block, args):
+    def record_call(kernel, grid, block, args, stream):
         passed.setdefault(kernel.name, set()).add(tuple(8 * np.asarray(x).nbytes for x in args))
-        call(kernel, grid, block, args)
+        call(kernel, grid, block, args, stream=stream)
 
-    monkeypatch.setattr(gpusim.modules.RawKernel, "__call__", record_call)
+    monkeypatch.setattr(gpusim.modules.Function, "__call__", record_call)
     monkeypatch.setattr(
         nvrtc, "translation_unit", lambda *args: units.append(unit(*args)) or units[-1]
     )
@@ -91,7 +91,7 @@ def parameter_names(function):
 
 def stand_in_members():
     for module, members in gpusim.stand_ins().items():
-        is_installed = module.startswith("cupy") and "nccl" not in module
+        is_installed = module.startswith("cupy") and not module.endswith(("nccl", "compiler"))
         for name, member in members.items() if is_installed else ():
             yield module, name, member
     for kind in (gpusim.streams.Stream, gpusim.streams.Graph):

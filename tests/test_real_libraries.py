@@ -1,13 +1,17 @@
 """What the real cuBLASLt, cuDNN and NCCL can say with no GPU. Only `make test-full` installs them."""
 
 import importlib.util
+import os
+import subprocess
+import sys
 
 import pytest
 
 import headrace as hr
 from headrace._src.engine.cuda import cublas, cudnn, nccl
 from headrace._src.engine.cuda.library import LibraryError
-from tests import gpusim
+from tests import gpusim, stubdriver
+from tests.support import ROOT
 from tests.test_nvrtc import parameter_names, real_cupy  # noqa: F401
 
 pytestmark = [
@@ -55,3 +59,47 @@ def test_nccl_has_the_stand_ins_parameters_and_our_codes():
         ours, theirs = (getattr(x.NcclCommunicator, name) for x in (gpusim.nccl, real))
         assert parameter_names(ours) == parameter_names(theirs)
     assert {name: getattr(real, f"NCCL_{name.upper()}") for name in nccl._TYPES} == nccl._TYPES
+
+
+def in_a_process_that_has_only_wheels(script):
+    """The loader's cache is all that would show it a CUDA toolkit on the system."""
+    loader = "/lib64/ld-linux-x86-64.so.2"
+    preamble = """
+import headrace as hr
+from headrace._src.engine.cuda import cudnn
+def attention(dtype, is_backward):
+    library = cudnn.Cudnn()
+    library.handle = None
+    return cudnn.CudnnCall(library, cudnn.Attending((2, 64, 72, 64), dtype, 0.1, True, is_backward))
+"""
+    environment = {"PYTHONPATH": str(ROOT), "PATH": os.environ["PATH"], "CUDA_VISIBLE_DEVICES": ""}
+    command = [loader, "--inhibit-cache", "--argv0", sys.executable, sys.executable]
+    command += ["-c", preamble + script]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.skipif(bool(stubdriver.why_not()), reason="it needs Linux on x86-64")
+def test_cudnns_attention_finds_the_runtime_among_the_wheels():
+    script = """
+try:
+    attention(hr.float16, False)
+except Exception as error:
+    print(error)
+print(*{line.split()[-1] for line in open("/proc/self/maps") if "libcudart" in line})
+"""
+    *complaint, runtime = in_a_process_that_has_only_wheels(script).stdout.splitlines()
+    assert "site-packages" in runtime and " " not in runtime
+    assert "libcudart" not in "".join(complaint)  # with no GPU, it stops at the driver
+
+
+@pytest.mark.skipif(bool(stubdriver.why_not()), reason=str(stubdriver.why_not()))
+def test_cudnn_accepts_attentions_graphs_for_an_h100():
+    script = """
+import os
+from tests import stubdriver
+stubdriver.install()
+os.environ["CUDNN_FRONTEND_CUDART_LIB_NAME"] = stubdriver.driver._name
+print([len(attention(x, flag).results) for x in (hr.float16, hr.bfloat16) for flag in (False, True)])
+"""
+    done = in_a_process_that_has_only_wheels(script)
+    assert done.stdout == "[2, 3, 2, 3]\n", done.stderr

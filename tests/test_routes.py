@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.engine.cuda import cudnn, device, layout, routes, selfcheck
+from headrace._src.engine.cuda import cublas, cudnn, device, layout, routes, selfcheck
 from headrace._src.graph.primitive import EXAMPLES
 from tests import gpusim
 from tests.models import MODELS, losses, training
@@ -35,12 +35,12 @@ def routes_taken(fetches, feeds, **options):
     [pair for pair in EXAMPLES if pair[0].narrowed_operands],
     ids=lambda x: getattr(x, "type", ""),
 )
-def test_every_products_cases_agree_with_numpy(primitive, case, simulator):
+def test_every_products_cases_agree_with_numpy(primitive, case):
     built = [build(primitive, operand_values(case, dtype)) for dtype in dtypes_of(case)]
     feeds = {x: value for _, fed in built for x, value in fed.items()}
     kinds = routes_taken([y for outputs, _ in built for y in outputs], feeds)
     if "Conv" in primitive.type and all(value.size for value in feeds.values()):
-        assert kinds.count("cuDNN") == len(built)
+        assert kinds.count("cuDNN") == len(set(dtypes_of(case)) - {hr.float64})
 
 
 @pytest.mark.parametrize(
@@ -64,14 +64,19 @@ def test_views_are_layouts_and_only_what_strides_cannot_describe_is_copied(produ
     assert parts.index("cuBLASLt") <= copies
 
 
-def test_a_bias_is_the_librarys_epilogue_or_else_the_next_kernels(simulator, monkeypatch):
+def biased_chain():
     x, w, bias = floats([5, 7]), floats([7, 9]), floats([9])
-    feeds = random_feeds(x, w, bias)
-    chain = [(x @ w + bias) @ hr.transpose(w)]
-    assert routes_taken(chain, feeds) == ["cuBLASLt", "cuBLASLt", "map"]
+    return routes_taken([(x @ w + bias) @ hr.transpose(w)], random_feeds(x, w, bias))
+
+
+def test_a_bias_is_the_librarys_epilogue():
+    assert biased_chain() == ["cuBLASLt", "cuBLASLt", "map"]
+
+
+def test_a_bias_that_the_library_refuses_is_the_next_kernels(simulator, monkeypatch):
     monkeypatch.setattr(gpusim.cublas.settings, "has_bias_epilogue", False)
     monkeypatch.setattr(device, "_spare_equipment", {})
-    assert routes_taken(chain, feeds) == ["cuBLASLt", "map", "cuBLASLt", "map"]
+    assert biased_chain() == ["cuBLASLt", "map", "cuBLASLt", "map"]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -100,7 +105,7 @@ def test_float32_is_float32_unless_tf32_is_allowed(op, request):
         with hr.Session(device="cuda", compile="always", precision=precision) as session:
             found = set(session.run(op(x, w), feeds).flat)
         # The real libraries are allowed TF32, but need not use it.
-        assert found == {expected} or (request.config.getoption("--gpu") and found == {1 + 2**-15})
+        assert found == {expected} or (request.config.option.gpu and found == {1 + 2**-15})
 
 
 def test_calls_on_two_streams_would_race_on_one_workspace(simulator, monkeypatch):
@@ -149,6 +154,68 @@ def test_a_product_that_the_library_refuses_is_generated(simulator, monkeypatch)
 
 def test_without_cudnn_a_convolution_is_an_implicit_product(new_machine, monkeypatch):
     monkeypatch.setitem(sys.modules, "cudnn", None)
-    x, w = floats([2, 5, 5, 3]), floats([3, 3, 3, 4])
     with pytest.warns(hr.errors.FallbackWarning, match=r"headrace\[cudnn13\]"):
-        assert routes_taken([hr.nn.conv2d(x, w, 1, "VALID")], random_feeds(x, w)) == ["gemm"]
+        assert convolution() == ["gemm"]
+
+
+def convolution():
+    x, w = floats([2, 5, 5, 3]), floats([3, 3, 3, 4])
+    return routes_taken([hr.nn.conv2d(x, w, 1, "VALID")], random_feeds(x, w))
+
+
+@pytest.mark.parametrize(
+    "error", [RuntimeError, ValueError, gpusim.cudnn.cudnnGraphNotSupportedError]
+)
+def test_a_library_that_never_ran_does_not_pass(new_machine, monkeypatch, tmp_path, error):
+    def refuse(graph):
+        raise error("no engine")
+
+    monkeypatch.setattr(gpusim.cudnn.pygraph, "build_plans", refuse)
+    with pytest.warns(hr.errors.FallbackWarning, match="cuDNN convolution.*failed its self-check"):
+        assert convolution() == ["gemm"]
+    assert len(list(tmp_path.glob("*.passed"))) == 2  # plain launches, and capture
+
+
+def test_a_fault_in_one_dtype_takes_out_only_that_one(new_machine, monkeypatch):
+    monkeypatch.setitem(gpusim.cublas._TYPES, 14, np.float16)
+    a, b = hr.placeholder(hr.bfloat16, [5, 6]), floats([5, 6])
+    assert "cuBLASLt" in routes_taken([b @ hr.transpose(b)], random_feeds(b))
+    with pytest.warns(hr.errors.FallbackWarning, match="self-check in bfloat16"):
+        assert routes_taken([a @ hr.transpose(a)], random_feeds(a)) == ["gemm"]
+
+
+def without_batch_stride(x, strided=routes._strided):
+    found = strided(x)
+    return found and (found[0], found[1]._replace(batch_stride=0))
+
+
+@pytest.mark.parametrize(
+    ("plant", "precision"),
+    [
+        ((routes, "_strided", without_batch_stride), "float32"),
+        ((cublas, "_COMPUTE_TF32", cublas._COMPUTE_64F), "tf32"),
+        ((cublas, "_COMPUTE_32F", cublas._COMPUTE_TF32), "float32"),
+    ],
+)
+def test_the_self_check_covers_batches_and_tf32(new_machine, monkeypatch, plant, precision):
+    monkeypatch.setattr(*plant)
+    a, b = floats([5, 6]), floats([6, 7])
+    with pytest.warns(hr.errors.FallbackWarning, match=f"self-check in {precision}"):
+        assert routes_taken([a @ b], random_feeds(a, b), precision=precision) == ["gemm"]
+
+
+def test_an_old_cudnn_is_not_trusted_with_attention(new_machine, monkeypatch):
+    monkeypatch.setattr(sys.modules["cudnn"], "backend_version", lambda: 91500)
+    q = hr.placeholder(hr.float16, [2, 8, 16])
+    with pytest.warns(hr.errors.FallbackWarning, match="cuDNN 91500 is older"):
+        kinds = routes_taken([hr.nn.scaled_dot_product_attention(q, q, q)], random_feeds(q))
+    assert "attention" in kinds and "cuDNN" in convolution()
+
+
+@pytest.mark.parametrize(
+    ("route", "precision"),
+    [(route, x) for route in device.LIBRARIES for x in selfcheck.CASES[route].precisions],
+)
+def test_every_route_passes_its_self_check_in_every_precision(route, precision):
+    opened = device.CudaDevice(0)
+    assert opened.call(opened.library, route, precision) is not None

@@ -36,7 +36,7 @@ def test_broken_capture_is_named_and_replaced_by_plain_launches(monkeypatch, tmp
 
 
 def test_broken_kernels_are_named_and_replaced_by_op_by_op(monkeypatch):
-    monkeypatch.setattr(gpusim.modules.RawKernel, "_run", lambda *args: [])
+    monkeypatch.setattr(gpusim.modules.Function, "_run", lambda *args: [])
     with pytest.warns(hr.errors.FallbackWarning, match="kernels failed their self-check"):
         assert doubles("auto")
     with pytest.raises(hr.errors.CompileError, match="self-check"):

@@ -110,12 +110,12 @@ def test_a_missing_or_broken_compiler_warns_once_or_is_an_error_if_required(
         open_session("native").run(outputs, {x: 1})
 
 
-def test_bad_settings_are_refused(simulator):
+def test_bad_settings_are_refused(gpu):
     for options in ({"device": "tpu"}, {"compile": "sometimes"}):
         with pytest.raises(ValueError, match=next(iter(options.values()))):
             hr.Session(**options)
-    with pytest.raises(RuntimeError, match="cuda:3"):
-        hr.Session(device="cuda:3")
+    with pytest.raises(RuntimeError, match="cuda:30"):
+        hr.Session(device="cuda:30")
 
 
 def test_asking_for_a_missing_gpu_is_an_error():

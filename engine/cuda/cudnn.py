@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,8 +22,9 @@ _DATA_TYPES = {
     dtypes.float16: "HALF",
     dtypes.bfloat16: "BFLOAT16",
     dtypes.float32: "FLOAT",
-    dtypes.float64: "DOUBLE",
 }
+# Before this, the front end copies a mask from a temporary, which a captured graph would outlive.
+_OLDEST_FOR_ATTENTION = 91501
 
 
 class Convolution(NamedTuple):
@@ -54,13 +56,17 @@ def _strides(shape: Shape) -> list[int]:
 
 
 class Cudnn:
+    """The front end raises several built-in errors, so any that comes from it counts as its failure."""
+
     def __init__(self) -> None:
         try:
-            load_library("cudnn")  # the front end looks in fewer places
+            # The front end looks in too few places for these, and may pick another CUDA's runtime.
+            load_library("cudnn")
+            os.environ.setdefault("CUDNN_FRONTEND_CUDART_LIB_NAME", load_library("cudart"))
             self.api = importlib.import_module("cudnn")
-        except (ImportError, LibraryError) as error:
+            self.version = f"{self.api.__version__} {self.api.backend_version()}"
+        except Exception as error:
             raise LibraryError(f"cuDNN is missing ({error}); {_INSTALL}") from error
-        self.version = f"{self.api.__version__} {self.api.backend_version()}"
         self.plan = functools.lru_cache(1024)(self._plan)
 
     @functools.cached_property
@@ -68,12 +74,15 @@ class Cudnn:
         return self.api.create_handle()
 
     def _plan(self, problem: Convolution | Attending) -> CudnnCall | None:
+        if isinstance(problem, Attending) and self.api.backend_version() < _OLDEST_FOR_ATTENTION:
+            found = self.api.backend_version()
+            raise LibraryError(f"cuDNN {found} is older than {_OLDEST_FOR_ATTENTION}; {_INSTALL}")
         try:
             call = CudnnCall(self, problem)
             call.choose_engine()
         except self.api.cudnnGraphNotSupportedError:
             return None
-        except RuntimeError as error:
+        except Exception as error:
             raise LibraryError(f"cuDNN could not plan {problem}: {error}") from error
         return call
 
@@ -183,5 +192,5 @@ class CudnnCall(LibraryCall):
             for turn in range(self._rounds):
                 starts = [at + turn * n for at, n in zip(addresses, self._nbytes, strict=True)]
                 self.graph.execute(dict(zip(self._tensors, starts, strict=True)), workspace, handle)
-        except RuntimeError as error:
+        except Exception as error:
             raise LibraryError(f"cuDNN failed: {error}") from error

@@ -8,12 +8,13 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from ...cuda_kernels import nvrtc
-from ...shape.errors import CompileError, InternalError
+from ...graph.primitive import from_host
+from ...shape.errors import CompileError, InternalError, ResourceExhaustedError
 from ...shape.spec import Array
 from ..compiler.schedule import Schedule
 from ..device import Device, Executable
@@ -22,8 +23,9 @@ from . import nccl, selfcheck
 from .cublas import Cublas
 from .cudnn import Cudnn
 from .executable import CudaExecutable
-from .library import LibraryError
+from .library import LibraryError, is_library_error, is_out_of_memory
 from .routes import Router
+from .subnormals import keep_subnormals
 from .target import TARGET
 
 _T = TypeVar("_T")
@@ -109,21 +111,20 @@ class CudaDevice(Device):
             raise RuntimeError(f"cuda:{number} was asked for, but this machine has {count} GPUs")
         self.name, self.number = f"cuda:{number}", number
         self.xp = cupy = importlib.import_module("cupy")
-        self._faults = (
-            cupy.cuda.runtime.CUDARuntimeError,
-            cupy.cuda.driver.CUDADriverError,
-            LibraryError,
-        )
-        with cupy.cuda.Device(number) as gpu:
-            self.arch = f"sm_{gpu.compute_capability}"
-            spare = _spare_equipment.setdefault((cupy, number), [])
-            try:
-                equipment = spare.pop()
-            except IndexError:
-                equipment = _Equipment()
-            while len(equipment.streams) < streams + 2:
-                equipment.streams.append(cupy.cuda.Stream(non_blocking=True))
-            has_long_lists = cupy.cuda.runtime.driverGetVersion() >= _LONG_PARAMETER_LISTS
+        try:
+            keep_subnormals(cupy)
+            with cupy.cuda.Device(number) as gpu:
+                self.arch = f"sm_{gpu.compute_capability}"
+                spare = _spare_equipment.setdefault((cupy, number), [])
+                try:
+                    equipment = spare.pop()
+                except IndexError:
+                    equipment = _Equipment()
+                while len(equipment.streams) < streams + 2:
+                    equipment.streams.append(cupy.cuda.Stream(non_blocking=True))
+                has_long_lists = cupy.cuda.runtime.driverGetVersion() >= _LONG_PARAMETER_LISTS
+        except Exception as error:
+            self._reraise(error)
         weakref.finalize(self, spare.append, equipment)
         # The last of `streams` is for collectives.
         *self.streams, self.upload_stream = equipment.streams[: streams + 2]
@@ -134,7 +135,7 @@ class CudaDevice(Device):
             TARGET,
             streams=streams,
             max_arguments=4000 if has_long_lists else TARGET.max_arguments,
-            route=Router(lambda route: me.call(me.library, route), allows_tf32),
+            route=Router(lambda *asked: me.call(me.library, *asked), allows_tf32),
         )
 
     def call(self, function: Callable[..., _T], *args: Any) -> _T:
@@ -147,8 +148,17 @@ class CudaDevice(Device):
                     main.wait_event(theirs.record())
                 with main:
                     return function(*args)
-        except self._faults as error:
-            raise InternalError(None, None, f"{self.name} failed: {error}") from error
+        except Exception as error:
+            self._reraise(error)
+
+    def _reraise(self, error: Exception) -> NoReturn:
+        """Raise a library's error as one of ours, and any other as it is."""
+        if not is_library_error(error):
+            raise error
+        if is_out_of_memory(error):
+            raise ResourceExhaustedError(None, None, f"{self.name} is full: {error}") from error
+        problem = f"{self.name} failed with {type(error).__name__}: {error}"
+        raise InternalError(None, None, problem) from error
 
     def borrow(self, value: Any) -> Array:
         """Call this on the caller's stream, which the array's producer is told to be ready for."""
@@ -156,8 +166,11 @@ class CudaDevice(Device):
         if number != self.number:
             raise ValueError(f"it is on cuda:{number}, but the session runs on {self.name}")
         self._shares_memory = True
-        with self.xp.cuda.Device(self.number):
-            return value if isinstance(value, self.xp.ndarray) else self.xp.from_dlpack(value)
+        try:
+            with self.xp.cuda.Device(self.number):
+                return value if isinstance(value, self.xp.ndarray) else self.xp.from_dlpack(value)
+        except RuntimeError as error:  # any other is about the value, and is reported with its feed
+            self._reraise(error)
 
     def return_borrowed(self) -> None:
         if self._shares_memory:
@@ -175,21 +188,27 @@ class CudaDevice(Device):
             self.xp.cuda.runtime.memcpyAsync(to, source, nbytes, _COPY_KINDS[way], stream.ptr)
 
     def synchronize(self) -> None:
+        nccl.watch(self.streams[0])
         self.streams[0].synchronize()
 
     def upload(self, value: Array) -> Array:
         if isinstance(value, self.xp.ndarray):
             return value
-        return self.xp.asarray(np.asarray(value, order="C"), blocking=True)
+        nccl.watch(self.streams[0])
+        return from_host(self.xp, value)
 
     def download(self, value: Array) -> Array:
-        return value.get() if isinstance(value, self.xp.ndarray) else value
+        if not isinstance(value, self.xp.ndarray):
+            return value
+        nccl.watch(self.streams[0])
+        return value.get()
 
     def pinned(self, nbytes: int) -> Array:
         """Host bytes that the GPU can copy without the CPU's help."""
         if not nbytes:
             return np.empty(0, np.uint8)
-        return np.frombuffer(self.xp.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
+        cuda = self.xp.cuda  # its pool would round up to a power of two, and never give that back
+        return np.frombuffer(cuda.PinnedMemoryPointer(cuda.PinnedMemory(nbytes), 0), np.uint8)
 
     def connect(self) -> None:
         nccl.connect(self.xp, self.number)
@@ -211,15 +230,18 @@ class CudaDevice(Device):
             )
         return self._may_capture and not problem
 
-    def library(self, route: str) -> Any:
-        """What serves a route, or None after a warning."""
+    def library(self, route: str, *precisions: str) -> Any:
+        """What serves a route in these precisions, by default in all, or None after a warning."""
         kind = LIBRARIES[route]
         try:
             library = self._libraries[kind] = self._libraries.get(kind) or kind()
-            if problem := selfcheck.fault(self, route, self._captures(), library):
-                raise LibraryError(f"it failed its self-check on {self.name}: {problem}")
+            for precision in precisions or selfcheck.CASES[route].precisions:
+                if problem := selfcheck.fault(self, route, self._captures(), library, precision):
+                    where = f"in {precision} on {self.name}"
+                    raise LibraryError(f"it failed its self-check {where}: {problem}")
         except LibraryError as error:
-            warn_once(route, f"generated kernels stand in for {route}, because {error}")
+            message = f"generated kernels stand in for {route}, because {error}"
+            warn_once(message, message)
             return None
         return library
 
@@ -227,5 +249,10 @@ class CudaDevice(Device):
         captures = self._captures()
         try:
             return CudaExecutable(schedule, inputs, self, captures)
-        except self._faults as error:
-            raise CompileError(f"{self.name} could not load a compiled step: {error}") from error
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise MemoryError(str(error)) from None
+            if is_library_error(error):
+                problem = f"{self.name} could not load a compiled step: {error}"
+                raise CompileError(problem) from error
+            raise

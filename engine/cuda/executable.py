@@ -7,7 +7,7 @@ import functools
 import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...shape.spec import Array
 from ..compiler.schedule import Schedule
@@ -39,6 +39,9 @@ class CudaExecutable(Executable):
     kernels, and makes the copies that it needs around that.
     """
 
+    _may_be_running = False
+    _abandoned: ClassVar[list[CudaExecutable]] = []
+
     def __init__(
         self, schedule: Schedule, inputs: Sequence[Array], device: CudaDevice, captures: bool
     ) -> None:
@@ -61,26 +64,38 @@ class CudaExecutable(Executable):
         # writes only scratch, so it can run on whatever is there.
         for launch, enqueue in zip(schedule.launches, self._launches, strict=True):
             if library_call(launch) and not launch.nests[0].is_collective:
+                self._may_be_running = True
                 enqueue(self._main)
-        self._whole_step = self._replayable(self._enqueue_with_copies)
+        self._graphs: dict[Callable[[CudaExecutable], None], Any] = {}
+        if captures:
+            self._capture(CudaExecutable._enqueue_with_copies)
 
-    @functools.cached_property
-    def _kernels_only(self) -> Callable[[], None]:
-        return self._replayable(self._enqueue_kernels)
+    def __del__(self) -> None:
+        """Code and memory must outlast the steps in flight, and stay if those will never end."""
+        if self._may_be_running:
+            try:
+                self._device.call(self._device.synchronize)
+            except Exception:
+                self._abandoned.append(self)
 
-    def _replayable(self, enqueue: Callable[[], None]) -> Callable[[], None]:
-        if not self._captures:
-            return enqueue
+    def _capture(self, enqueue: Callable[[CudaExecutable], None]) -> Any:
         main = self._main
         with _garbage_left_alone():
             main.begin_capture(self._device.xp.cuda.runtime.streamCaptureModeThreadLocal)
             try:
-                enqueue()
+                enqueue(self)
             except BaseException:
                 with contextlib.suppress(RuntimeError):  # the streams are unusable until it ends
                     main.end_capture()
                 raise
-            return functools.partial(main.end_capture().launch, main)
+            return self._graphs.setdefault(enqueue, main.end_capture())
+
+    def _replay(self, enqueue: Callable[[CudaExecutable], None]) -> None:
+        """It takes no bound method, since keeping one would delay unloading until a collection."""
+        if self._captures:
+            (self._graphs.get(enqueue) or self._capture(enqueue)).launch(self._main)
+        else:
+            enqueue(self)
 
     def _enqueue_kernels(self) -> None:
         main, *side = streams = self._device.streams[: self._schedule.streams]
@@ -123,8 +138,7 @@ class CudaExecutable(Executable):
         cuda = self._device.xp.cuda
         seconds = [cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(self._marks)]
         self._marks = self._marks or [cuda.Event() for _ in range(len(self._launches) + 1)]
-        self._whole_step, self._meets_host = self._enqueue_with_copies, True
-        self._kernels_only = self._enqueue_kernels
+        self._captures, self._meets_host = False, True
         return seconds
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
@@ -140,14 +154,16 @@ class CudaExecutable(Executable):
                 is_mixed = True
             else:
                 view[...] = inputs[number]
+        self._may_be_running = True
         try:
             if is_mixed:
                 self._enqueue_mixed(inputs, keeps_results)
             else:
-                self._whole_step()
+                self._replay(CudaExecutable._enqueue_with_copies)
         finally:
             if self._meets_host:  # the staging may be refilled as soon as this returns
-                self._main.synchronize()
+                device.synchronize()
+                self._may_be_running = False
         if (code := staging.failure()) is not None:
             raise StepFailed(code)
         return [
@@ -163,13 +179,14 @@ class CudaExecutable(Executable):
             elif x.on_host:
                 self._upload(layout.offsets[x], layout.offsets[x] + x.nbytes)
         self._upload(layout.words_at, layout.results_at)
-        self._kernels_only()
+        self._replay(CudaExecutable._enqueue_kernels)
         self._download(layout.results_at if keeps_results else layout.end)
 
     def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
         if not self._schedule.failure_is_sticky:
             return False
-        self._pipeline = self._pipeline or Pipeline(self._layout, self._device, self._kernels_only)
+        self._pipeline = self._pipeline or Pipeline(self._layout, self._device)
         self._upload(self._layout.words_at, self._layout.results_at)
-        self._pipeline.run(stacks, results, steps)
+        kernels = functools.partial(self._replay, CudaExecutable._enqueue_kernels)
+        self._pipeline.run(kernels, stacks, results, steps)
         return True

@@ -36,7 +36,7 @@ def kernel_of(launch: Launch) -> CudaKernel | None:
 
 
 class Launches:
-    """Compiles and loads every kernel. Each RawKernel keeps its module loaded."""
+    """Compiles and loads every kernel. A module is unloaded with the last of its kernels."""
 
     def __init__(self, launches: Sequence[Launch], device: CudaDevice) -> None:
         self._launches = launches
@@ -58,7 +58,8 @@ class Launches:
         paths = cache.build_all(units, build)
         names, self._loaded = ours | theirs, {}
         for batch, path in zip(batches, paths, strict=True):
-            module = device.xp.RawModule(path=str(path))
+            module = device.xp.cuda.Module()  # a RawModule would stay for the whole process
+            module.load_file(str(path))
             self._loaded.update({source: module.get_function(names[source]) for source in batch})
 
     def bind(self, addresses: Mapping[Source, int], workspaces: Sequence[int]) -> list[Enqueue]:
@@ -92,5 +93,4 @@ def _call(routine: LibraryCall, pointers: Sequence[int], workspace: int, stream:
 
 def _launch(function: Any, kernel: CudaKernel, arguments: tuple[Any, ...], stream: Any) -> None:
     if kernel.blocks:  # CuPy would make it one
-        with stream:
-            function((kernel.blocks,), (kernel.threads,), arguments)
+        function((kernel.blocks,), (kernel.threads,), arguments, stream=stream)

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import traceback
 from collections.abc import Sequence
 
 from ..compiler.calls import Routine
+
+_PACKAGES = {"cupy", "cupyx", "cupy_backends", "cuda", "cudnn"}
+# The statuses by which the runtime, the driver and cuBLAS say that memory has run out.
+_OUT_OF_MEMORY = {("CUDARuntimeError", 2), ("CUDADriverError", 2), ("CUBLASError", 3)}
 
 
 class LibraryCall(Routine):
@@ -20,6 +25,18 @@ class LibraryCall(Routine):
 
 class LibraryError(RuntimeError):
     """A library is missing, or a call of it has failed."""
+
+
+def is_library_error(error: Exception) -> bool:
+    """CuPy's errors have no common base and some are built-in ones, so this goes by their origin."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    modules = [type(error).__module__, *[x.f_globals.get("__name__", "") for x in frames[-1:]]]
+    return isinstance(error, LibraryError) or any(x.partition(".")[0] in _PACKAGES for x in modules)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    status = type(error).__name__, getattr(error, "status", None)
+    return isinstance(error, MemoryError) or status in _OUT_OF_MEMORY
 
 
 def load_library(name: str) -> str:

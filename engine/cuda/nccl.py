@@ -12,7 +12,7 @@ from typing import Any
 from ...graph.ops.collectives import AllGather, AllReduce, Broadcast, Collective
 from ...shape import dtypes
 from ...shape.spec import Spec
-from ..world import world
+from ..world import poll, world
 from .library import LibraryCall
 
 _TYPES = {"uint8": 1, "int32": 2, "uint32": 3, "int64": 4, "uint64": 5, "float32": 7, "float64": 8}
@@ -53,6 +53,7 @@ class NcclCall(LibraryCall):
 def connect(cupy: Any, number: int) -> None:
     """All ranks call this together, each with its GPU current."""
     if number in _communicators:
+        _communicators[number].check_async_error()
         return
     if _communicators:
         raise RuntimeError(
@@ -63,10 +64,8 @@ def connect(cupy: Any, number: int) -> None:
         raise ImportError(
             'collectives on GPUs need NCCL; run `pip install "headrace[nccl13]"`, or `nccl12`'
         )
-    os.environ.setdefault(
-        "NCCL_RUNTIME_CONNECT", "0"
-    )  # or it would make connections during a capture
-    key = world.comm.bcast(nccl.get_unique_id() if world.rank == 0 else None)
+    os.environ.setdefault("NCCL_RUNTIME_CONNECT", "0")  # or it would connect during a capture
+    key = world.broadcast(nccl.get_unique_id() if world.rank == 0 else None, 0)
     _communicators[number] = communicator = nccl.NcclCommunicator(world.size, key, world.rank)
     # Destroying it hangs while any graph holds its work, and Python exits in no fixed order.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(communicator))
@@ -79,4 +78,11 @@ def connect(cupy: Any, number: int) -> None:
     for kind in (AllReduce, AllGather, Broadcast):
         call = NcclCall(kind(world.rank, world.size), Spec(dtypes.float32, (1,)))
         call.enqueue(stream.ptr, [x.data.ptr, y.data.ptr], 0)
+    watch(stream)
     stream.synchronize()
+
+
+def watch(stream: Any) -> None:
+    """Call this before any wait for `stream`. A collective whose link has failed would never end."""
+    for communicator in _communicators.values():
+        poll(lambda: stream.done, communicator.check_async_error)

@@ -31,11 +31,17 @@ class _Slot:
 class Pipeline:
     """The status is not cleared between steps, so after a failed check no step writes a variable."""
 
-    def __init__(self, layout: Layout, device: CudaDevice, kernels: Callable[[], None]) -> None:
-        self._layout, self._device, self._kernels = layout, device, kernels
+    def __init__(self, layout: Layout, device: CudaDevice) -> None:
+        self._layout, self._device = layout, device
         self._slots = [_Slot(layout, device) for _ in range(_STEPS_IN_FLIGHT)]
 
-    def run(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> None:
+    def run(
+        self,
+        kernels: Callable[[], None],
+        stacks: Sequence[Array],
+        results: Sequence[Array],
+        steps: range,
+    ) -> None:
         main, uploads = self._device.streams[0], self._device.upload_stream
         main.synchronize()  # the slots' memory may have been in use there
         flying: deque[_Slot] = deque()
@@ -44,16 +50,16 @@ class Pipeline:
                 if len(flying) == len(self._slots):
                     self._collect(flying.popleft(), results)
                 flying.append(self._slots[step % len(self._slots)])
-                self._start(flying[-1], step, stacks, results)
+                self._send_feeds(flying[-1], step, stacks)
+                kernels()
+                self._request_results(flying[-1], results)
             while flying:
                 self._collect(flying.popleft(), results)
         finally:
             uploads.synchronize()
             main.synchronize()
 
-    def _start(
-        self, slot: _Slot, step: int, stacks: Sequence[Array], results: Sequence[Array]
-    ) -> None:
+    def _send_feeds(self, slot: _Slot, step: int, stacks: Sequence[Array]) -> None:
         layout, device, staging = self._layout, self._device, slot.staging
         main, uploads, slot.step = device.streams[0], device.upload_stream, step
         from_host = [pair for pair in staging.feeds if isinstance(stacks[pair[0]], np.ndarray)]
@@ -67,14 +73,16 @@ class Pipeline:
         for x in layout.feeds:
             if not isinstance(stacks[x.number], np.ndarray):
                 layout.on_device[x][...] = stacks[x.number][step]
-        self._kernels()
-        end = layout.end
+
+    def _request_results(self, slot: _Slot, results: Sequence[Array]) -> None:
+        layout, device = self._layout, self._device
+        main, end = device.streams[0], layout.end
         if device.keeps_results:
             end = layout.results_at
             for x, stack in zip(layout.outputs, results, strict=True):
-                stack[step] = layout.on_device[x]
+                stack[slot.step] = layout.on_device[x]
         status = layout.base + layout.words_at
-        device.copy(staging.outward_at, status, end - layout.words_at, "to host", main)
+        device.copy(slot.staging.outward_at, status, end - layout.words_at, "to host", main)
         main.record(slot.finished)
 
     def _collect(self, slot: _Slot, results: Sequence[Array]) -> None:

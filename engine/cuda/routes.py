@@ -25,6 +25,7 @@ from ...graph.ops.views import Transpose
 from ...graph.ops.windows import known
 from ...graph.primitive import Primitive
 from ...shape import dtypes
+from ...shape.dtypes import DType
 from ..compiler.affine import Affine
 from ..compiler.calls import call, first_element
 from ..exchange import Exchange
@@ -53,47 +54,61 @@ def _exchange(exchange: Exchange, operands: Sequence[Operand]) -> Operand:
 
 
 class Router:
-    """`library(route)` gives what serves a route, or None once it has said why nothing does."""
+    """`library(route, precision)` gives what serves a route, or None once it has said why nothing does.
+
+    A self-check `insists`: size is no reason to leave a library out, and any other is an error.
+    """
 
     def __init__(
-        self, library: Callable[[str], Any], allows_tf32: bool, at_any_size: bool = False
+        self, library: Callable[[str, str], Any], allows_tf32: bool, insists: bool = False
     ) -> None:
         self._library = library
         self._allows_tf32 = allows_tf32
-        self._at_any_size = at_any_size
+        self._insists = insists
 
     def __call__(self, primitive: Primitive, operands: Sequence[Operand]) -> Any:
         if isinstance(primitive, CustomOp):
             return custom_kernel(primitive, operands)
         if isinstance(primitive, Exchange):
             return _exchange(primitive, operands)
+        results: Any
         if isinstance(primitive, MatMul | Affine):
             product = primitive.product if isinstance(primitive, Affine) else primitive
-            return self._product(product, *operands)
-        if isinstance(primitive, Conv2D | Conv2DBackpropInput | Conv2DBackpropFilter):
-            return self._convolution(primitive, *operands)
-        if isinstance(primitive, Attention | AttentionGrad):
-            return self._library_attention(primitive, operands) or (
-                self._library("attention") and tiled_attention(primitive, operands)
-            )
-        return None
+            results = self._product(product, *operands)
+        elif isinstance(primitive, Conv2D | Conv2DBackpropInput | Conv2DBackpropFilter):
+            results = self._convolution(primitive, *operands)
+        elif isinstance(primitive, Attention | AttentionGrad):
+            results = self._library_attention(primitive, operands)
+            if not results and self._library("attention", operands[0].dtype.name):
+                results = tiled_attention(primitive, operands)
+        else:
+            return None
+        if self._insists and not results:
+            raise LibraryError(f"it was not called for {primitive.type}")
+        return results
+
+    def _precision(self, dtype: DType) -> str:
+        return "tf32" if self._allows_tf32 and dtype is dtypes.float32 else dtype.name
 
     def _is_large(self, multiplications: int, least: int, x: Operand) -> bool:
-        has_tensor_cores = x.dtype.size == 2 or (self._allows_tf32 and x.dtype is dtypes.float32)
-        least //= _TENSOR_CORE_GAIN if has_tensor_cores else 1
-        return multiplications > 0 and (self._at_any_size or multiplications >= least)
+        if x.dtype.size == 2 or self._precision(x.dtype) == "tf32":
+            least //= _TENSOR_CORE_GAIN
+        return multiplications > 0 and (self._insists or multiplications >= least)
 
     def _plan(self, route: str, *problems: Any) -> Any:
         """The library's plan for the first of `problems` that it can do."""
-        library, why = self._library(route), "it has no algorithm for it"
+        library = self._library(route, self._precision(problems[0].dtype))
         if library is None:
             return None
+        why = "it has no algorithm for it"
         try:
             for problem in problems:
                 if plan := library.plan(problem):
                     return plan
         except LibraryError as error:
             why = str(error)
+        if self._insists:
+            raise LibraryError(why)
         warn_once(
             route, f"a generated kernel stands in for {route} on {problems[-1]}, because {why}"
         )
@@ -144,6 +159,8 @@ class Router:
         counts = image.shape[0], axes[0].count, axes[1].count
         multiplications = math.prod(counts) * filters.size * bool(image.size)
         if not self._is_large(multiplications, LIBRARY_CONVOLUTION, first):
+            return None
+        if first.dtype is dtypes.float64:  # cuDNN has few engines for it with channels last
             return None
         # Few engines pad one side more than the other, so the image is given the difference.
         padding = tuple(min(axis.before, axis.after) for axis in axes)

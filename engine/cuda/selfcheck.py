@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,21 +17,23 @@ from ...graph.ops.constants import Const
 from ...graph.ops.images import conv2d
 from ...graph.primitive import as_tuple
 from ...graph.tensor import Tensor
-from ...shape import dtypes
-from ...shape.dtypes import DType
-from ...shape.errors import FallbackWarning
+from ...shape.dtypes import DType, as_dtype
+from ...shape.errors import FallbackWarning, InternalError
 from ...shape.spec import Array, Spec
 from ...shape.version import VERSION
 from .. import cache
 from ..compiler.pipeline import compile_region
 from ..compiler.region import Instruction, Region
 from .executable import CudaExecutable
+from .library import is_library_error, is_out_of_memory
 from .routes import Router
 
 if TYPE_CHECKING:
     from .device import CudaDevice
 
-_verdicts: dict[str, str | None] = {}  # by machine and route: what went wrong
+# By precision. That of float32 would not admit TF32.
+_TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
+_verdicts: dict[str, str | None] = {}  # by machine, route and precision: what went wrong
 
 
 def _kernels(x: Tensor, w: Tensor) -> list[Tensor]:
@@ -40,86 +41,145 @@ def _kernels(x: Tensor, w: Tensor) -> list[Tensor]:
     return [ops.reduce_max(ops.tanh(ops.matmul(x, w)), 1), ops.reduce_sum(x, 0)]
 
 
-def _with_gradients(build: Callable[..., Tensor]) -> Callable[..., list[Any]]:
-    return lambda *xs: [y := build(*xs), *gradients(y, xs, ops.tanh(y))]
+def _with_gradients(ys: Sequence[Tensor], *xs: Tensor) -> list[Any]:
+    slopes = [slope for y in ys for slope in gradients(y, xs, ops.tanh(y)) if slope is not None]
+    return [*ys, *slopes]
 
 
-_ATTENTION = _with_gradients(functools.partial(ops.scaled_dot_product_attention, is_causal=True))
-_CASES: dict[str, tuple[Callable[..., list[Any]], DType, Sequence[tuple[int, ...]]]] = {
-    "launch": (_kernels, dtypes.float32, [(19, 23), (23, 37)]),
-    "capture": (_kernels, dtypes.float32, [(19, 23), (23, 37)]),
-    "attention": (_ATTENTION, dtypes.float32, [(2, 19, 8)] * 3),
-    "cuBLASLt": (
-        _with_gradients(lambda x, w, bias: x @ w + bias),
-        dtypes.float32,
-        [(20, 24), (24, 36), (36,)],
+def _products(x: Tensor, w: Tensor, bias: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+    """With a bias, batched, and with one matrix for a whole batch. Gradients add the transposes."""
+    both_transposed = ops.matmul(w, x, transpose_a=True, transpose_b=True)
+    misaligned = x[:, 1:] @ w[1:, 3:]
+    products = _with_gradients([x @ w + bias, a @ b, x @ b], x, w, bias, a, b)
+    return [*products, both_transposed, misaligned]
+
+
+def _convolutions(x: Tensor, w: Tensor) -> list[Tensor]:
+    dilated = conv2d(x, w, 1, "VALID", dilations=[1, 2])
+    return _with_gradients([conv2d(x, w, [2, 1], "SAME"), dilated], x, w)
+
+
+def _attention(q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
+    ys = [ops.scaled_dot_product_attention(q, k, v, is_causal=flag) for flag in (True, False)]
+    return _with_gradients(ys, q, k, v)
+
+
+def _masked_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> list[Tensor]:
+    y = ops.scaled_dot_product_attention(q, k, v, mask, is_causal=True)
+    return _with_gradients([y], q, k, v)
+
+
+class _Case(NamedTuple):
+    build: Callable[..., list[Tensor]]
+    shapes: Sequence[tuple[int, ...]]
+    precisions: Sequence[str] = ("float32",)  # all that the route is used with
+
+
+CASES = {
+    "launch": _Case(_kernels, [(19, 23), (23, 37)]),
+    "capture": _Case(_kernels, [(19, 23), (23, 37)]),
+    "attention": _Case(
+        _masked_attention,
+        [(2, 19, 8), (2, 21, 8), (2, 21, 8), (19, 21)],
+        ["float32", "float64", "float16", "bfloat16"],
     ),
-    "cuDNN convolution": (
-        _with_gradients(lambda x, w: conv2d(x, w, [2, 1], "SAME")),
-        dtypes.float32,
-        [(2, 7, 6, 8), (3, 3, 8, 16)],
+    "cuBLASLt": _Case(
+        _products, [(20, 24), (24, 40), (40,), (3, 16, 24), (3, 24, 8)], list(_TOLERANCES)
     ),
-    "cuDNN attention": (_ATTENTION, dtypes.float16, [(2, 64, 64)] * 3),
+    "cuDNN convolution": _Case(
+        _convolutions, [(2, 8, 6, 8), (3, 3, 8, 16)], ["float32", "tf32", "float16", "bfloat16"]
+    ),
+    "cuDNN attention": _Case(
+        _attention, [(2, 64, 64), (2, 72, 64), (2, 72, 64)], ["float16", "bfloat16"]
+    ),
 }
 
 
-def fault(device: CudaDevice, route: str, captures: bool, library: Any = None) -> str | None:
-    """What goes wrong on a route, if anything does."""
+def fault(
+    device: CudaDevice, route: str, captures: bool, library: Any = None, precision: str = "float32"
+) -> str | None:
+    """What goes wrong on a route in one precision, if anything does."""
     runtime = device.xp.cuda.runtime
     key = cache.digest(
         runtime.getDeviceProperties(device.number)["name"],
-        f"{runtime.driverGetVersion()} {VERSION} {route} {captures}",
+        f"{runtime.driverGetVersion()} {VERSION} {route} {precision} {captures}",
         getattr(library, "version", ""),
         nvrtc.toolchain(device.arch),
     )
-    if key not in _verdicts:
-        # Only a pass is kept on disk, so a fault is named again in every process until it is cured.
-        passed = cache.directory() / f"{key}.passed"
+    if key in _verdicts:
+        return _verdicts[key]
+    # A mere failure is not kept on disk, so it is named again in every process until it is cured.
+    passed, fatal = (cache.directory() / f"{key}.{verdict}" for verdict in ("passed", "fatal"))
+    with contextlib.suppress(OSError):
+        if passed.exists():
+            return _verdicts.setdefault(key, None)
+        if fatal.exists():
+            return f"it once crashed the GPU; delete {fatal} to try it again"
+    device.synchronize()  # an earlier fault is not this route's
+    problem = _problem(device, route, captures, library, precision)
+    if problem and _has_crashed(device):
         with contextlib.suppress(OSError):
-            if passed.exists():
-                return _verdicts.setdefault(key, None)
-        _verdicts[key] = _problem(device, route, captures, library)
-        if not _verdicts[key]:
-            with contextlib.suppress(OSError):
-                passed.touch()
-    return _verdicts[key]
+            fatal.touch()
+        raise InternalError(
+            None,
+            None,
+            f"the self-check of {route} in {precision} has crashed {device.name} ({problem}), which "
+            "this process cannot use any more; start the script again, and that route is left out",
+        )
+    if not problem:
+        with contextlib.suppress(OSError):
+            passed.touch()
+    return _verdicts.setdefault(key, problem)
 
 
-def _problem(device: CudaDevice, route: str, captures: bool, library: Any) -> str | None:
-    router = Router(lambda asked: library if asked == route else None, False, at_any_size=True)
-    target = dataclasses.replace(
-        device.target, route=router, launches_are_costly=library is not None
+def _has_crashed(device: CudaDevice) -> bool:
+    """After an illegal access, every call of CUDA fails."""
+    try:
+        device.synchronize()
+    except Exception as error:
+        return is_library_error(error)
+    return False
+
+
+def _problem(
+    device: CudaDevice, route: str, captures: bool, library: Any, precision: str
+) -> str | None:
+    target = dataclasses.replace(device.target, launches_are_costly=library is not None)
+    router = Router(
+        lambda asked, _: library if asked == route else None,
+        allows_tf32=precision == "tf32",
+        insists=library is not None,
     )
-    tolerance = 1e-4 if _CASES[route][1] is dtypes.float32 else 1e-2
+    dtype, tolerance = as_dtype(precision.replace("tf32", "float32")), _TOLERANCES[precision]
     keeps_results, device.keeps_results = device.keeps_results, False
     try:
         executable = None
         for seed in (0, 1):  # the second run shows that a replay sees new feeds
-            region, inputs, wanted = _tiny_case(route, seed)
-            executable = executable or CudaExecutable(
-                compile_region(region, target), inputs, device, captures
-            )
-            for got, want in zip(executable(inputs), wanted, strict=True):
+            region, inputs, wanted = _tiny_case(CASES[route], dtype, seed)
+            if not executable:
+                schedule = compile_region(region, dataclasses.replace(target, route=router))
+                executable = CudaExecutable(schedule, inputs, device, captures)
+            for pair in zip(executable(inputs), wanted, strict=True):
+                got, want = (x.astype(np.float64) for x in pair)
                 if not np.allclose(got, want, tolerance, tolerance * np.abs(want).max()):
                     return "its results differ from NumPy's"
-    except (MemoryError, FallbackWarning):
-        raise
     except Exception as error:
+        if is_out_of_memory(error) or isinstance(error, FallbackWarning):
+            raise
         return f"{type(error).__name__}: {error}"
     finally:
         device.keeps_results = keeps_results
     return None
 
 
-def _tiny_case(route: str, seed: int) -> tuple[Region, list[Array], list[Array]]:
-    build, dtype, shapes = _CASES[route]
+def _tiny_case(case: _Case, dtype: DType, seed: int) -> tuple[Region, list[Array], list[Array]]:
     random = np.random.default_rng(seed)
-    inputs = [(random.normal(size=shape) / 3).astype(dtype.numpy) for shape in shapes]
+    inputs = [(random.normal(size=shape) / 3).astype(dtype.numpy) for shape in case.shapes]
     with Graph().as_default() as graph:
-        feeds = [ops.placeholder(dtype, shape) for shape in shapes]
-        results = build(*feeds)
+        feeds = [ops.placeholder(dtype, shape) for shape in case.shapes]
+        results = case.build(*feeds)
     values, numbers = list(inputs), {x: number for number, x in enumerate(feeds)}
-    specs, instructions = {n: Spec(dtype, shape) for n, shape in enumerate(shapes)}, []
+    specs, instructions = {n: Spec(dtype, shape) for n, shape in enumerate(case.shapes)}, []
     for op in graph.get_operations()[len(feeds) :]:
         operands = tuple(numbers[x] for x in op.inputs)
         outputs = tuple(range(len(values), len(values) + len(op.results)))

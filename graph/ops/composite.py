@@ -9,7 +9,7 @@ import numpy as np
 
 from ...shape.dtypes import DType, as_dtype
 from ..ir.operand import full
-from ..primitive import Primitive, as_tuple
+from ..primitive import Primitive, as_tuple, from_host
 from ..tensor import Tensor
 from .constants import constant, emit
 from .elementwise import Cast
@@ -50,7 +50,7 @@ class Composite(Primitive):
     def reference(self, xp: Any, *arrays: Any) -> Any:
         on_arrays = Evaluator(
             lambda primitive, *values: primitive.reference(xp, *values),
-            lambda value, dtype: xp.asarray(np.asarray(value, dtype.numpy)),
+            lambda value, dtype: from_host(xp, np.asarray(value, dtype.numpy)),
         )
         return self.formula(on_arrays, *arrays)
 

@@ -14,7 +14,7 @@ from ...shape import algebra
 from ...shape.dtypes import DType, as_dtype
 from ...shape.spec import Array, Spec
 from ...shape.tensor_shape import as_dims
-from ..primitive import CheckFailed, Primitive, primitive
+from ..primitive import CheckFailed, Primitive, from_host, primitive
 from ..scopes import graph_of
 from ..tensor import Tensor
 from .constants import convert_to_tensor
@@ -77,7 +77,7 @@ class CustomOp(Primitive):
             if y.shape != spec.shape or y.dtype != spec.dtype.numpy:
                 found = f"{y.dtype}{algebra.show(y.shape)}"
                 raise CheckFailed(f"its NumPy version returned {found}, where {spec} is due")
-        return tuple(y if xp is np else xp.asarray(y, blocking=True) for y in results)
+        return tuple(from_host(xp, y) for y in results)
 
     def gradient(self, dy: Any, y: Any, *inputs: Tensor) -> Any:
         if self.slopes is None:

@@ -15,6 +15,7 @@ from ..primitive import Case, Primitive, primitive, same_dtype
 from ..scopes import graph_of, name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, emit, static_int
+from .elementwise import widened
 from .views import Flatten
 
 
@@ -37,7 +38,9 @@ class Where(Primitive):
 
 
 @primitive(
-    Case((30,), dtypes=dtypes.INTEGERS), Case((0,), dtypes=[dtypes.int32]), Case([2.5, np.nan, 2.5])
+    Case((30,), dtypes=dtypes.NUMBERS),
+    Case((0,), dtypes=[dtypes.int32]),
+    Case([2.5, np.nan, -0.0, 2.5, -np.nan, 0.0]),
 )
 class Unique(Primitive):
     out_idx: DType = dtypes.int32
@@ -52,8 +55,8 @@ class Unique(Primitive):
     def reference(self, xp: Any, x: Array) -> tuple[Array, Array]:
         if not x.size:
             return x.copy(), xp.empty(0, self.out_idx.numpy)
-        order = xp.argsort(x, kind="stable")
-        ordered = xp.take(x, order)
+        order = xp.argsort(widened(x), kind="stable")
+        ordered = xp.take(widened(x), order)
         is_first = xp.concatenate([xp.ones(1, bool), ordered[1:] != ordered[:-1]])
         firsts = xp.take(order, xp.flatnonzero(is_first))
         by_appearance = xp.argsort(firsts)

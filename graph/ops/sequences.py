@@ -63,6 +63,7 @@ class Cumsum(Primitive):
 @primitive(
     Case((3, 9), dtypes=dtypes.NUMBERS),
     Case([[2, np.nan, 2, -np.inf]], descending=True),
+    Case([1, -np.nan, 0.0, np.nan, -0.0, -np.inf, np.inf]),
     Case((9, 2), axis=0, descending=True, dtypes=dtypes.INTEGERS),
 )
 class ArgSort(Primitive):
@@ -79,7 +80,10 @@ class ArgSort(Primitive):
 
     def reference(self, xp: Any, x: Array) -> Array:
         if not self.descending:
-            return xp.argsort(widened(x), axis=self.axis, kind="stable").astype(np.int32)
+            keys = widened(x)
+            if xp is not np and keys.dtype.kind == "f":  # CuPy sorts a vector's NaNs by their bits
+                keys = xp.where(xp.isnan(keys), keys.dtype.type(np.nan), keys)
+            return xp.argsort(keys, axis=self.axis, kind="stable").astype(np.int32)
         backwards = along(self.axis, slice(None, None, -1))
         return x.shape[self.axis] - 1 - ArgSort(self.axis).reference(xp, x[backwards])[backwards]
 

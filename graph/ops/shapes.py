@@ -15,7 +15,7 @@ from .. import ops
 from ..ir import expr
 from ..ir.operand import Operand, from_body
 from ..ir.stage import element
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Primitive, from_host, primitive, same_dtype
 from ..scopes import graph_of, name_scope
 from ..tensor import Symbolic, Tensor
 from .constants import constant, convert_to_tensor, emit, integers, tensors
@@ -80,7 +80,8 @@ class Range(Primitive):
     def reference(self, xp: Any, start: Array, limit: Array, delta: Array) -> Array:
         steps = xp.arange(self._length(start, limit, delta), dtype=np.int64)
         steps = Cast(as_dtype(start.dtype)).reference(xp, steps)
-        return ADD.reference(xp, MUL.reference(xp, steps, xp.asarray(delta)), xp.asarray(start))
+        offsets = MUL.reference(xp, steps, from_host(xp, delta))
+        return ADD.reference(xp, offsets, from_host(xp, start))
 
     def gradient(self, dy: Tensor, y: Tensor, *bounds: Tensor) -> tuple[()]:
         return ()

@@ -19,16 +19,22 @@ __all__ = ["Fault", "installed", "machine", "stand_ins"]
 def stand_ins():
     """The names that each simulated module provides."""
     return {
-        "cupy": {**arrays.FUNCTIONS, "ndarray": arrays.ndarray, "RawModule": modules.RawModule},
+        "cupy": {**arrays.FUNCTIONS, "ndarray": arrays.ndarray},
         "cupy.cuda": {
             "Device": streams.Device,
             "Event": streams.Event,
             "Graph": streams.Graph,
             "MemoryPointer": arrays.MemoryPointer,
+            "Module": modules.Module,
+            "PinnedMemory": streams.PinnedMemory,
+            "PinnedMemoryPointer": streams.PinnedMemoryPointer,
             "Stream": streams.Stream,
             "get_current_stream": streams.current_stream,
             "get_elapsed_time": streams.get_elapsed_time,
-            "alloc_pinned_memory": streams.alloc_pinned_memory,
+        },
+        "cupy.cuda.compiler": {
+            "_compile_with_cache_cuda": None,
+            "_empty_file_preprocess_cache": {},
         },
         "cupy.cuda.runtime": streams.RUNTIME,
         "cupy.cuda.driver": {"CUDADriverError": modules.CUDADriverError},
@@ -45,6 +51,9 @@ def _modules():
     for name, members in stand_ins().items():
         made[name] = ModuleType(name)
         vars(made[name]).update(members, __path__=[])
+        for member in members.values():  # errors are told by where they are defined
+            if isinstance(member, type) and issubclass(member, Exception):
+                member.__module__ = name
         parent, _, child = name.rpartition(".")
         if parent in made:
             setattr(made[parent], child, made[name])
@@ -64,3 +73,8 @@ def installed():
             del sys.modules[name]
             if module is not None:
                 sys.modules[name] = module
+
+
+def launcher():
+    """The arguments of Python that run a script or a module on the simulator."""
+    return "-m", __name__

@@ -5,8 +5,6 @@ import math
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from headrace._src.graph.ops import special
-
 from .machine import READ, WRITE, Access, Allocation, machine
 from .streams import check_may_allocate, current_stream, stream_of
 
@@ -222,6 +220,10 @@ def take(a, indices, axis=None):
     return _computing("take", np.take)(a, indices, axis=axis, mode="wrap")
 
 
+def _plain_power(x, y):
+    return np.power(np.resize(x, x.size + 2), np.resize(y, y.size + 2))[:-2].reshape(x.shape)
+
+
 _FUNCTIONS = """
     abs add arange argsort bitwise_and ceil concatenate copysign cos cumsum divide equal exp expm1
     flatnonzero floor floor_divide fmod full greater greater_equal isnan less less_equal log log1p
@@ -229,7 +231,8 @@ _FUNCTIONS = """
     right_shift rint searchsorted sign sin sqrt square subtract tanh where zeros
 """
 FUNCTIONS = {name: _computing(name, getattr(np, name)) for name in _FUNCTIONS.split()}
-FUNCTIONS["power"] = _computing("power", lambda x, y: special.power(np, x, np.asarray(y)))
+# For a scalar exponent of 0.5, NumPy would take a square root, which differs at -inf and -0.
+FUNCTIONS["power"] = _computing("power", lambda x, y: _plain_power(*np.broadcast_arrays(x, y)))
 FUNCTIONS |= {
     each.__name__: each
     for each in (asarray, ascontiguousarray, from_dlpack, empty, broadcast_to, take)

@@ -192,4 +192,4 @@ def _library():
 
 
 def load_nvidia_dynamic_lib(libname):
-    return SimpleNamespace(abs_path=_library() if libname == "cublasLt" else None)
+    return SimpleNamespace(abs_path=_library() if libname == "cublasLt" else "")

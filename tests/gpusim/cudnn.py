@@ -209,7 +209,7 @@ for _name in _STAGES:
 
 API = {
     "__version__": "simulated",
-    "backend_version": lambda: 0,
+    "backend_version": lambda: 91900,
     "create_handle": lambda: SimpleNamespace(stream=0),
     "set_stream": lambda handle, stream: setattr(handle, "stream", stream),
     "cudnnGraphNotSupportedError": cudnnGraphNotSupportedError,

@@ -1,4 +1,4 @@
-"""Stand-ins for NVRTC and RawModule. A "cubin" here is a host library that g++ made of the source."""
+"""Stand-ins for NVRTC and CuPy's modules. A "cubin" here is a host library that g++ made of the source."""
 
 import ctypes
 import functools
@@ -134,18 +134,16 @@ NVRTC = {
 }
 
 
-class RawModule:
-    def __init__(self, code=None, *, path=None):
-        if code is not None:
-            raise NotImplementedError("only modules that are loaded from a path are simulated")
+class Module:
+    def load_file(self, filename):
         _runtime()
-        self.library = ctypes.CDLL(path)
+        self.library = ctypes.CDLL(filename)
         self.image = (ctypes.c_void_p * 3)()
         self.library.sim_image(self.image)
 
     def get_function(self, name):
         try:
-            return RawKernel(self, name)
+            return Function(self, name)
         except AttributeError:
             raise CUDADriverError(f"CUDA_ERROR_NOT_FOUND: {name}") from None
 
@@ -159,7 +157,7 @@ def _argument_bytes(value):
     return np.asarray(value).tobytes()
 
 
-class RawKernel:
+class Function:
     def __init__(self, module, name):
         self._module, self.name = module, name
         self._entry = module.library[f"{name}_enter"]
@@ -168,7 +166,7 @@ class RawKernel:
         widths.restype = ctypes.POINTER(ctypes.c_int)
         self._widths = list(itertools.takewhile(bool, widths()))
 
-    def __call__(self, grid, block, args):
+    def __call__(self, grid, block, args, *, stream=None):
         if not all(type(each) is tuple for each in (grid, block, args)):
             raise TypeError("grid, block and args must be tuples")
         (blocks,), (threads,) = grid, block
@@ -178,7 +176,7 @@ class RawKernel:
         if [len(each) for each in passed] != [abs(width) for width in self._widths]:
             raise Fault(f"the arguments of {self.name} do not have the widths of its parameters")
         machine.counts["kernel launches"] += 1
-        current_stream().submit(
+        (stream or current_stream()).submit(
             self.name, functools.partial(self._run, max(blocks, 1), threads, passed)
         )
 

@@ -1,11 +1,15 @@
 """A stand-in for NCCL. Each collective is a task on its stream, and moves its bytes by MPI when it runs."""
 
+import importlib
+from types import SimpleNamespace
+
 import numpy as np
 
 from . import streams
 from .machine import READ, WRITE, Access, Allocation, Fault, machine
 
 _DTYPES = dict(enumerate(["i1", "u1", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]))
+_ALONE = SimpleNamespace(size=1, rank=0, allgather=lambda x: [x])
 
 
 class NcclError(RuntimeError):
@@ -18,9 +22,9 @@ def get_unique_id():
 
 class NcclCommunicator:
     def __init__(self, ndev, commId, rank):
-        from mpi4py import MPI
-
-        self._comm, self._has_run = MPI.COMM_WORLD.Dup(), set()
+        self._comm, self._has_run = _ALONE, set()
+        if ndev > 1:
+            self._comm = importlib.import_module("mpi4py.MPI").COMM_WORLD.Dup()
         # Every collective writes this, so two that are unordered are a race.
         self._turn = Access.of(turn := Allocation(1), WRITE, turn.start, turn.end)
         if (ndev, commId, rank) != (self._comm.size, get_unique_id(), self._comm.rank):
@@ -46,6 +50,9 @@ class NcclCommunicator:
             not stream.capture
         ):  # a real GPU would get on with it while the host waits for another rank
             machine.run_until(stream.queue.clock)
+
+    def check_async_error(self):
+        pass
 
     def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
         assert op == 0, "only sums are simulated"

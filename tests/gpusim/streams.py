@@ -92,6 +92,13 @@ class Stream:
             self.capture.refuse()
         machine.synchronize(self.queue.clock)
 
+    @property
+    def done(self):
+        """Work that is pending runs only once it has been asked about."""
+        was_done = not self.queue.pending
+        machine.run_until(self.queue.clock)
+        return was_done
+
     def record(self, event=None):
         event = event or Event()
         event.capture, event.reached, event.clock = self.capture, self._reached, self.queue.clock
@@ -196,12 +203,17 @@ def get_elapsed_time(start_event, end_event):
     return 0.0  # simulated runs say nothing about speed
 
 
-def alloc_pinned_memory(size):
-    check_may_allocate()
-    machine.counts["allocations"] += 1
-    block = np.full(size, 0x7F, np.uint8)
-    _pinned[block.ctypes.data] = block
-    return block
+class PinnedMemory:
+    def __init__(self, size):
+        check_may_allocate()
+        machine.counts["allocations"] += 1
+        self.block = np.full(size, 0x7F, np.uint8)
+        _pinned[self.block.ctypes.data] = self.block
+
+
+def PinnedMemoryPointer(mem, offset):
+    assert offset == 0, "only whole blocks are simulated"
+    return mem.block
 
 
 def memcpyAsync(dst, src, size, kind, stream):
