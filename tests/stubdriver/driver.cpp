@@ -194,8 +194,8 @@ API cuCtxGetCurrent(long *out) { return *out = 1, OK; }
 API cudaSetDevice(int number) { return number ? INVALID_DEVICE : OK; }
 
 API cudaGetDeviceProperties(char *out) {
-  enum { MAJOR_AT = 360 };
-  return strncpy(out, "stub driver", 900), out[MAJOR_AT] = 9, OK;
+  enum { WARP_AT = 308, MAJOR_AT = 360 };
+  return strncpy(out, "stub driver", 900), out[WARP_AT] = 32, out[MAJOR_AT] = 9, OK;
 }
 
 API cudaDeviceGetAttribute(int *out, int attribute) {
