@@ -1,3 +1,5 @@
+"""`make bench` runs these on the CPU. `bench.gpu` does not use pytest."""
+
 import json
 import sys
 from pathlib import Path
@@ -10,20 +12,9 @@ _results = {}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", choices=["cpu", "cuda"])
     parser.addoption("--peers-python", default=sys.executable, help="the Python that has the peers")
     parser.addoption("--without", default="", help="peers to leave out, separated by commas")
     parser.addoption("--results", default="build/bench.json", help="rewritten after each case")
-
-
-def pytest_configure(config):
-    for device in ("cpu", "cuda"):
-        config.addinivalue_line("markers", f"{device}: measured only with --device {device}")
-
-
-def pytest_collection_modifyitems(config, items):
-    other = "cpu" if config.getoption("--device") == "cuda" else "cuda"
-    items[:] = [item for item in items if not item.get_closest_marker(other)]
 
 
 @pytest.fixture
@@ -33,11 +24,9 @@ def record(case, pytestconfig):
     yield figures
     path = Path(pytestconfig.getoption("--results"))
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(
-        json.dumps({"device": pytestconfig.getoption("--device"), "cases": _results}, indent=1)
-    )
+    path.write_text(json.dumps({"device": "cpu", "cases": _results}, indent=1))
 
 
-def pytest_terminal_summary(terminalreporter, config):
+def pytest_terminal_summary(terminalreporter):
     if _results:
-        terminalreporter.write(report.tables(_results, config.getoption("--device")))
+        terminalreporter.write(report.cpu_tables(_results))

@@ -5,10 +5,12 @@ import statistics
 import sys
 from pathlib import Path
 
-from .frameworks import PEERS, PEERS_ON_GPU, lineup
+from .bandwidth import KERNELS
+from .frameworks import OURS, PEERS, PEERS_ON_GPU
 from .models import CASES, GPU_CASES
 
 OVERHEAD_BOUND = ("small-mlp", "lstm", "pinn")
+GPU_PEERS = [name for name in PEERS | PEERS_ON_GPU if name != "TensorFlow"]
 
 
 def _table(title, header, rows):
@@ -18,10 +20,31 @@ def _table(title, header, rows):
 
 def _cell(case, framework, key, scale=1):
     facts = case.get(framework, {})
-    if "seconds" not in facts or key not in facts:
+    if "failed" in facts or key not in facts:
         return next((state for state in ("missing", "failed") if state in facts), "not run")
     value = facts[key] * scale
-    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+    figure = f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{figure} (fallback)" if "fallbacks" in facts else figure
+
+
+def problems(results):
+    """A line for each failure and each fallback, with its cause."""
+    for name, case in results.items():
+        for framework, facts in case.items():
+            if "failed" in facts:
+                yield f"{name}, {framework}: failed: {facts['failed']}"
+            for fallback in facts.get("fallbacks", ()):
+                yield f"{name}, {framework}: fallback: {fallback}"
+
+
+def _notes(results):
+    missing = {
+        f"{framework} is missing: {facts['missing']}"
+        for case in results.values()
+        for framework, facts in case.items()
+        if "missing" in facts
+    }
+    return "".join(f"\n- {line}" for line in [*sorted(missing), *problems(results)]) + "\n"
 
 
 def _seconds(case, framework):
@@ -35,9 +58,15 @@ def speedup(case):
 
 
 def _gpu_targets(results):
-    ratios = {name: speedup(case) for name, case in results.items() if speedup(case)}
+    """Only a case that every peer has run, and that took no fallback, can meet a target."""
+    ratios = {
+        name: speedup(case)
+        for name, case in results.items()
+        if all(_seconds(case, x) for x in ["headrace", *GPU_PEERS])
+        and "fallbacks" not in case["headrace"]
+    }
     if small := [ratio for name, ratio in ratios.items() if name in CASES]:
-        yield "speed-up of the slowest step", min(small), 1, False
+        yield f"the least of {len(small)} speed-ups", min(small), 1, False
         yield (
             f"geometric mean of {len(small)} speed-ups",
             statistics.geometric_mean(small),
@@ -47,21 +76,8 @@ def _gpu_targets(results):
     for name, case in results.items():
         if name in GPU_CASES and name in ratios:
             yield f"speed-up of {name}", ratios[name], 0.9, False
-        if "share of a copy" in case:
-            yield f"bandwidth of {name} over a copy's", case["share of a copy"], 0.85, False
-
-
-def _gains(steps):
-    def gain(case, without):
-        times = _seconds(case, without), _seconds(case, "headrace")
-        return f"{times[0] / times[1]:.2f}" if all(times) else ""
-
-    rows = [
-        [name, gain(case, "one stream"), gain(case, "no capture")] for name, case in steps.items()
-    ]
-    return _table(
-        "How many times as fast each feature makes a step:", ["", "streams", "capture"], rows
-    )
+        if share := case.get("headrace", {}).get("share_of_a_copy"):
+            yield f"{name} over a copy's", share, 0.85, False
 
 
 def _cpu_targets(results):
@@ -81,12 +97,12 @@ def _cpu_targets(results):
     if ratio := speedup(results.get("tiny-run", {})):
         yield "a tiny `Session.run` over TensorFlow's", 1 / ratio, 0.1, True
     case = results.get("transformer", {})
-    for cache, key, peer, bound in [
-        ("warm", "warm_first_ten_s", "JAX", 1),
-        ("cold", "first_ten_s", "torch.compile", 1 / 3),
+    for cache, ours, peer, bound in [
+        ("warm", "warm cache", "JAX", 1),
+        ("cold", "headrace", "torch.compile", 1 / 3),
     ]:
-        if key in case.get("headrace", {}) and _seconds(case, peer):
-            ratio = case["headrace"][key] / case[peer]["first_ten_s"]
+        if "first_ten_s" in case.get(ours, {}) and _seconds(case, peer):
+            ratio = case[ours]["first_ten_s"] / case[peer]["first_ten_s"]
             yield f"the transformer's first ten steps, {cache}, over {peer}'s", ratio, bound, True
     if arenas := list(
         filter(None, (x.get("headrace", {}).get("arena_ratio") for x in results.values()))
@@ -94,47 +110,83 @@ def _cpu_targets(results):
         yield "the arena over the peak of live bytes, at worst", max(arenas), 1.2, True
 
 
-def tables(results, device):
-    steps = {name: case for name, case in results.items() if name in CASES | GPU_CASES}
-    columns = [name for group in lineup(device) for name in group]
-    targets = _cpu_targets if device == "cpu" else _gpu_targets
-
-    def rows(key, scale=1):
-        return [
-            [name, *[_cell(case, each, key, scale) for each in columns]]
-            for name, case in steps.items()
-        ]
-
-    times, starts = rows("seconds", 1e3), rows("first_ten_s")
-    for time, start, case in zip(times, starts, steps.values(), strict=True):
-        time.append(f"{speedup(case):.2f}" if speedup(case) else "")
-        start.append(_cell(case, "headrace", "warm_first_ten_s"))
-    verdicts = [
+def _verdicts(targets):
+    rows = [
         [
             name,
             f"{value:.3g}",
             f"at {'most' if is_upper else 'least'} {bound:.2g}",
             "met" if (value <= bound) == is_upper else "**missed**",
         ]
-        for name, value, bound, is_upper in targets(results)
+        for name, value, bound, is_upper in targets
     ]
-    tiny = [
-        [each, _cell(results["tiny-run"], each, "seconds", 1e6)]
-        for each in results.get("tiny-run", ())
+    return _table("Targets:", ["", "measured", "target", ""], rows)
+
+
+def _step_tables(steps, peers):
+    columns = [*OURS, *peers]
+
+    def rows(key, scale=1):
+        return [
+            [name, *[_cell(case, column, key, scale) for column in columns]]
+            for name, case in steps.items()
+        ]
+
+    times, starts = rows("seconds", 1e3), rows("first_ten_s")
+    for time, start, case in zip(times, starts, steps.values(), strict=True):
+        timed = [peer for peer in peers if _seconds(case, peer)]
+        caveat = f" ({len(timed)} of {len(peers)} peers)" if timed != peers else ""
+        time.append(f"{speedup(case):.2f}{caveat}" if speedup(case) else "")
+        start.append(_cell(case, "warm cache", "first_ten_s"))
+    return [
+        _table("Milliseconds for a step:", ["", *columns, "speed-up"], times),
+        _table(
+            "Seconds to build and take ten steps, from a cold cache:",
+            ["", *columns, "headrace, warm"],
+            starts,
+        ),
+        _table("Peak resident memory in MiB:", ["", *columns], rows("peak_mib")),
+    ]
+
+
+def cpu_tables(results):
+    steps = {name: case for name, case in results.items() if name in CASES}
+    tiny = results.get("tiny-run", {})
+    overheads = [[name, _cell(tiny, name, "seconds", 1e6)] for name in tiny]
+    return "".join(
+        [
+            *_step_tables(steps, list(PEERS)),
+            _table("Microseconds for a tiny `Session.run`:", ["", "time"], overheads),
+            _verdicts(_cpu_targets(results)),
+            _notes(results),
+        ]
+    )
+
+
+def gpu_tables(results):
+    steps = {name: results.get(name, {}) for name in CASES | GPU_CASES}
+
+    def gain(case, without):
+        if _seconds(case, without) and _seconds(case, "headrace"):
+            return _cell(case, without, "seconds", 1 / _seconds(case, "headrace"))
+        return _cell(case, "headrace" if _seconds(case, without) else without, "seconds")
+
+    gains = [[name, gain(x, "one stream"), gain(x, "no capture")] for name, x in steps.items()]
+    rates = [
+        [name, _cell(results.get(name, {}), "headrace", "bytes_per_second", 1e-9)]
+        for name in KERNELS
     ]
     return "".join(
         [
-            _table("Milliseconds for a step:", ["", *columns, "speed-up"], times),
+            *_step_tables(steps, GPU_PEERS),
             _table(
-                "Seconds to build and take ten steps, from a cold cache:",
-                ["", *columns, "headrace, warm"],
-                starts,
+                "How many times as fast each feature makes a step:",
+                ["", "streams", "capture"],
+                gains,
             ),
-            _table("Peak resident memory in MiB:", ["", *columns], rows("peak_mib")),
-            _table("Microseconds for a tiny `Session.run`:", ["", "time"], tiny)
-            if device == "cpu"
-            else _gains(steps),
-            _table("Targets:", ["", "measured", "target", ""], verdicts),
+            _table("Bandwidth of a fused kernel:", ["", "GB/s"], rates),
+            _verdicts(_gpu_targets(results)),
+            _notes(results),
         ]
     )
 

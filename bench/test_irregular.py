@@ -4,9 +4,6 @@ import json
 import subprocess
 import sys
 
-import pytest
-
-pytestmark = pytest.mark.cpu
 SCRIPT = """
 import json, statistics, time
 import numpy as np

@@ -9,8 +9,6 @@ import pytest
 import headrace as hr
 from headrace._src.engine.native.executable import thread_count
 
-pytestmark = pytest.mark.cpu
-
 
 @pytest.mark.parametrize("shape", [(1, 16), (8, 64)], ids=str)
 def test_minilm(shape, capsys):

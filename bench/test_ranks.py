@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 
 from . import frameworks
 from .launcher import LAUNCHER
@@ -21,6 +22,7 @@ ROUNDS, STEPS = 30, 2
 def headrace_steps(model, folder):
     import headrace as hr
 
+    warnings.simplefilter("error", hr.errors.FallbackWarning)
     hr.distribute.init()
     build = (
         frameworks.headrace("cpu"),

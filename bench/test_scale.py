@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.cpu
 SCRIPT = """
 import json, sys, time
 import numpy as np

@@ -7,7 +7,6 @@ import pytest
 
 import headrace as hr
 
-pytestmark = pytest.mark.cpu
 SMALL, WIDE = (48, [64, 96, 96, 10]), (200, [784, 480, 240, 10])
 
 

@@ -1,22 +1,16 @@
-"""One framework on one case, in a process of its own: `python -m bench.worker FRAMEWORK CASE DEVICE`.
+"""The worker of `shared.worker`, for every framework and case: `python -m bench.worker FRAMEWORK DEVICE`."""
 
-It builds the step, takes ten steps and reports them. Then it takes as many steps as each line of its
-input asks for, and answers when they are done.
-"""
-
-import itertools
-import json
-import os
+import functools
 import re
 import resource
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 
-from . import frameworks
+from . import bandwidth, frameworks
 from .models import CASES, GPU_CASES
+from .shared.worker import begin, serve
 
 
 def tiny_run(framework, device):
@@ -29,7 +23,12 @@ def tiny_run(framework, device):
         options = {"device": device}
     x = tf.placeholder(tf.float32, [4])
     y, session = x + 1, tf.Session(**options)
-    return lambda value: float(session.run(y, {x: value})[0]), [(np.ones(4, np.float32),)]
+    value = np.ones(4, np.float32)
+
+    def advance():
+        return float(session.run(y, {x: value})[0])
+
+    return advance, {"losses": [advance() for _ in range(10)]}
 
 
 def peak_mib():
@@ -39,32 +38,16 @@ def peak_mib():
     return (int(found[1]) if found else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) / 1024
 
 
-def main(framework, case, device):
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # whatever the framework prints must not pass for a reply
+def main(framework, device):
+    def prepare(build, case):
+        if case == "tiny-run":
+            return tiny_run(framework, device)
+        if case in bandwidth.KERNELS:
+            return None, bandwidth.measure(case)
+        return begin(build, (CASES | GPU_CASES)[case](), framework == "headrace")
 
-    def reply(**fields):
-        print(json.dumps({**fields, "peak_mib": peak_mib()}), file=replies)
-
-    try:
-        build = frameworks.ALL[framework](device)
-    except ImportError as error:
-        return reply(missing=str(error))
-    model = None if case == "tiny-run" else (CASES | GPU_CASES)[case]()
-    start = time.perf_counter()
-    step, batches = (build(model), model.batches) if model else tiny_run(framework, device)
-    batches = itertools.cycle(batches)
-    losses = [step(*next(batches)) for _ in range(10)]
-    facts = {"losses": losses, "first_ten_s": time.perf_counter() - start}
-    if framework == "headrace" and model:
-        plan = step.session.explain(*step.arguments)
-        assert not plan.op_by_op, plan
-        facts |= {"kernels": len(plan.kernels), "arena_ratio": plan.arena_bytes / plan.live_bytes}
-    reply(**facts)
-    for line in sys.stdin:
-        for _ in range(int(line)):
-            step(*next(batches))
-        reply()
+    load = functools.partial(frameworks.ALL[framework], device)
+    serve(load, prepare, lambda: {"peak_mib": peak_mib()})
 
 
 if __name__ == "__main__":

@@ -68,7 +68,14 @@ def _parser() -> argparse.ArgumentParser:
     run = command("run", _run, "run a TensorFlow 1 script, unedited")
     run.add_argument("script", help="a Python file, in which `tensorflow` is headrace.compat.v1")
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
-    command("doctor", doctor, "check the devices, compilers and libraries, and say what to install")
+    check = command(
+        "doctor", doctor, "check the devices, compilers and libraries, and say what to install"
+    )
+    check.add_argument(
+        "--bench",
+        action="store_true",
+        help="also time six training steps, beside PyTorch if it is installed, within two minutes",
+    )
     command("inspect", models.inspect, "show a model's signatures, ops and parameters", model)
     draw = command(
         "draw", models.draw, "draw a model's graph, or its compiled plan, as SVG", model, running

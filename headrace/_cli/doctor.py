@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.metadata
 import platform
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -60,9 +62,20 @@ def _cache() -> str:
 
 
 def _route(device: CudaDevice, route: str) -> str:
-    if device.call(device.library, route) is None:
+    if (library := device.call(device.library, route)) is None:
         raise LookupError("not in use")
-    return "passes its self-check"
+    version = getattr(library, "version", None)
+    return f"version {version}, passes its self-check" if version else "passes its self-check"
+
+
+def _cuda_versions() -> str:
+    cupy = importlib.import_module("cupy")
+    cuda = cupy.cuda.runtime.driverGetVersion()
+    driver = f"driver for CUDA {cuda // 1000}.{cuda % 1000 // 10}"
+    with contextlib.suppress(OSError):
+        driver += f" ({Path('/sys/module/nvidia/version').read_text().strip()})"
+    compiler = ".".join(map(str, cupy.cuda.nvrtc.getVersion()))
+    return f"CuPy {getattr(cupy, '__version__', 'of no known version')}, {driver}, NVRTC {compiler}"
 
 
 def _gpus() -> Iterator[Finding]:
@@ -74,6 +87,7 @@ def _gpus() -> Iterator[Finding]:
             else ("note", "GPUs: there is no NVIDIA driver, so sessions run on the CPU")
         )
         return
+    yield _tried("CUDA", _cuda_versions)
     for number in range(count_gpus(required=True)):
         device = CudaDevice(number)
         name = device.xp.cuda.runtime.getDeviceProperties(number)["name"].decode()
@@ -114,8 +128,13 @@ def _findings() -> Iterator[Finding]:
 
 
 def doctor(options: Namespace) -> None:
+    findings = _findings()
+    if options.bench:
+        from .._bench.survey import survey
+
+        findings = survey()
     verdicts = []
-    for verdict, text in _findings():
+    for verdict, text in findings:
         verdicts.append(verdict)
         print(f"{verdict:5}{text}", flush=True)
     if "FAIL" in verdicts:
