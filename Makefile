@@ -20,8 +20,9 @@ train: $(VENV)/.train$(CUDA)
 test: $(VENV)/.dev$(CUDA)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
-test-full: $(VENV)/.libraries$(CUDA)
+test-full: $(VENV)/.libraries$(CUDA) $(PEERS)/.done
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --full
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --full --stub-driver -m gpu -rsf
 
 # Random programs under AddressSanitizer and UBSan: make fuzz NATIVE=500 SIMULATED=0 FIRST=90000
 NATIVE ?= 20000
@@ -57,25 +58,26 @@ docs: $(VENV)/.dev$(CUDA)
 	$(BIN)/python -m docs.reference > docs/api.md
 
 # ONLY picks cases, as pytest's -k does: make bench ONLY="lstm and not large" WITHOUT=torch.compile
-BENCH = -m pytest -q bench -k "$(ONLY)" --without "$(WITHOUT)" --benchmark-columns=min,median
-
 bench: $(VENV)/.dev$(CUDA) $(PEERS)/.done
-	$(BIN)/python $(BENCH) --peers-python $(PEERS)/bin/python
+	$(BIN)/python -m pytest -q bench -k "$(ONLY)" --without "$(WITHOUT)" \
+		--benchmark-columns=min,median --peers-python $(PEERS)/bin/python
 	-$(PEERS)/bin/python -m bench.report build/bench.json build/bench.svg
 
 # These run offline, on the machine's own Python and CuPy, and whatever gpu-wheels has fetched.
 WHEELS := build/gpu-wheels
 ON_GPU = PYTHONPATH=$(CURDIR):$(CURDIR)/$(WHEELS) $(PYTHON)
 
+MINUTES ?= 9
+RESULTS ?= build/gpu-bench
 gpu-bench:
-	$(ON_GPU) $(BENCH) --device cuda --results build/gpu-bench.json
+	$(ON_GPU) -m bench.gpu --minutes "$(MINUTES)" --results "$(RESULTS)" --only "$(ONLY)" --without "$(WITHOUT)"
 
 gpu-check:
 	$(ON_GPU) -m tests.gpu_check
 
 # Run this where there is a network, and copy the folder along with the checkout.
 GPU_PYTHON ?= 3.12
-GPU_WHEELS ?= nvidia-cudnn-frontend==1.18.0
+GPU_WHEELS ?= nvidia-cudnn-frontend==1.25.0
 gpu-wheels: | $(BIN)/python
 	rm -rf $(WHEELS)
 	$(PIP) install --target $(WHEELS) --no-deps --no-compile --only-binary :all: \

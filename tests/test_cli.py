@@ -102,8 +102,9 @@ def test_doctor_checks_each_device_and_fails_on_a_bad_setting(gpu, capsys, monke
     assert (
         "ok   CPU self-check" in text
         and "ok   cuda:0 self-check" in text
-        and "ok   cuda:0 cuBLASLt" in text
+        and "ok   cuda:0 cuBLASLt: version " in text
     )
+    assert re.search(r"ok   CUDA: CuPy .*, driver for CUDA \d+\.\d.*, NVRTC \w+\.", text)
     monkeypatch.setenv("HEADRACE_COMPILE", "sometimes")
     assert pytest.raises(SystemExit, main, ["doctor"]).value.code == 1
     assert "FAIL settings" in capsys.readouterr().out
@@ -113,7 +114,7 @@ def test_doctor_says_what_to_install():
     assert "install gcc or clang" in python("-m", "headrace", "doctor", PATH="").stdout
 
 
-def test_graphs_and_plans_draw_themselves_in_a_notebook(graph, simulator):
+def test_graphs_and_plans_draw_themselves_in_a_notebook(graph, gpu):
     training(transformer)
     assert {"Adam", "gradients"} <= set(texts(graph._repr_svg_()))
     x = floats([600, 600])
