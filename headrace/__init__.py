@@ -4,8 +4,14 @@ from . import distribute, distributions, errors, layers, lite, losses, nn, spars
 from ._models.loading import load
 from ._models.model import Model
 from ._models.saving import save
-from ._src.engine.config import ConfigProto, GPUOptions, OptimizerOptions, RunMetadata, RunOptions
-from ._src.engine.session import InteractiveSession, Session
+from ._src.engine.session.config import (
+    ConfigProto,
+    GPUOptions,
+    OptimizerOptions,
+    RunMetadata,
+    RunOptions,
+)
+from ._src.engine.session.session import InteractiveSession, Session
 from ._src.function.branch import cond
 from ._src.function.conversion import graph_to_function
 from ._src.function.decorator import function

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ._src.engine.world import world
+from ._src.engine.runtime.mpi import world
 from ._src.graph import ops
 from ._src.graph.operation import Operation
 from ._src.graph.ops.collectives import SUMMED, AllGather, AllReduce, Broadcast

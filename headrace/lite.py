@@ -5,21 +5,21 @@ from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 
 from ._models.loading import load as _load
-from ._src.engine.compiling import CompilingDelegate as _CompilingDelegate
 from ._src.engine.cuda.device import CudaDevice as _CudaDevice
-from ._src.engine.delegate import (
+from ._src.engine.lite.handles import BufferHandle
+from ._src.engine.lite.interpreter import Interpreter as _Interpreter
+from ._src.engine.native.device import CpuDevice as _CpuDevice
+from ._src.engine.runtime.delegate import (
     ApplicationError,
     Delegate,
     DelegateContext,
     DelegateError,
     InterpreterError,
 )
-from ._src.engine.interpreter import State
-from ._src.engine.kernel import Kernel, Node
-from ._src.engine.lite.handles import BufferHandle
-from ._src.engine.lite.interpreter import Interpreter as _Interpreter
-from ._src.engine.native.device import CpuDevice as _CpuDevice
-from ._src.engine.partition import Partition
+from ._src.engine.runtime.interpreter import State
+from ._src.engine.runtime.jit import CompilingDelegate as _CompilingDelegate
+from ._src.engine.runtime.kernel import Kernel, Node
+from ._src.engine.runtime.partition import Partition
 from ._src.graph.graph import Graph as _Graph
 from ._src.shape.spec import Spec
 

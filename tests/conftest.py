@@ -8,8 +8,9 @@ import pytest
 
 import headrace as hr
 from headrace._src.engine import fallback
-from headrace._src.engine.cuda import cudnn, routes
+from headrace._src.engine.cuda import routes
 from headrace._src.engine.cuda.device import CudaDevice
+from headrace._src.engine.cuda.libraries import cudnn
 from headrace._src.engine.native.device import CpuDevice
 from tests import gpusim, stubdriver
 from tests.support import BACKENDS

@@ -11,8 +11,8 @@ import pytest
 
 import headrace as hr
 from bench.launcher import LAUNCHER
-from headrace._src.engine import settings
-from headrace._src.engine.world import world
+from headrace._src.engine.runtime.mpi import world
+from headrace._src.engine.session import options as settings
 from tests import gpusim
 from tests.support import ROOT, python
 

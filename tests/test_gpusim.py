@@ -5,7 +5,8 @@ import pytest
 
 from headrace._src.cuda_kernels import nvrtc
 from headrace._src.engine import cache
-from headrace._src.engine.compiler import pipeline, streams
+from headrace._src.engine.compiler import pipeline
+from headrace._src.engine.compiler.passes import streams
 from tests import gpusim
 from tests.models import losses, mlp, training
 from tests.support import open_session

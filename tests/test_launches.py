@@ -10,9 +10,9 @@ import headrace as hr
 from bench import models
 from bench.frameworks import graph_mode_ops
 from headrace._src.cuda_kernels import nvrtc
-from headrace._src.engine import segment
-from headrace._src.engine.compiler import packing
+from headrace._src.engine.compiler.passes import horizontal_fusion as packing
 from headrace._src.engine.cuda.launches import kernel_of
+from headrace._src.engine.runtime import segment
 from tests import gpusim
 from tests.support import assert_same, floats, open_session, quickly
 from tests.test_nvrtc import real_cupy  # noqa: F401

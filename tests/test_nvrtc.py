@@ -12,8 +12,8 @@ import pytest
 
 import headrace as hr
 from headrace._src.cuda_kernels import nvrtc
-from headrace._src.engine import segment
 from headrace._src.engine.cuda.launches import kernel_of
+from headrace._src.engine.runtime import segment
 from headrace._src.graph.primitive import EXAMPLES
 from tests import gpusim
 from tests.models import MODELS, losses, training

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.engine import precision
+from headrace._src.engine.plan import mixed_precision as precision
 from tests.models import MODELS, losses, training
 from tests.support import floats, initialized, quickly
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.graph.ops.special import philox
+from headrace._src.graph.ops.pointwise_reference import philox
 from tests.support import BACKENDS, floats, open_session
 
 

@@ -12,8 +12,9 @@ import pytest
 
 import headrace as hr
 from headrace._src.cuda_kernels import nvrtc
-from headrace._src.engine import compiling
-from headrace._src.engine.cuda import device, nccl, selfcheck
+from headrace._src.engine.cuda import device, selfcheck
+from headrace._src.engine.cuda.libraries import nccl
+from headrace._src.engine.runtime import jit as compiling
 from headrace._src.graph.ops.collectives import AllGather, AllReduce, Broadcast
 from headrace._src.graph.ops.constants import emit
 from tests import stubdriver

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import headrace as hr
-from headrace._src.engine.cuda import cublas, cudnn, nccl
-from headrace._src.engine.cuda.library import LibraryError
+from headrace._src.engine.cuda.libraries import cublas, cudnn, nccl
+from headrace._src.engine.cuda.libraries.base import LibraryError
 from tests import gpusim, stubdriver
 from tests.support import ROOT
 from tests.test_nvrtc import parameter_names, real_cupy  # noqa: F401

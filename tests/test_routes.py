@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.engine.cuda import cublas, cudnn, device, layout, routes, selfcheck
+from headrace._src.engine.cuda import device, layout, routes, selfcheck
+from headrace._src.engine.cuda.libraries import cublas, cudnn
 from headrace._src.graph.primitive import EXAMPLES
 from tests import gpusim
 from tests.models import MODELS, losses, training

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.engine import cache, compiling, segment
-from headrace._src.engine import session as sessions
+from headrace._src.engine import cache
+from headrace._src.engine.runtime import jit as compiling
+from headrace._src.engine.runtime import segment
+from headrace._src.engine.session import session as sessions
 from tests.models import losses, mlp, training
 from tests.support import floats, open_session, python
 

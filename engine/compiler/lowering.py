@@ -23,8 +23,8 @@ from ...graph.ops.views import as_matrix
 from ...graph.primitive import as_tuple
 from ...shape import dtypes
 from ...shape.spec import Array
-from ..cells import Store
-from ..exchange import Exchange
+from ..runtime.exchange import Exchange
+from ..runtime.variables import Store
 from .jobs import NO_FAILURE, Buffer, Check, Job, Role
 from .region import Instruction, Region
 from .schedule import Target

@@ -2,21 +2,21 @@
 
 from collections.abc import Callable, Sequence
 
-from .affine import attach_biases, merge_sibling_products
-from .fusion import Group, fuse
-from .inlining import inline
 from .jobs import Job
 from .lowering import Lowered
-from .memory import plan_arena
-from .nesting import build_nests
 from .ordering import dependency_order
-from .packing import pack_kernels
-from .products import merge_summed_products, narrow_products, share_transposes
+from .passes.arena import plan_arena
+from .passes.build_loops import build_nests
+from .passes.column_partials import tally_columns
+from .passes.fuse import Group, fuse
+from .passes.horizontal_fusion import pack_kernels
+from .passes.inline import inline
+from .passes.matmul import merge_summed_products, narrow_products, share_transposes
+from .passes.matmul_epilogues import attach_biases, merge_sibling_products
+from .passes.split_reductions import split_long_reductions
+from .passes.streams import assign_streams
 from .region import Region, fold_constants, prune
 from .schedule import Schedule, Target
-from .splitting import split_long_reductions
-from .streams import assign_streams
-from .tallying import tally_columns
 
 REGION_PASSES: list[Callable[[Region], Region]] = [
     fold_constants,

@@ -16,7 +16,7 @@ from ...graph.primitive import CheckFailed, Primitive
 from ...shape import algebra
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Spec
-from ..kernel import infer_at_run_time
+from ..runtime.kernel import infer_at_run_time
 
 _LARGEST_FOLDED = 1 << 16  # elements
 

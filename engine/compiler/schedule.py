@@ -12,7 +12,7 @@ from ...graph.ir.operand import Operand
 from ...graph.operation import Operation
 from ...graph.primitive import Primitive
 from .jobs import Buffer, Role, Template
-from .nest import Nest
+from .loop_ir import Nest
 
 
 @dataclass(frozen=True)

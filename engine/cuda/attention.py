@@ -12,10 +12,10 @@ from ...graph.ir.operand import Operand, Shape
 from ...graph.ops.attention import Attention, AttentionGrad
 from ...graph.ops.composite import ON_OPERANDS
 from ...shape.dtypes import DType, accumulator
+from ..compiler.c_printer import literal_code, narrow_code, value_type
 from ..compiler.calls import Routine, call
-from ..compiler.memory import ceil_div
-from ..compiler.nest import Nest
-from ..compiler.printer import literal_code, narrow_code, value_type
+from ..compiler.loop_ir import Nest
+from ..compiler.passes.arena import ceil_div
 from .printer import THREADS, Body, CudaPrinter
 from .templates import staging_bytes
 

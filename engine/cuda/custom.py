@@ -13,8 +13,8 @@ from ...graph.ops.custom import CustomOp
 from ...shape.dtypes import as_dtype
 from ...shape.errors import CompileError
 from ...shape.spec import Spec
+from ..compiler.c_printer import storage_type
 from ..compiler.calls import Routine, call, first_element
-from ..compiler.printer import storage_type
 from .emit import CudaKernel
 
 # CuPy checks neither the number nor the widths of a kernel's arguments, so the compiler has to.

@@ -17,13 +17,14 @@ from ...graph.primitive import from_host
 from ...shape.errors import CompileError, InternalError, ResourceExhaustedError
 from ...shape.spec import Array
 from ..compiler.schedule import Schedule
-from ..device import Device, Executable
 from ..fallback import warn_once
-from . import nccl, selfcheck
-from .cublas import Cublas
-from .cudnn import Cudnn
+from ..runtime.device import Device, Executable
+from . import selfcheck
 from .executable import CudaExecutable
-from .library import LibraryError, is_library_error, is_out_of_memory
+from .libraries import nccl
+from .libraries.base import LibraryError, is_library_error, is_out_of_memory
+from .libraries.cublas import Cublas
+from .libraries.cudnn import Cudnn
 from .routes import Router
 from .subnormals import keep_subnormals
 from .target import TARGET

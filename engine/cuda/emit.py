@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..cache import digest
+from ..compiler.c_printer import block, parameters
 from ..compiler.jobs import Template
-from ..compiler.memory import ceil_div
-from ..compiler.nest import Nest
-from ..compiler.printer import block, parameters
+from ..compiler.loop_ir import Nest
+from ..compiler.passes.arena import ceil_div
 from ..compiler.schedule import Launch
 from .attention import TiledAttention
 from .printer import Body

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from ...shape.spec import Array
 from ..compiler.schedule import Schedule
-from ..device import Executable, StepFailed
+from ..runtime.device import Executable, StepFailed
 from .launches import Launches, library_call
 from .layout import Layout, Staging
-from .pipelining import Pipeline
+from .run_ahead import Pipeline
 
 if TYPE_CHECKING:
     from .device import CudaDevice

@@ -11,11 +11,11 @@ import numpy as np
 from ...cuda_kernels import nvrtc
 from ...graph.ir.expr import Load, Source
 from .. import cache
-from ..compiler.nest import Nest
+from ..compiler.loop_ir import Nest
 from ..compiler.schedule import Launch
 from .custom import CustomKernel
 from .emit import CudaKernel, emit
-from .library import LibraryCall
+from .libraries.base import LibraryCall
 
 if TYPE_CHECKING:
     from .device import CudaDevice

@@ -10,7 +10,7 @@ import numpy as np
 from ...graph.ir.expr import Source
 from ...shape.spec import Array
 from ..compiler.jobs import NO_FAILURE, Buffer, Role
-from ..compiler.memory import round_up
+from ..compiler.passes.arena import round_up
 from ..compiler.schedule import Schedule
 from .launches import library_call
 from .target import TARGET

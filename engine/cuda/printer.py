@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ...graph.ir.expr import Expr, Load, Source, loads
 from ...graph.ir.index import Axis, Index
-from ..compiler.nest import Accumulate, Assign, Local, Nest, Require, Statement, Tally
-from ..compiler.printer import Printer, block, index_code, storage_type, value_type
+from ..compiler.c_printer import Printer, block, index_code, storage_type, value_type
+from ..compiler.loop_ir import Accumulate, Assign, Local, Nest, Require, Statement, Tally
 
 THREADS = 256
 WARP = 32

@@ -18,24 +18,24 @@ from ...graph.ops.attention import Attention, AttentionGrad
 from ...graph.ops.convolution import Conv2D, Conv2DBackpropFilter, Conv2DBackpropInput
 from ...graph.ops.custom import CustomOp
 from ...graph.ops.elementwise import is_literal
-from ...graph.ops.linalg import MatMul, swapped
 from ...graph.ops.pointwise import ADD, LOG
+from ...graph.ops.products import MatMul, swapped
 from ...graph.ops.slicing import Pad, StridedSlice
 from ...graph.ops.views import Transpose
 from ...graph.ops.windows import known
 from ...graph.primitive import Primitive
 from ...shape import dtypes
 from ...shape.dtypes import DType
-from ..compiler.affine import Affine
 from ..compiler.calls import call, first_element
-from ..exchange import Exchange
+from ..compiler.passes.matmul_epilogues import Affine
 from ..fallback import warn_once
-from . import cudnn
+from ..runtime.exchange import Exchange
 from .attention import tiled_attention
-from .cublas import Matrices, Problem
 from .custom import custom_kernel
-from .library import LibraryError
-from .nccl import NcclCall
+from .libraries import cudnn
+from .libraries.base import LibraryError
+from .libraries.cublas import Matrices, Problem
+from .libraries.nccl import NcclCall
 
 # Below these numbers of multiplications a generated kernel takes about as long as a launch, and saves
 # another by its epilogue. It walks the depth in turn, where a library can share that out.

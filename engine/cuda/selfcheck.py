@@ -25,7 +25,7 @@ from .. import cache
 from ..compiler.pipeline import compile_region
 from ..compiler.region import Instruction, Region
 from .executable import CudaExecutable
-from .library import is_library_error, is_out_of_memory
+from .libraries.base import is_library_error, is_out_of_memory
 from .routes import Router
 
 if TYPE_CHECKING:

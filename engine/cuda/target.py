@@ -1,7 +1,7 @@
 """What the compiler needs to know about a GPU."""
 
 from ..compiler.jobs import Template
-from ..compiler.memory import ceil_div
+from ..compiler.passes.arena import ceil_div
 from ..compiler.schedule import Target
 from .printer import BUSY_BLOCKS, BUSY_THREADS, THREADS
 from .templates import LONGEST_RESIDENT_ROW

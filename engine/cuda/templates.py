@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...graph.ir.expr import loads
+from ..compiler.c_printer import block, index_code, literal_code, value_type
 from ..compiler.jobs import Template
-from ..compiler.memory import ceil_div, round_up
-from ..compiler.nest import Nest, Tally
-from ..compiler.printer import block, index_code, literal_code, value_type
+from ..compiler.loop_ir import Nest, Tally
+from ..compiler.passes.arena import ceil_div, round_up
 from .printer import BUSY_BLOCKS, BUSY_THREADS, THREADS, WARP, Body, CudaPrinter, vectorized
 
 LONGEST_RESIDENT_ROW = 4096

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...shape.spec import Array, Spec
-from ..compiler.memory import pack, round_up
-from ..kernel import Node
+from ..compiler.passes.arena import pack, round_up
+from ..runtime.kernel import Node
 
 ALIGNMENT = 64
 

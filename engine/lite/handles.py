@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...shape.spec import Array
-from ..delegate import Delegate, InterpreterError
+from ..runtime.delegate import Delegate, InterpreterError
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from ...shape import algebra
 from ...shape.dtypes import as_dtype
 from ...shape.spec import Array, Spec, frozen_array
 from ...shape.tensor_shape import as_dims
-from ..delegate import Delegate, InterpreterError
-from ..interpreter import State, TensorInfo
-from ..kernel import Kernel
-from ..session import Session
+from ..runtime.delegate import Delegate, InterpreterError
+from ..runtime.interpreter import State, TensorInfo
+from ..runtime.kernel import Kernel
+from ..session.session import Session
 from .arena import Arena
 from .loading import load_graph
 from .storage import StoringInterpreter

@@ -14,13 +14,13 @@ from ...graph.ops.state import is_initializer
 from ...graph.scopes import graph_of
 from ...graph.tensor import Tensor
 from ...shape.errors import InvalidArgumentError
-from ..cells import Cell, Store
-from ..interpreter import Interpreter
-from ..planner import plan_run
-from ..program import HostAction
-from ..request import resolve_feed, resolve_fetch
-from ..runtime import Runtime
-from ..session import Session
+from ..plan.planner import plan_run
+from ..plan.program import HostAction
+from ..runtime.executor import Runtime
+from ..runtime.interpreter import Interpreter
+from ..runtime.variables import Cell, Store
+from ..session.request import resolve_feed, resolve_fetch
+from ..session.session import Session
 
 Signature = tuple[dict[str, int], dict[str, int]]
 

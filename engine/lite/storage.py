@@ -10,11 +10,11 @@ import numpy as np
 
 from ...shape import algebra, dtypes
 from ...shape.spec import Array, Spec
-from ..delegate import Delegate, InterpreterError
-from ..interpreter import Interpreter, Step
-from ..kernel import Kernel
 from ..native.device import CpuDevice
-from ..partition import Partition
+from ..runtime.delegate import Delegate, InterpreterError
+from ..runtime.interpreter import Interpreter, Step
+from ..runtime.kernel import Kernel
+from ..runtime.partition import Partition
 from .arena import Arena, Block, lifetimes
 from .handles import BufferHandle, Handles
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...shape.spec import Array, Spec
 from ..compiler.schedule import Schedule
-from ..device import Device, Executable
+from ..runtime.device import Device, Executable
 from .emit import TARGET
 from .executable import NativeExecutable
 from .toolchain import get_toolchain

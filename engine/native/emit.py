@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..cache import digest
+from ..compiler.c_printer import block, parameters
 from ..compiler.jobs import Template
-from ..compiler.nest import Nest
-from ..compiler.printer import block, parameters
+from ..compiler.loop_ir import Nest
 from ..compiler.schedule import Target
 from . import loops
 from .gemm import core_source, gemm_body

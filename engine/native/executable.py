@@ -12,10 +12,10 @@ from ...graph.ir.expr import Source
 from ...shape.spec import Array
 from .. import cache
 from ..compiler.jobs import NO_FAILURE, Buffer, Role
-from ..compiler.memory import round_up
+from ..compiler.passes.arena import round_up
 from ..compiler.schedule import Schedule
-from ..device import Device, Executable, StepFailed
-from ..world import world
+from ..runtime.device import Device, Executable, StepFailed
+from ..runtime.mpi import world
 from .emit import TARGET, CKernel, emit
 from .gemm import SCRATCH_BYTES, panel_bytes
 from .panels import Panels, pack_constants

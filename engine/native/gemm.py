@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from ...graph.ir.expr import Expr, Load, loads
 from ...graph.ir.index import Axis, Index, Term
-from ..compiler.memory import ceil_div, round_up
-from ..compiler.nest import Nest
-from ..compiler.printer import index_code, value_type
+from ..compiler.c_printer import index_code, value_type
+from ..compiler.loop_ir import Nest
+from ..compiler.passes.arena import ceil_div, round_up
 from .loops import Body, CPrinter, loop, position, vector_loop
 from .panels import Panels
 from .toolchain import Toolchain

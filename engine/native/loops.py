@@ -10,9 +10,9 @@ from collections.abc import Collection, Sequence
 
 from ...graph.ir.expr import Source
 from ...graph.ir.index import Axis, Index
-from ..compiler.memory import ceil_div
-from ..compiler.nest import Loop, Nest, Require
-from ..compiler.printer import Printer, block, index_code, literal_code, value_type
+from ..compiler.c_printer import Printer, block, index_code, literal_code, value_type
+from ..compiler.loop_ir import Loop, Nest, Require
+from ..compiler.passes.arena import ceil_div
 
 Body = tuple[list[str], int]
 _LANES = 16  # partial results of a row's reduction; fixed, so that sums do not depend on the CPU

@@ -13,10 +13,10 @@ from ...graph.ir.expr import Apply, Load, apply, load
 from ...graph.ir.index import Index, flatten
 from ...shape.spec import Array, Spec
 from ..compiler.jobs import Buffer, Role, Template
-from ..compiler.memory import ceil_div
-from ..compiler.nest import Nest
+from ..compiler.loop_ir import Nest
+from ..compiler.passes.arena import ceil_div
 from ..compiler.schedule import Schedule
-from ..device import Device
+from ..runtime.device import Device
 
 _LEAST_BYTES = 32 << 10  # a smaller operand stays in the cache however it is read
 

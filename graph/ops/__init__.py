@@ -80,7 +80,6 @@ from .formulas import (
 )
 from .indexing import one_hot
 from .joining import concat, split, stack, unstack
-from .linalg import matmul
 from .lookups import (
     gather,
     gather_nd,
@@ -104,6 +103,7 @@ from .matrices import (
     norm,
     trace,
 )
+from .products import matmul
 from .random import (
     multinomial,
     random_normal,

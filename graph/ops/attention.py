@@ -22,8 +22,8 @@ from ..scopes import name_scope
 from ..tensor import Tensor
 from .composite import ON_TENSORS, Composite, Evaluator
 from .constants import emit
-from .linalg import MatMul
 from .pointwise import ADD, DIV, EQUAL, EXP, LESS_EQUAL, MUL, SELECT, SUB
+from .products import MatMul
 from .reductions import Max, Sum
 
 

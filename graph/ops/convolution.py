@@ -19,7 +19,7 @@ from ..primitive import Case, Primitive, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import emit
 from .elementwise import widened
-from .linalg import MatMul
+from .products import MatMul
 from .slicing import StridedSlice
 from .views import Transpose, as_matrix
 from .windows import SLIDINGS, Sliding, Windows, WindowsGrad, four_sizes, spread

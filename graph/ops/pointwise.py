@@ -11,7 +11,7 @@ from .. import ops
 from ..ir.expr import Expr, Literal, literal
 from ..primitive import Case
 from ..tensor import Tensor
-from . import special
+from . import pointwise_reference as reference
 from .elementwise import Pointwise, is_literal
 
 # Shortcuts give the same result for every input, NaN, inf and -0 included. So x + 0 and x * 0 stay.
@@ -92,14 +92,14 @@ DIV = Pointwise(
     "RealDiv", "divide", "{0} / {1}", lambda dy, _, x, y: dy / y, lambda dy, q, x, y: -dy * (q / y),
     accepts=FLOATS, cost=4, shortcut=_shorter_quotient, domain=_POSITIVE)
 FLOOR_DIV = Pointwise(
-    "FloorDiv", special.floor_divide, "floor_{t}({0} / {1})", integer_code="floordiv_{t}({0}, {1})",
+    "FloorDiv", reference.floor_divide, "floor_{t}({0} / {1})", integer_code="floordiv_{t}({0}, {1})",
     cost=8, second=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
 FLOOR_MOD = Pointwise(
-    "FloorMod", special.floor_mod, "floormod_{t}({0}, {1})",
+    "FloorMod", reference.floor_mod, "floormod_{t}({0}, {1})",
     lambda dy, *_: dy, lambda dy, _, x, y: -dy * (x // y),
     cost=8, second=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
 POW = Pointwise(
-    "Pow", special.power, "pow_{t}({0}, {1})", _power_by_base, _power_by_exponent,
+    "Pow", reference.power, "pow_{t}({0}, {1})", _power_by_base, _power_by_exponent,
     cost=40, shortcut=_shorter_power, domain=_POSITIVE,
     second=(GREATER_EQUAL, "an integer cannot be raised to a negative power"))
 MAXIMUM = Pointwise(
@@ -137,7 +137,7 @@ SQRT = Pointwise(
     "Sqrt", "sqrt", "sqrt_{t}({0})", lambda dy, y, x: dy * 0.5 / y,
     accepts=FLOATS, cost=8, domain=_POSITIVE)
 RSQRT = Pointwise(
-    "Rsqrt", special.rsqrt, "1 / sqrt_{t}({0})", lambda dy, y, x: dy * -0.5 * (y * y * y),
+    "Rsqrt", reference.rsqrt, "1 / sqrt_{t}({0})", lambda dy, y, x: dy * -0.5 * (y * y * y),
     accepts=FLOATS, cost=12, domain=_POSITIVE)
 EXP = Pointwise("Exp", "exp", "exp_{t}({0})", lambda dy, y, x: dy * y, accepts=FLOATS, cost=16)
 EXPM1 = Pointwise(
@@ -151,13 +151,13 @@ LOG1P = Pointwise(
 TANH = Pointwise(
     "Tanh", "tanh", "tanh_{t}({0})", lambda dy, y, x: dy * (1 - y * y), accepts=FLOATS, cost=24)
 SIGMOID = Pointwise(
-    "Sigmoid", special.sigmoid, "sigmoid_{t}({0})", lambda dy, y, x: dy * (y * (1 - y)),
+    "Sigmoid", reference.sigmoid, "sigmoid_{t}({0})", lambda dy, y, x: dy * (y * (1 - y)),
     accepts=FLOATS, cost=20)
 SOFTPLUS = Pointwise(
-    "Softplus", special.softplus, "({0} < 0 ? 0 : {0}) + log1p_{t}(exp_{t}(-fabs_{t}({0})))",
+    "Softplus", reference.softplus, "({0} < 0 ? 0 : {0}) + log1p_{t}(exp_{t}(-fabs_{t}({0})))",
     lambda dy, y, x: dy * SIGMOID(x), accepts=FLOATS, cost=40)
 ERF = Pointwise(
-    "Erf", special.erf, "erf_{t}({0})", lambda dy, y, x: dy * (2 / math.pi**0.5) * EXP(-SQUARE(x)),
+    "Erf", reference.erf, "erf_{t}({0})", lambda dy, y, x: dy * (2 / math.pi**0.5) * EXP(-SQUARE(x)),
     accepts=FLOATS, cost=30)
 SIN = Pointwise("Sin", "sin", "sin_{t}({0})", lambda dy, y, x: dy * COS(x), accepts=FLOATS, cost=30)
 COS: Pointwise = Pointwise(
@@ -168,5 +168,5 @@ RIGHT_SHIFT = Pointwise(
     "RightShift", "right_shift", "{1} < 8 * sizeof({0}) ? {0} >> {1} : 0",
     accepts=UNSIGNED, domain=(0, 7))
 PHILOX = Pointwise(
-    "Philox", special.philox, "philox({0}, {1}, {2})", accepts=[uint64], cost=80, domain=(0, 2**62))
+    "Philox", reference.philox, "philox({0}, {1}, {2})", accepts=[uint64], cost=80, domain=(0, 2**62))
 # fmt: on

@@ -18,7 +18,7 @@ from .._src.engine import cache
 from .._src.engine.cuda.device import LIBRARIES, CudaDevice, count_gpus, has_driver
 from .._src.engine.native.executable import thread_count
 from .._src.engine.native.toolchain import get_toolchain
-from .._src.engine.session import Session
+from .._src.engine.session.session import Session
 from .._src.graph import ops
 from .._src.graph.graph import Graph
 from .._src.shape.errors import FallbackWarning

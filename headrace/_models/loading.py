@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 import networkx as nx
 
+from .._io.checkpoint import Checkpoint, PathLike
 from .._src.function.function import Caller, Function
 from .._src.graph.graph import Graph, GraphKeys, get_default_graph
 from .._src.graph.operation import Operation
@@ -19,7 +20,6 @@ from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
 from .._src.shape.errors import DataLossError, NotFoundError, OpError, UnimplementedError
 from .._src.shape.spec import Array, frozen_array
-from ..train._checkpoint_files import Checkpoint, PathLike
 from .attributes import decode, decode_primitive
 from .model import DEEPEST_NESTING, DEFAULT_SIGNATURE, MOST_OPS, Model, Signature, signature_of
 from .saving import DESCRIPTION, FORMAT, VERSION, WEIGHTS

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._src.engine.session import Session
+from .._src.engine.session.session import Session
 from .._src.graph import nest
 from .._src.graph.graph import Graph
 from .._src.graph.operation import Operation

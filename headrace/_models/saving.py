@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from .._src.engine.files import ABANDONED_SECONDS, replacing
-from .._src.engine.ordering import order_ops
-from .._src.engine.session import Session
-from .._src.engine.state import is_initialized, read_state
+from .._io.atomic import ABANDONED_SECONDS, replacing
+from .._io.checkpoint import PathLike, write_checkpoint
+from .._src.engine.plan.dependencies import order_ops
+from .._src.engine.session.session import Session
+from .._src.engine.session.snapshot import is_initialized, read_state
 from .._src.function.function import Caller, Function
 from .._src.graph.defaults import get_default_session
 from .._src.graph.graph import Graph
@@ -30,7 +31,6 @@ from .._src.graph.tensor import Symbolic, Tensor
 from .._src.graph.variables import Variable
 from .._src.shape.errors import FailedPreconditionError, UnimplementedError
 from .._src.shape.spec import Array
-from ..train._checkpoint_files import PathLike, write_checkpoint
 from .attributes import RUNS_PYTHON, encode, encode_primitive
 from .model import DEFAULT_SIGNATURE, Signature, graph_for, signature_of
 

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from .._io.atomic import replacing
 from .._models.model import graph_for, signature_of
 from .._models.saving import needed_ops, variable_values
-from .._src.engine.files import replacing
-from .._src.engine.ordering import order_ops
-from .._src.engine.session import Session
+from .._src.engine.plan.dependencies import order_ops
+from .._src.engine.session.session import Session
 from .._src.function.function import Function
 from .._src.graph import ops
 from .._src.graph.graph import Graph

@@ -12,7 +12,7 @@ from onnx.backend import base
 
 from .._models.model import Model
 from .._src.engine.cuda.device import count_gpus
-from .._src.engine.session import Session
+from .._src.engine.session.session import Session
 from .._src.graph.graph import Graph
 from .._src.graph.ops.constants import Placeholder
 from .._src.shape.dtypes import as_dtype

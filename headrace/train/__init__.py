@@ -1,7 +1,6 @@
 """Optimizers, schedules, moving averages and checkpoints."""
 
-from ._averages import ExponentialMovingAverage
-from ._checkpoint_files import (
+from .._io.checkpoint import (
     CheckpointState,
     checkpoint_exists,
     get_checkpoint_state,
@@ -9,6 +8,7 @@ from ._checkpoint_files import (
     list_variables,
     load_variable,
 )
+from ._averages import ExponentialMovingAverage
 from ._coordinator import Coordinator
 from ._optimizer import Optimizer
 from ._optimizers import (

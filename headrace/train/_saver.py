@@ -10,16 +10,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._src.engine.session import Session
-from .._src.engine.state import read_state
-from .._src.engine.state import write_state as write_session
+from .._io.checkpoint import Checkpoint, PathLike, file_of, write_checkpoint, write_state
+from .._src.engine.session.session import Session
+from .._src.engine.session.snapshot import read_state
+from .._src.engine.session.snapshot import write_state as write_session
 from .._src.graph.forking import give_lock
 from .._src.graph.graph import GraphKeys
 from .._src.graph.tensor import Symbolic
 from .._src.graph.variables import Variable, global_variables
 from .._src.shape import algebra
 from .._src.shape.errors import InvalidArgumentError, NotFoundError
-from ._checkpoint_files import Checkpoint, PathLike, file_of, write_checkpoint, write_state
 
 
 class Saver:

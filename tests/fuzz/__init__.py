@@ -3,7 +3,7 @@
 import numpy as np
 
 import headrace as hr
-from headrace._src.engine.state import read_state, write_state
+from headrace._src.engine.session.snapshot import read_state, write_state
 from tests.support import open_session
 
 from .programs import Program, steps_of

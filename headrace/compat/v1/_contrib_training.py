@@ -11,7 +11,7 @@ import numpy as np
 
 import headrace as hr
 
-from ..._src.engine.state import write_state
+from ..._src.engine.session.snapshot import write_state
 from ..._src.shape.extras import require
 
 _ASSIGNMENT = re.compile(r"\s*(\w+)\s*=\s*(?:\[([^\]]*)\]|([^,\[]*))\s*(?:,|$)")

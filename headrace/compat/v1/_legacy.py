@@ -15,10 +15,10 @@ import numpy as np
 
 import headrace as hr
 
+from ..._io.checkpoint import Checkpoint
 from ..._src.engine.cuda.device import count_gpus
 from ..._src.graph import nest
 from ..._src.shape.tensor_shape import UnknownDimension
-from ...train._checkpoint_files import Checkpoint
 
 _wants_v1_shapes = False
 

@@ -1,0 +1,61 @@
+"""Putting independent kernels side by side in one launch, each in its own range of blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ....graph.ir.expr import Source
+from ..jobs import Buffer, Role, Template
+from ..loop_ir import Nest
+from ..ordering import dependency_order
+from ..schedule import Target
+
+# A kernel under both limits takes about as long as its launch.
+_SMALL_BYTES, _SMALL_WORK = 8 << 20, 1 << 26
+
+
+def pack_kernels(
+    nests: Sequence[Nest], after: Sequence[Sequence[int]], target: Target
+) -> tuple[list[tuple[Nest, ...]], list[list[int]]]:
+    """The kernels of each launch, and the earlier launches that each depends on.
+
+    Kernels that are equally far from the end of the step cannot depend on one another. Counting from
+    the end, not the start, brings every variable's update into the last launch. What a collective
+    needs is kept apart from the rest and goes first, so that the collective overlaps the rest.
+    """
+    heights, deadlines = [0] * len(nests), [len(nests)] * len(nests)
+    for number in reversed(range(len(nests))):
+        deadlines[number] = number if nests[number].is_collective else deadlines[number]
+        for source in after[number]:
+            heights[source] = max(heights[source], heights[number] + 1)
+            deadlines[source] = min(deadlines[source], deadlines[number])
+    packs: list[list[int]] = []
+    unfilled: dict[tuple[int, int], tuple[list[int], set[Source]]] = {}  # members, and their arrays
+    for number, nest in enumerate(nests):
+        members: list[int] = []
+        if target.launches_are_costly and _gains(nest):
+            key = heights[number], deadlines[number]
+            members, arrays = unfilled.setdefault(key, ([], set()))
+            if len(arrays) + len(nest.arrays) > target.max_arguments:
+                members, arrays = unfilled[key] = [], set()
+            arrays.update(nest.arrays)
+        if not members:
+            packs.append(members)
+        members.append(number)
+    packs.sort(key=lambda members: (deadlines[members[-1]], members[-1]))
+
+    def sources() -> list[list[int]]:
+        pack_of = {number: place for place, members in enumerate(packs) for number in members}
+        return [sorted({pack_of[x] for n in members for x in after[n]}) for members in packs]
+
+    packs = [packs[place] for place in dependency_order(sources())]
+    return [tuple(nests[number] for number in members) for members in packs], sources()
+
+
+def _gains(nest: Nest) -> bool:
+    if nest.template is Template.CALL:
+        return False
+    is_update = all(isinstance(x, Buffer) and x.role is Role.RESIDENT for x in nest.written)
+    if is_update and nest.template in (Template.MAP, Template.COLUMN):
+        return True
+    return nest.work <= _SMALL_WORK and sum(x.nbytes for x in nest.arrays) <= _SMALL_BYTES

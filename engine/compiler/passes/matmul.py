@@ -1,0 +1,135 @@
+"""Passes that make matrix products cheaper."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ....graph.ir.expr import Apply, Expr, Load, apply, load, rewrite
+from ....graph.ir.index import unflatten
+from ....graph.ir.stage import ELEMENT, REDUCED, Contract, Map, element, reduced
+from ....graph.ops.joining import ConcatV2, Split
+from ....graph.ops.pointwise import ADD
+from ....graph.ops.products import MatMul
+from ....graph.ops.slicing import StridedSlice
+from ....shape.dtypes import accumulator
+from ..jobs import Job
+from ..region import Instruction, Region, Rewriter
+from ..schedule import Target
+
+
+def merge_summed_products(region: Region) -> Region:
+    """Make a sum of shallow products one deep product of joined operands.
+
+    That is the gradient of a weight which is used many times, as in a recurrent cell. It saves writing
+    each term out in full, at the price of copying the operands, so it is done where those are smaller.
+    """
+    rewriter, uses = Rewriter(region), region.uses()
+    specs, emit, result = rewriter.specs, rewriter.emit, rewriter.instructions
+    terms: dict[int, list[Instruction]] = {}  # the values that are sums of products with one layout
+
+    def summed(each: Instruction) -> list[list[Instruction]]:
+        """The terms on both sides, if the instruction adds two such sums."""
+        if each.primitive is not ADD or not all(x in terms and uses[x] == 1 for x in each.inputs):
+            return []
+        layouts = {(specs[x].shape, *terms[x][0].primitive.attrs().values()) for x in each.inputs}
+        return [terms[x] for x in each.inputs] if len(layouts) == 1 else []
+
+    totals = {}
+    for each in region.instructions:
+        if isinstance(each.primitive, MatMul) and all(specs[x].rank == 2 for x in each.inputs):
+            term = specs[each.outputs[0]]
+            is_rounded = term.dtype is not accumulator(term.dtype)  # merging would skip that
+            if not is_rounded and sum(specs[x].nbytes for x in each.inputs) < 2 * term.nbytes:
+                terms[each.outputs[0]] = [each]
+        elif sides := summed(each):
+            sides[0] += sides[1]  # in place, which keeps a long chain linear
+            terms[each.outputs[0]] = totals[each.outputs[0]] = sides[0]
+            for x in each.inputs:
+                totals.pop(x, None)
+    for each in region.instructions:
+        products = totals.get(each.outputs[0]) if each.outputs else None
+        if products is None:
+            result.append(each)  # the terms and partial sums are dead now, and pruned
+            continue
+        product = products[0].primitive
+        assert isinstance(product, MatMul)
+        a = emit(
+            products[0], ConcatV2(int(not product.transpose_a)), [p.inputs[0] for p in products]
+        )
+        b = emit(products[0], ConcatV2(int(product.transpose_b)), [p.inputs[1] for p in products])
+        result.append(products[0]._replace(inputs=(a, b), outputs=each.outputs))
+    return rewriter.finish()
+
+
+def narrow_products(region: Region) -> Region:
+    """Compute only the columns of a product that are used, where just one part of a split is.
+
+    That is the gradient of a product of joined inputs, of which only some need one.
+    """
+    rewriter, uses = Rewriter(region), region.uses()
+    specs, emit, result = rewriter.specs, rewriter.emit, rewriter.instructions
+    products = {
+        each.outputs[0]: each for each in region.instructions if isinstance(each.primitive, MatMul)
+    }
+    for each in region.instructions:
+        used = [n for n, value in enumerate(each.outputs) if uses[value]]
+        split, whole = each.primitive, each.inputs[0] if each.inputs else -1
+        product = products.get(whole) if uses[whole] == len(used) == 1 else None
+        if not (
+            product and isinstance(split, Split) and split.axis in (-1, len(specs[whole].sizes) - 1)
+        ):
+            result.append(each)
+            continue
+        *_, start, stop = itertools.accumulate(
+            [specs[x].sizes[-1] for x in each.outputs[: used[0] + 1]], initial=0
+        )
+        rest = [(None, None, None)] * bool(product.primitive.attrs()["transpose_b"])
+        part = emit(each, StridedSlice((..., (start, stop, None), *rest)), product.inputs[1:])
+        result.append(
+            product._replace(inputs=(product.inputs[0], part), outputs=(each.outputs[used[0]],))
+        )
+    return rewriter.finish()
+
+
+def share_transposes(jobs: Sequence[Job], target: Target) -> list[Job]:
+    """Store a right operand in row-major order once, where it would otherwise be turned many times."""
+    if not target.packs_operands:
+        return list(jobs)
+    turned: dict[Job, tuple[Expr, int]] = {}
+    rows: dict[tuple[Expr, int], list[int]] = defaultdict(list)
+    for job in jobs:
+        stage = job.stage
+        if (
+            isinstance(stage, Contract)
+            and stage.size == stage.rows * stage.columns
+            and stage.columns > 1
+        ):
+            right = job.body.args[1]
+            if isinstance(right, Load) and right.index.stride(ELEMENT) != 1:
+                depth, column = unflatten(
+                    element(stage.extent * stage.columns), (stage.extent, stage.columns)
+                )
+                turned[job] = (
+                    rewrite(right, {ELEMENT: column, REDUCED: depth}),
+                    stage.extent * stage.columns,
+                )
+                rows[turned[job]].append(stage.rows)
+    copies: dict[tuple[Expr, int], Map] = {}
+    result = []
+    for job in jobs:
+        key, stage = turned.get(job), job.stage
+        if key and isinstance(stage, Contract) and (len(rows[key]) > 2 or stage.rows > 1024):
+            if key not in copies:
+                copies[key] = Map(key[1], key[0].dtype, key[0])
+                result.append(Job(copies[key], key[0], copies[key], job.ops[:1]))
+            index = reduced(stage.extent) * stage.columns + element(stage.size) % stage.columns
+            assert isinstance(job.body, Apply)
+            body = apply(
+                job.body.function, job.body.dtype, job.body.args[0], load(copies[key], index)
+            )
+            job = dataclasses.replace(job, body=body)
+        result.append(job)
+    return result

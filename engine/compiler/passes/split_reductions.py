@@ -1,0 +1,53 @@
+"""Long reductions in two levels, which gives idle threads work and keeps long sums accurate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ....graph.ir.expr import Apply, Expr, Source, apply, load, rewrite
+from ....graph.ir.index import flatten, unflatten
+from ....graph.ir.stage import ELEMENT, REDUCED, Contract, Map, Reduce, element, reduced
+from ..jobs import Job, Template
+from ..schedule import Target
+
+
+def split_long_reductions(jobs: Sequence[Job], target: Target) -> list[Job]:
+    return [part for job in jobs for part in _split(job, target)]
+
+
+def _split(job: Job, target: Target) -> Iterator[Job]:
+    stage, template = job.stage, job.template
+    is_batch = isinstance(stage, Contract) and stage.size > stage.rows * stage.columns
+    longest = None if is_batch else target.reduction_chunk(template, stage.size, job.extent)
+    if longest is None or not isinstance(stage, Reduce):
+        yield job
+        return
+
+    def reduction(size: int, body: Expr, extent: int, into: Source | None = None) -> Job:
+        part = replace(stage, size=size, body=body, extent=extent)
+        if not isinstance(body, Apply):  # the total of partial products is no product itself
+            part = Reduce(size, stage.dtype, body, extent, stage.combine, stage.identity)
+        return Job(part, body, into or part, job.ops)
+
+    divisors = (n for n in range(longest, longest // 4, -1) if stage.extent % n == 0)
+    chunk = next(divisors, longest)
+    count, rest = divmod(stage.extent, chunk)
+    # The partial results are laid out so that both levels keep the original's template.
+    order = 1 if template is Template.ROW else -1
+    shape = (stage.size, count)[::order]
+    at, number = unflatten(element(stage.size * count), shape)[::order]
+    body = rewrite(job.body, {ELEMENT: at, REDUCED: number * chunk + reduced(chunk)})
+    partials = reduction(stage.size * count, body, chunk)
+    yield partials
+    index = flatten((element(stage.size), reduced(count))[::order], shape)
+    total = reduction(stage.size, load(partials.target, index), count, None if rest else job.target)
+    yield from _split(total, target)
+    if rest:
+        tail = reduction(
+            stage.size, rewrite(job.body, {REDUCED: reduced(rest) + count * chunk}), rest
+        )
+        halves = [load(part.target, element(stage.size)) for part in (total, tail)]
+        body = apply(stage.combine, stage.dtype, *halves)
+        yield tail
+        yield Job(Map(stage.size, stage.dtype, body), body, job.target, job.ops)

@@ -1,0 +1,67 @@
+"""Assigning kernels to streams: the critical path to one, and the rest to those that fall idle."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..loop_ir import Nest
+from ..schedule import Launch
+
+_LAUNCH_COST = 2_000_000  # in `Nest.work`: about what a GPU does in the time that a launch takes
+
+
+def assign_streams(
+    packs: Sequence[tuple[Nest, ...]], after: Sequence[Sequence[int]], count: int
+) -> list[Launch]:
+    """`after[n]` lists the launches that launch n depends on, all of which come before it."""
+    costs = [_LAUNCH_COST + sum(nest.work for nest in nests) for nests in packs]
+    critical = _critical_path(costs, after)
+    launches: list[Launch] = []
+    finish: list[int] = []
+    last = [-1] * (count + any(nests[0].is_collective for nests in packs))
+    for number, nests in enumerate(packs):
+        ready = max((finish[source] for source in after[number]), default=0)
+        starts = [max(ready, finish[tail] if tail >= 0 else 0) for tail in last]
+        stream = 0
+        if nests[0].is_collective:
+            stream = count
+        elif count > 1 and number not in critical:
+            # Among equals, follow a source, which needs no event, or else reuse a stream.
+            stream = min(range(1, count), key=lambda s: (starts[s], last[s] not in after[number]))
+        launches.append(_launch(nests, stream, last[stream], after[number], launches, len(last)))
+        finish.append(starts[stream] + costs[number])
+        last[stream] = number
+    return launches
+
+
+def _critical_path(costs: Sequence[int], after: Sequence[Sequence[int]]) -> set[int]:
+    length: list[int] = []
+    for cost, sources in zip(costs, after, strict=True):
+        length.append(cost + max((length[source] for source in sources), default=0))
+    path: set[int] = set()
+    candidates: Sequence[int] = range(len(costs))
+    while candidates:
+        number = max(candidates, key=length.__getitem__)
+        path.add(number)
+        candidates = after[number]
+    return path
+
+
+def _launch(
+    nests: tuple[Nest, ...],
+    stream: int,
+    previous: int,
+    sources: Sequence[int],
+    launches: Sequence[Launch],
+    count: int,
+) -> Launch:
+    clock, waits = [-1] * count, []
+    # Latest first, since waiting for a later launch often implies an earlier one.
+    for source in [previous] * (previous >= 0) + sorted(sources, reverse=True):
+        earlier = launches[source]
+        if clock[earlier.stream] < source:
+            clock = list(map(max, clock, earlier.clock))
+            clock[earlier.stream] = source
+            if earlier.stream != stream:
+                waits.append(source)
+    return Launch(nests, stream, tuple(waits), tuple(clock))

@@ -1,0 +1,154 @@
+"""Mixed precision: products take halves, while variables and all other ops stay in float32.
+
+Gradients are float32 between products, so the loss scale need not travel from the loss. It goes onto
+a gradient as that enters a product, and comes off the result, which gives the same numbers.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...graph.operation import Operation
+from ...graph.ops.collectives import AllReduce
+from ...graph.ops.elementwise import Cast
+from ...graph.ops.pointwise import (
+    ABS,
+    ADD,
+    AND,
+    DIV,
+    GREATER_EQUAL,
+    LESS,
+    LESS_EQUAL,
+    MAXIMUM,
+    MINIMUM,
+    MUL,
+    OR,
+    SELECT,
+)
+from ...graph.ops.reductions import All
+from ...graph.primitive import Primitive, as_tuple
+from ...shape import dtypes
+from ...shape.dtypes import DType
+from ...shape.spec import Spec
+from ..runtime.exchange import emit_exchange
+from ..runtime.mpi import world
+from ..runtime.variables import Cells
+from .program import Program
+from .variable_ssa import Versions
+
+MAX_SCALE = 2.0**24
+GROWTH_INTERVAL = 2000  # steps without an overflow, after which the scale doubles
+
+
+class MixedPrecision:
+    """Emits one program's products. Without `scales`, float16 is kept away from gradients."""
+
+    def __init__(
+        self, half: DType, program: Program, versions: Versions, cells: Cells, scales: bool
+    ) -> None:
+        self._half, self._program, self._versions, self._cells = half, program, versions, cells
+        self._scales = scales
+        self._narrowed: dict[int, int] = {}
+        self._in_range: int | None = None  # whether no scaled product so far has overflowed
+        self._unscaled: set[int] = set()  # the results of those products
+        self._skippable: set[int] = set()  # the values of writes that an overflow skips
+        self._is_exposed = False
+        self._agreed: int | None = None
+        self._op: Operation
+
+    def takes(self, primitive: Primitive, op: Operation) -> bool:
+        if not primitive.narrowed_operands or op.inputs[0].dtype is not dtypes.float32:
+            return False
+        return self._scales or not self._needs_scale(primitive)
+
+    def _needs_scale(self, primitive: Primitive) -> bool:
+        return self._half is dtypes.float16 and bool(primitive.scaled_operands)
+
+    def _emit(self, primitive: Primitive, *operands: int | float) -> Sequence[int]:
+        """A float among `operands` is a constant, and an int is a value."""
+        program = self._program
+        values = [
+            x
+            if isinstance(x, int)
+            else program.add_value(f"{self._op.name}:0", Spec.of(np.asarray(x, "f")))
+            for x in operands
+        ]
+        # No shape is trusted until the run, so only the dtypes matter.
+        specs = [program.tensors[x].spec.with_shape(None) for x in values]
+        return program.emit(primitive, self._op, values, *as_tuple(primitive.infer(*specs)))
+
+    def _do(self, primitive: Primitive, *operands: int | float) -> int:
+        return self._emit(primitive, *operands)[0]
+
+    def _scale(self) -> int:
+        return self._versions.read(self._cells.loss_scale(self._op)[0], 0)
+
+    def product(self, primitive: Primitive, op: Operation, operands: list[int]) -> list[int]:
+        self._op, is_scaled = op, self._needs_scale(primitive)
+        for position in primitive.scaled_operands if is_scaled else ():
+            if position < len(operands):
+                operands[position] = self._do(MUL, operands[position], self._scale())
+        for position in primitive.narrowed_operands:
+            value = operands[position]
+            if value not in self._narrowed:
+                self._narrowed[value] = self._do(Cast(self._half), value)
+            operands[position] = self._narrowed[value]
+        results = []
+        for value in self._emit(primitive, *operands):
+            if self._program.tensors[value].spec.dtype is self._half:
+                value, narrow = self._do(Cast(dtypes.float32), value), value
+                self._narrowed[value] = narrow
+            if is_scaled:
+                flags = [self._do(All(), self._do(LESS, self._do(ABS, value), math.inf))]
+                flags += [] if self._in_range is None else [self._in_range]
+                self._in_range = functools.reduce(functools.partial(self._do, AND), flags)
+                value = self._do(MUL, value, self._do(DIV, 1.0, self._scale()))
+                self._unscaled.add(value)
+            results.append(value)
+        return results
+
+    def _all_in_range(self, here: int) -> int:
+        """Once values have come from other ranks, their overflows count too."""
+        if self._program.intent and here != self._agreed:
+            overflows = self._do(SELECT, here, 0.0, 1.0)
+            total, spec = AllReduce(world.rank, world.size), Spec(dtypes.float32, ())
+            overflows = emit_exchange(self._program, total, self._op, overflows, spec)
+            here = self._in_range = self._agreed = self._do(LESS, overflows, 1.0)
+        return here
+
+    def may_write(self, values: Sequence[int]) -> int | None:
+        """The condition for a write from here on. At a scale of 1, an overflow is the model's own."""
+        if self._in_range is None:
+            return None
+        self._skippable.update(values)
+        return self._do(
+            OR, self._all_in_range(self._in_range), self._do(LESS_EQUAL, self._scale(), 1.0)
+        )
+
+    def note_unskippable_write(self) -> None:
+        self._is_exposed |= self._in_range is not None
+
+    def should_not_have_scaled(self) -> bool:
+        """An overflow is worth risking only in a step that applies its gradients, and can skip that."""
+        derived = set(self._unscaled)
+        for each in self._program.instructions if derived else ():
+            if not derived.isdisjoint(each.inputs):
+                derived.update(each.outputs)
+        return bool(derived) and (self._is_exposed or derived.isdisjoint(self._skippable))
+
+    def adapt_scale(self) -> None:
+        if self._in_range is None:
+            return
+        do, in_range, scale = self._do, self._all_in_range(self._in_range), self._scale()
+        cells = self._cells.loss_scale(self._op)
+        steps = do(ADD, self._versions.read(cells[1], 0), 1.0)
+        grows = do(GREATER_EQUAL, steps, float(GROWTH_INTERVAL))
+        raised = do(SELECT, grows, do(MINIMUM, do(MUL, scale, 2.0), MAX_SCALE), scale)
+        scale = do(SELECT, in_range, raised, do(MAXIMUM, do(MUL, scale, 0.5), 1.0))
+        steps = do(SELECT, in_range, do(SELECT, grows, 0.0, steps), 0.0)
+        for cell, value in zip(cells, (scale, steps), strict=True):
+            self._versions.write(cell, self._op, [value], None)

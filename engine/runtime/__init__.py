@@ -1,0 +1,1 @@
+"""Running a `Program`: the interpreter, delegates, variables, and compiling what is hot."""

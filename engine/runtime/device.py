@@ -1,0 +1,121 @@
+"""Where a session's arrays live and its kernels run."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from ...shape.spec import Array, Spec
+
+if TYPE_CHECKING:
+    from ..compiler.schedule import Schedule, Target
+
+_T = TypeVar("_T")
+
+
+class StepFailed(Exception):
+    """A run-time check failed in compiled code. `code` is its place in `Schedule.checks`."""
+
+    def __init__(self, code: int, step: int = 0) -> None:
+        self.code, self.step = code, step
+
+
+def check_size(nbytes: int) -> None:
+    """CuPy multiplies sizes unchecked, so a huge array could come out empty."""
+    if nbytes > sys.maxsize:
+        raise MemoryError("no machine has that much")
+
+
+class Executable:
+    """A loaded schedule. Dropping it unloads its code."""
+
+    nbytes: int  # what it keeps to itself, which leaves out the device's shared scratch
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        """Run one step on a region's inputs. The results belong to the caller."""
+        raise NotImplementedError
+
+    def start_timing(self) -> Sequence[float]:
+        """Time every kernel from now on. Returns their seconds in the last step, if it was timed."""
+        raise NotImplementedError
+
+    def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
+        """Run `steps` on those entries of the stacks, if that beats one call for each. Says if it did."""
+        return False
+
+
+class Device:
+    """One session's use of a device. The session's lock guards it.
+
+    A value on its way between nodes may be a host array or a device array. Whoever reads it asks
+    for the kind that it needs.
+    """
+
+    name: str
+    xp: Any
+    target: Target
+    max_threads: int | None = None
+    check = "off"  # which of HEADRACE_CHECK's aids is on
+    keeps_results = False  # whether the run under way is to leave its results on the device
+
+    def __init__(self) -> None:
+        self._scratch: Array = None
+
+    def call(self, function: Callable[..., _T], *args: Any) -> _T:
+        """Call `function` with this device and its stream current."""
+        return function(*args)
+
+    def synchronize(self) -> None:
+        """Wait for all work so far."""
+
+    def upload(self, value: Array) -> Array:
+        return value
+
+    def download(self, value: Array) -> Array:
+        return value
+
+    def borrow(self, value: Any) -> Array:
+        """Another library's GPU array, as one that a run can read."""
+        return np.from_dlpack(value, device="cpu")
+
+    def return_borrowed(self) -> None:
+        """Wait until the caller may change or free what was borrowed."""
+
+    def hand_over(self, values: Sequence[Array]) -> list[Array]:
+        """Results as device arrays that the caller can use at once."""
+        return list(values)
+
+    def empty(self, spec: Spec) -> Array:
+        check_size(spec.nbytes)
+        return self.xp.empty(spec.shape, spec.dtype.numpy)
+
+    def scratch(self, nbytes: int) -> Array:
+        """Bytes for the duration of a step. Steps run one at a time, so they all share them."""
+        if self._scratch is None or self._scratch.size < nbytes:
+            check_size(2 * nbytes)
+            # Older steps keep their smaller block; growing by a quarter bounds the sum of those.
+            least = 0 if self._scratch is None else self._scratch.size * 5 // 4
+            self._scratch = None
+            with contextlib.suppress(MemoryError):
+                self._scratch = self._allocate(least) if least > nbytes else None
+            if self._scratch is None:
+                self._scratch = self._allocate(max(nbytes, 1))
+        return self._scratch
+
+    def _allocate(self, nbytes: int) -> Array:
+        return self.xp.empty(nbytes, np.uint8)
+
+    def connect(self) -> None:
+        """Get ready for collectives, as all ranks are doing now."""
+
+    def check_compiler(self) -> None:
+        """Raise CompileError if no kernel at all can be compiled for this device."""
+        raise NotImplementedError
+
+    def load(self, schedule: Schedule, inputs: Sequence[Array]) -> Executable:
+        """Build a schedule's kernels, bound to the variables and constants among `inputs`."""
+        raise NotImplementedError

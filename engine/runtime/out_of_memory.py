@@ -1,0 +1,33 @@
+"""Saying what memory went to, when there is no more."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...shape.errors import ResourceExhaustedError
+from .variables import Cells
+
+_SHOWN = 5
+
+
+class OutOfMemory(MemoryError):
+    """`arrays` are the bytes and descriptions of those that the memory was wanted for."""
+
+    def __init__(self, problem: str, arrays: Sequence[tuple[int, str]]) -> None:
+        super().__init__(problem)
+        self.arrays = arrays
+
+
+def exhausted(error: MemoryError | ResourceExhaustedError, cells: Cells) -> ResourceExhaustedError:
+    """The error for a user, with the largest of the step's arrays and the session's variables."""
+    arrays = [
+        (cell.array.nbytes, f"the variable '{cell.op.name}'")
+        for cell in cells.variables()
+        if cell.array is not None
+    ]
+    arrays += error.arrays if isinstance(error, OutOfMemory) else ()
+    lines = [f"  {nbytes:>15,} bytes  {what}" for nbytes, what in sorted(arrays, reverse=True)]
+    text = "\n".join([str(error), *["The largest buffers:"] * bool(lines), *lines[:_SHOWN]])
+    if isinstance(error, ResourceExhaustedError):
+        return ResourceExhaustedError(error.node_def, error.op, text)
+    return ResourceExhaustedError(None, None, text)

@@ -1,0 +1,130 @@
+"""What `Session.explain` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...graph.picture import Picture, shortened
+from ...shape.spec import Spec
+from ..runtime.executor import Runtime
+from ..runtime.interpreter import Interpreter
+from ..runtime.segment import Segment
+
+
+class KernelSummary(NamedTuple):
+    template: str
+    extents: tuple[int, ...]
+    stream: int
+    ops: tuple[str, ...]
+    why_separate: str  # what kept it out of the kernel that it reads from
+    parts: tuple[str, ...] = ()  # the template of each kernel that the launch holds
+    after: tuple[int, ...] = ()  # the kernels whose results it reads
+
+
+class Unfused(NamedTuple):
+    op: str
+    reason: str
+
+
+@dataclass
+class Explanation:
+    """How a run executes once it is hot. Print it for a table."""
+
+    device: str
+    kernels: list[KernelSummary] = field(default_factory=list)
+    op_by_op: list[Unfused] = field(default_factory=list)
+    segments: int = 0
+    streams: int = 0
+    arena_bytes: int = 0
+    live_bytes: int = 0  # the least that any arena could be
+
+    @property
+    def tier(self) -> str:
+        if not self.segments:
+            return "op by op"
+        return "partly compiled" if self.op_by_op else "compiled"
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.device}, {self.tier}: {len(self.kernels)} kernels in {self.segments} segments "
+            f"on {self.streams} streams, arena {self.arena_bytes:,} bytes"
+        ]
+        for number, kernel in enumerate(self.kernels):
+            more = f" and {len(kernel.ops) - 3} more" if len(kernel.ops) > 3 else ""
+            why = f"  [{kernel.why_separate}]" if kernel.why_separate else ""
+            lines.append(
+                f"{number:4} stream {kernel.stream}  {kernel.template:9} "
+                f"{' x '.join(map(str, kernel.extents)):24} {', '.join(kernel.ops[:3])}{more}{why}"
+            )
+        reasons: dict[str, list[str]] = {}
+        for op, reason in self.op_by_op:
+            reasons.setdefault(reason, []).append(op)
+        for reason, ops in reasons.items():
+            more = f" and {len(ops) - 8} more" if len(ops) > 8 else ""
+            lines.append(f"op by op, because {reason}: {', '.join(ops[:8])}{more}")
+        return "\n".join(lines if self.op_by_op else [*lines, "nothing runs op by op"])
+
+    def _picture(self) -> Picture:
+        lines = str(self).splitlines()
+        picture = Picture("\n".join([lines[0], *[x[:150] for x in lines[len(self.kernels) + 1 :]]]))
+        for number, kernel in enumerate(self.kernels):
+            heading = f"{number}: {kernel.template} {' x '.join(map(str, kernel.extents))}"
+            last = shortened(kernel.ops[-1]) if kernel.ops else ""
+            more = f" and {len(kernel.ops) - 1} more" * (len(kernel.ops) > 1)
+            stream = [f"stream {kernel.stream}"] * (self.streams > 1)
+            picture.add(
+                number, [heading, last + more, *stream], kernel.stream, ", ".join(kernel.ops)
+            )
+            picture.edges.update({(source, number): "" for source in kernel.after})
+        return picture
+
+    def _repr_svg_(self) -> str | None:
+        return self._picture().for_notebook()
+
+
+def explain(interpreter: Interpreter, specs: Sequence[Spec], runtime: Runtime) -> Explanation:
+    """Describe a new interpreter of a program, for inputs of these specs."""
+    result, delegate = Explanation(runtime.device.name), runtime.delegate
+    refusals = dict.fromkeys(interpreter.execution_plan, "compiling is turned off")
+    if delegate:
+        refusals = delegate.refusals(interpreter)
+        interpreter.modify_graph_with_delegate(delegate, allow_dynamic_tensors=True)
+    for index, spec in zip(interpreter.inputs, specs, strict=True):
+        interpreter.set_input_spec(index, spec)
+    interpreter.allocate_tensors()
+    for index in interpreter.execution_plan:
+        node = interpreter.node(index)
+        if isinstance(node.kernel, Segment):
+            _add_segment(result, node.kernel)
+        else:
+            result.op_by_op.append(Unfused(node.name, refusals[index]))
+    return result
+
+
+def _add_segment(result: Explanation, segment: Segment) -> None:
+    reason = segment.refusal(segment.variant)
+    if reason or segment.variant is None:
+        reason = reason or "its shapes are known only when it runs; it is compiled if they recur"
+        result.op_by_op += [Unfused(node.name, reason) for node in segment.nodes]
+        return
+    schedule = segment.schedule(segment.variant)
+    result.segments += 1
+    result.streams = max(result.streams, schedule.streams)
+    result.arena_bytes = max(result.arena_bytes, schedule.arena_bytes)
+    result.live_bytes = max(result.live_bytes, schedule.live_bytes)
+    writers: dict[object, list[int]] = {}
+    for launch in schedule.launches:
+        summary = KernelSummary(
+            launch.kind,
+            launch.extents,
+            launch.stream,
+            tuple(op.name for op in launch.ops),
+            launch.nests[0].why_separate,
+            tuple(nest.kind for nest in launch.nests),
+            tuple(sorted({number for x in launch.arrays for number in writers.get(x, ())})),
+        )
+        for array in [x for nest in launch.nests for x in nest.written]:
+            writers.setdefault(array, []).append(len(result.kernels))
+        result.kernels.append(summary)

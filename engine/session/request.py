@@ -1,0 +1,123 @@
+"""Checking and converting what a caller passes to `Session.run`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...graph import nest
+from ...graph.graph import Graph
+from ...graph.operation import Operation
+from ...graph.tensor import Compound, Symbolic, Tensor
+from ...shape import algebra
+from ...shape.spec import Array
+from ..runtime.device import Device
+
+_GPU_MEMORY = (2, 13)  # DLPack's device types for CUDA memory, plain and managed
+
+
+def resolve_fetch(graph: Graph, fetch: Any) -> Tensor | Operation:
+    try:
+        element = graph.as_graph_element(fetch)
+    except (KeyError, ValueError) as error:
+        raise ValueError(f"cannot fetch {fetch!r}: {error.args[0]}") from None
+    except TypeError as error:
+        raise TypeError(f"cannot fetch that: {error}") from None
+    if not graph.is_fetchable(element):
+        raise ValueError(f"'{element.name}' has been marked as not fetchable")
+    return element
+
+
+def resolve_feed(graph: Graph, key: Any) -> Tensor:
+    try:
+        element = graph.as_graph_element(key)
+    except (KeyError, ValueError, TypeError) as error:
+        raise TypeError(f"cannot feed {key!r}: {error.args[0]}") from None
+    if not isinstance(element, Tensor):
+        raise TypeError(
+            f"cannot feed the op '{element.name}'; feed a tensor, such as '{element.name}:0'"
+        )
+    if not graph.is_feedable(element):
+        raise ValueError(f"'{element.name}' may not be fed: the graph relies on its value")
+    return element
+
+
+def flatten_feeds(feed_dict: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Open up keys that are tuples or compounds."""
+    flat: dict[Any, Any] = {}
+    for key, value in feed_dict.items():
+        if isinstance(key, Compound):
+            flat.update(zip(key.components, key.take_apart(value), strict=True))
+        elif not isinstance(key, tuple):
+            flat[key] = value
+        elif hasattr(value, "__len__") and len(value) == len(key):
+            flat |= flatten_feeds(dict(zip(key, value, strict=True)))
+        else:
+            raise ValueError(f"the feed key {key!r} needs {len(key)} values, but got {value!r}")
+    return flat
+
+
+class Feeds:
+    """Casts fed values to their tensors' dtypes, and holds them against the static shapes."""
+
+    def __init__(self, tensors: Sequence[Tensor], device: Device) -> None:
+        self._device = device
+        self.tensors = tensors
+        self._dtypes = [tensor.dtype.numpy for tensor in tensors]
+        self._accepted: list[tuple[int, ...] | None] = [None] * len(tensors)
+
+    def convert(self, values: Iterable[Any]) -> list[Array]:
+        arrays = []
+        for position, value in enumerate(values):
+            if type(value) is not np.ndarray or value.dtype is not self._dtypes[position]:
+                value = _to_array(self.tensors[position], value, self._device)
+            if value.shape != self._accepted[position]:
+                tensor = self.tensors[position]
+                if not algebra.compatible(tensor.dims, value.shape):
+                    raise ValueError(
+                        f"cannot feed a value of shape {algebra.show(value.shape)} "
+                        f"to '{tensor.name}', which is {tensor.spec}"
+                    )
+                self._accepted[position] = value.shape
+            arrays.append(value)
+        return arrays
+
+    def convert_stacks(self, values: Iterable[Any]) -> list[Array]:
+        """Values that each have a further first axis, of one length."""
+        stacks = [_to_array(x, v, self._device) for x, v in zip(self.tensors, values, strict=True)]
+        lengths = {stack.shape[:1] for stack in stacks}
+        if len(lengths) > 1 or not lengths.isdisjoint([(), (0,)]):
+            shapes = ", ".join(algebra.show(stack.shape) for stack in stacks)
+            raise ValueError(
+                f"each feed needs a first axis with an entry for each step, but got {shapes}"
+            )
+        self.convert(stack[0, ...] for stack in stacks)
+        return stacks
+
+
+def _is_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _GPU_MEMORY
+
+
+def _to_array(tensor: Tensor, value: Any, device: Device) -> Array:
+    if isinstance(value, Symbolic | Operation):
+        raise TypeError(f"the value fed to '{tensor.name}' must be data, but got {value!r}")
+    try:
+        if not isinstance(value, np.ndarray | np.generic | float | int):
+            if _is_on_gpu(value):
+                array = device.borrow(value)
+                if array.dtype == tensor.dtype.numpy:
+                    return array
+                return device.call(array.astype, tensor.dtype.numpy)
+            kind = np.asarray(value).dtype.kind
+            if kind in "SU" or (kind == "O" and any(leaf is None for leaf in nest.flatten(value))):
+                raise TypeError(f"it holds something other than numbers: {value!r:.80}")
+        with np.errstate(all="ignore"):
+            return np.asarray(value, tensor.dtype.numpy)
+    except (BufferError, OverflowError, TypeError, ValueError) as error:
+        kind_of_error = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind_of_error(
+            f"cannot feed that to '{tensor.name}' ({tensor.spec}): {error}"
+        ) from None

@@ -1,0 +1,415 @@
+"""`Session`: runs parts of a graph, and holds its variables."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from ...graph import nest
+from ...graph.defaults import pushed, stacks
+from ...graph.graph import Graph, get_default_graph
+from ...graph.tensor import Compound, Tensor
+from ...shape.errors import GraphMutatedError, InvalidArgumentError, ResourceExhaustedError
+from ...shape.spec import Array, Spec
+from ..plan.planner import plan_run
+from ..plan.program import Program
+from ..runtime.device import Device
+from ..runtime.executor import Plan, Runtime
+from ..runtime.interpreter import Interpreter
+from ..runtime.out_of_memory import exhausted
+from . import options as settings
+from .config import ConfigProto, RunMetadata, RunOptions
+from .explain import Explanation, explain
+from .partial_run import PartialRun
+from .profile import Profile, profile
+from .request import Feeds, flatten_feeds, resolve_feed, resolve_fetch
+from .run_steps import run_steps
+
+MAX_PLANS = 256
+_handles = itertools.count()
+
+
+class _Request:
+    """One combination of fetches and feed keys, checked, and planned when it first runs."""
+
+    def __init__(
+        self, graph: Graph, fetches: Sequence[Any], feed_keys: Sequence[Any], device: Device
+    ) -> None:
+        self.plan: Plan | None = None
+        self.compounds = list(fetches) if any(isinstance(x, Compound) for x in fetches) else []
+        parts = [x.components if isinstance(x, Compound) else [x] for x in fetches]
+        self.fetches = [resolve_fetch(graph, fetch) for each in parts for fetch in each]
+        self.feeds = Feeds([resolve_feed(graph, key) for key in feed_keys], device)
+        self.rules_version = graph._feed_rules_version
+        self.tensor_places = [
+            n for n, fetch in enumerate(self.fetches) if isinstance(fetch, Tensor)
+        ]
+        self.computes = not set(self.fetches).issubset(self.feeds.tensors)
+
+    def assemble(self, results: list[Any]) -> list[Any]:
+        """One result for each fetch that was asked for."""
+        if not self.compounds:
+            return results
+        values = iter(results)
+        return [
+            x.assemble([next(values) for _ in x.components])
+            if isinstance(x, Compound)
+            else next(values)
+            for x in self.compounds
+        ]
+
+    def program(self, runtime: Runtime) -> Program:
+        return plan_run(runtime.cells, self.feeds.tensors, self.fetches, half=runtime.half)
+
+
+class Session:
+    """Runs `graph`, by default the default graph.
+
+    `device` is "auto", "cpu", "cuda" or "cuda:N", and `compile` is "auto", "always" or "never".
+    `precision` is "float32", "tf32", "mixed_bfloat16" or "mixed_float16". These default to
+    HEADRACE_DEVICE, HEADRACE_COMPILE and HEADRACE_PRECISION, and then to the first of each list.
+    On a GPU a step uses up to `streams` streams, and with `capture` is replayed as one CUDA graph.
+    """
+
+    def __init__(
+        self,
+        target: str = "",
+        graph: Graph | None = None,
+        config: ConfigProto | None = None,
+        *,
+        device: str | None = None,
+        compile: str | None = None,
+        precision: str | None = None,
+        streams: int = 4,
+        capture: bool = True,
+    ) -> None:
+        if isinstance(target, Graph):
+            raise TypeError("pass the graph by keyword: Session(graph=graph)")
+        if target:
+            raise ValueError(
+                f"a session runs in this process, so `target` must be empty, not {target!r}"
+            )
+        if graph is not None and not isinstance(graph, Graph):
+            raise TypeError(f"expected a Graph, but got {graph!r}")
+        mode, precision = settings.compile_mode(compile), settings.precision(precision)
+        if not isinstance(config := config or ConfigProto(), ConfigProto):
+            raise TypeError(f"expected a ConfigProto, but got {config!r}")
+        opened = settings.open_device(device, streams, capture, precision == "tf32", config)
+        opened.check = settings.check()
+        mode = "never" if opened.check == "numerics" else mode
+        if config.log_device_placement:
+            print(f"headrace: every op runs on {opened.name}", file=sys.stderr)
+        self._graph = graph or get_default_graph()
+        self._runtime: Runtime | None = Runtime(opened, mode, settings.PRECISIONS[precision])
+        self._device_name = self._runtime.device.name
+        self._watch = self._graph._watch()
+        self._requests: OrderedDict[Hashable, _Request] = OrderedDict()
+        self._partial_runs: dict[str, PartialRun] = {}
+        self._entered: dict[int, list[ExitStack]] = {}  # by thread
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    graph_def = graph
+
+    @property
+    def device(self) -> str:
+        """Where the session runs: "cpu" or "cuda:N"."""
+        return self._device_name
+
+    @property
+    def loss_scale(self) -> float | None:
+        """What gradients are scaled by under "mixed_float16", once a step has been planned."""
+        runtime = self._usable()
+        with runtime.lock:
+            scale = runtime.device.call(runtime.cells.hidden_values).get("loss scale")
+        return None if scale is None else float(scale)
+
+    def run(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        options: RunOptions | None = None,
+        run_metadata: RunMetadata | None = None,
+        *,
+        on_device: bool = False,
+    ) -> Any:
+        """Compute `fetches`, with the tensors in `feed_dict` replaced by the given values.
+
+        A fetch is a tensor, an op, a variable or a name, or any nesting of lists, tuples and dicts
+        of those. The result has the same form, and its arrays belong to the caller. With
+        `on_device`, a GPU's results are CuPy arrays. A feed may be any GPU array that has DLPack.
+        """
+        runtime = self._usable()
+        leaves = nest.flatten(fetches)
+        with runtime.lock:
+            request, values = self._request(leaves, feed_dict)
+            results = runtime.device.call(self._execute, runtime, request, values, on_device)
+        return nest.rebuild(fetches, iter(results))
+
+    def run_steps(
+        self,
+        fetches: Any,
+        stacked_feeds: Mapping[Any, Any] | None = None,
+        *,
+        steps: int | None = None,
+        on_device: bool = False,
+    ) -> Any:
+        """Run once for each entry along the feeds' first axis, or with no feeds, `steps` times.
+
+        Each result gains that axis too. On a GPU, the next batch is uploaded while this one computes.
+        If a step fails, no later one writes anything, and the error's `step` says which it was.
+        """
+        runtime = self._usable()
+        with runtime.lock:
+            request, stacks = self._request(nest.flatten(fetches), stacked_feeds, are_stacked=True)
+            count = stacks[0].shape[0] if stacks else steps
+            if not isinstance(count, int | np.integer) or count < 1 or steps not in (None, count):
+                wanted = f"the length of the feeds, {count}" if stacks else "1 or more"
+                raise ValueError(f"`steps` must be {wanted}, but is {steps!r}")
+            results = runtime.device.call(self._execute, runtime, request, stacks, on_device, count)
+        return nest.rebuild(fetches, iter(results))
+
+    def _usable(self) -> Runtime:
+        if self._runtime is None:
+            raise RuntimeError("the session has been closed")
+        mutation = self._watch.mutation
+        if mutation:
+            raise GraphMutatedError(
+                mutation.op.node_def,
+                mutation.op,
+                f"{mutation.op} was changed by {mutation.edit} after a session had run it, so that "
+                f"session can no longer run anything.\n  edited at {mutation.site}\n"
+                "  Make the edit before the session's first run, or open a new session.",
+            )
+        return self._runtime
+
+    def _request(
+        self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any] | None, are_stacked: bool = False
+    ) -> tuple[_Request, list[Array]]:
+        convert = Feeds.convert_stacks if are_stacked else Feeds.convert
+        feed_dict = {} if feed_dict is None else feed_dict
+        try:
+            key = (*fetches, None, *feed_dict)
+            request = self._requests[key]
+            if request.rules_version == self._graph._feed_rules_version:
+                self._requests.move_to_end(key)
+                return request, convert(request.feeds, feed_dict.values())
+        except (KeyError, TypeError, ValueError):
+            pass  # checking it in full says what is wrong, if anything is
+        if not isinstance(feed_dict, Mapping):
+            raise TypeError(f"feed_dict must be a dict, but got {type(feed_dict).__name__}")
+        if any(isinstance(feed_key, tuple | Compound) for feed_key in feed_dict):
+            return self._request(fetches, flatten_feeds(feed_dict), are_stacked)
+        if not self._graph.version:
+            raise RuntimeError("the session's graph is empty; add ops to it before running")
+        request = _Request(self._graph, fetches, list(feed_dict), self._usable().device)
+        earlier = self._requests.pop(key, None)
+        request.plan = earlier.plan if earlier else None
+        self._requests[key] = request
+        if len(self._requests) > MAX_PLANS and (
+            evicted := self._requests.popitem(last=False)[1].plan
+        ):
+            evicted.close()
+        return request, convert(request.feeds, feed_dict.values())
+
+    def _absorb(self) -> None:
+        if self._watch.version != self._graph._version:
+            self._graph._absorb(self._watch)
+            self._usable()
+
+    def _execute(
+        self,
+        runtime: Runtime,
+        request: _Request,
+        values: list[Array],
+        on_device: bool,
+        steps: int = 0,
+    ) -> list[Any]:
+        """With `steps`, the values are stacks."""
+        if self._watch.version != self._graph._version and request.computes:
+            self._absorb()
+        device = runtime.device
+        # A callback may start a run within this one.
+        was_keeping, device.keeps_results = device.keeps_results, on_device
+        try:
+            plan = request.plan = request.plan or Plan(request.program(runtime), runtime)
+            results = run_steps(plan, device, values, steps) if steps else plan.run(values)
+            return _results(runtime, request, results, on_device)
+        except (MemoryError, ResourceExhaustedError) as error:
+            failure = exhausted(error, runtime.cells)
+        finally:
+            device.keeps_results = was_keeping
+        raise failure  # from here, so that no traceback keeps the failed run's arrays alive
+
+    def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Explanation:
+        """Describe how this run executes once it is hot, without running or compiling it."""
+        runtime = self._usable()
+
+        def describe(request: _Request, values: list[Array]) -> Explanation:
+            self._absorb()
+            interpreter = Interpreter(runtime.device)
+            runtime.load(request.program(runtime), interpreter)
+            return explain(interpreter, [Spec.of(value) for value in values], runtime)
+
+        with runtime.lock:
+            return runtime.device.call(describe, *self._request(nest.flatten(fetches), feed_dict))
+
+    def profile(
+        self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, runs: int = 10
+    ) -> Profile:
+        """Time each kernel of this run as it executes once hot, as the median of `runs` steps.
+
+        Variables and random streams are put back as they were, so no other thread should be
+        training meanwhile. Callbacks do run.
+        """
+        if runs < 1:
+            raise ValueError(f"runs must be at least 1, not {runs}")
+        runtime = self._usable()
+
+        def measure(request: _Request, values: list[Array]) -> Profile:
+            self._absorb()
+            return profile(
+                request.program(runtime),
+                values,
+                runtime,
+                runs,
+            )
+
+        with runtime.lock:
+            return runtime.device.call(measure, *self._request(nest.flatten(fetches), feed_dict))
+
+    def make_callable(
+        self, fetches: Any, feed_list: Sequence[Any] | None = None
+    ) -> Callable[..., Any]:
+        """A function that runs `fetches`, taking the values of `feed_list` by position."""
+        if feed_list is not None and not isinstance(feed_list, list | tuple):
+            raise TypeError(f"feed_list must be a list or a tuple, but got {feed_list!r}")
+        runtime, keys = self._usable(), list(feed_list or ())
+        fetches = nest.rebuild(fetches, iter(nest.flatten(fetches)))  # the caller may change theirs
+        _Request(self._graph, nest.flatten(fetches), nest.flatten(keys), runtime.device)
+        if feed_list is None:
+            with runtime.lock:
+                self._absorb()
+
+        def call(*values: Any) -> Any:
+            if len(values) != len(keys):
+                raise TypeError(f"this callable takes {len(keys)} values, but got {len(values)}")
+            return self.run(fetches, dict(zip(keys, values, strict=True)))
+
+        return call
+
+    def partial_run_setup(self, fetches: Any, feeds: Any = None) -> str:
+        """Declare one execution, to be completed over several calls of `partial_run`.
+
+        Returns its handle, which expires when all of `feeds` are fed and all of `fetches` fetched.
+        """
+        runtime = self._usable()
+        request = _Request(
+            self._graph,
+            nest.flatten(fetches),
+            [] if feeds is None else nest.flatten(feeds),
+            runtime.device,
+        )
+        with runtime.lock:
+            self._absorb()
+            handle = f"partial run {next(_handles)}"
+            self._partial_runs[handle] = PartialRun(request.fetches, request.feeds.tensors)
+        return handle
+
+    def partial_run(
+        self, handle: str, fetches: Any, feed_dict: Mapping[Any, Any] | None = None
+    ) -> Any:
+        """Feed and fetch some more of a declared execution. No op runs twice in it."""
+        runtime, feed_dict = self._usable(), flatten_feeds(feed_dict or {})
+        request = _Request(self._graph, nest.flatten(fetches), list(feed_dict), runtime.device)
+        feeds = dict(
+            zip(request.feeds.tensors, request.feeds.convert(feed_dict.values()), strict=True)
+        )
+
+        def step() -> list[Any]:
+            if not isinstance(handle, str) or handle not in self._partial_runs:
+                raise InvalidArgumentError(
+                    None, None, f"{handle!r} is no partial run, or it has finished"
+                )
+            run = self._partial_runs[handle]
+            try:
+                values = run.step(runtime, request.fetches, feeds)
+            finally:
+                if run.is_finished:
+                    del self._partial_runs[handle]
+            return _results(runtime, request, values)
+
+        with runtime.lock:
+            return nest.rebuild(fetches, iter(runtime.device.call(step)))
+
+    def as_default(self) -> AbstractContextManager[Session]:
+        """Make this the session that `eval` and `Operation.run` use, without closing it after."""
+        return pushed(stacks.sessions, self)
+
+    def close(self) -> None:
+        """Free the variables and the compiled code. Closing twice is harmless."""
+        runtime = self._runtime
+        if runtime is not None:
+            with runtime.lock:
+                self._runtime = None
+                self._graph._unwatch(self._watch)
+                self._partial_runs.clear()
+                while self._requests:
+                    if plan := self._requests.popitem()[1].plan:
+                        plan.close()
+
+    def __enter__(self) -> Self:
+        defaults = ExitStack()
+        defaults.enter_context(self._graph.as_default())
+        defaults.enter_context(self.as_default())
+        self._entered.setdefault(threading.get_ident(), []).append(defaults)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered[threading.get_ident()].pop().close()
+        self.close()
+
+
+class InteractiveSession(Session):
+    """A session that is this thread's default, with its graph if one is given, until it is closed."""
+
+    def __init__(
+        self, target: str = "", graph: Graph | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        super().__init__(target, graph, *args, **kwargs)
+        self._defaults: list[tuple[list[Any], Any]] = [(stacks.sessions, self)]
+        self._defaults += [(stacks.graphs, graph)] if graph else []
+        for stack, item in self._defaults:
+            stack.append(item)
+
+    def close(self) -> None:
+        super().close()
+        while self._defaults:
+            stack, item = self._defaults.pop()
+            stack.remove(item)
+
+
+def _results(
+    runtime: Runtime, request: _Request, values: list[Array], on_device: bool = False
+) -> list[Any]:
+    """None for an op, a NumPy scalar for a scalar, and otherwise an array in C order."""
+    results: list[Any] = [None] * len(request.fetches)
+    device = runtime.device
+    if on_device and device.xp is not np:
+        for place, value in zip(request.tensor_places, device.hand_over(values), strict=True):
+            results[place] = value
+        return request.assemble(results)
+    for number, place in enumerate(request.tensor_places):
+        value = device.download(values[number])
+        results[place] = np.ascontiguousarray(value) if value.ndim else value[()]
+    device.return_borrowed()
+    return request.assemble(results)
