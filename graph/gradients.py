@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from heapq import heapify, heappop, heappush
 from typing import Any, NamedTuple
 
 from ..shape import algebra, dtypes
@@ -15,6 +14,7 @@ from .ops.pointwise import SELECT
 from .ops.state import Accumulate
 from .ops.tapes import add_gradients
 from .ops.views import EnsureShape, Identity
+from .ordering import topological_order
 from .scopes import name_scope
 from .slices import as_slices
 from .tensor import Tensor
@@ -178,27 +178,19 @@ def _between(
     ys: Sequence[Tensor], sources: Sequence[Tensor]
 ) -> tuple[list[Operation], set[Tensor]]:
     """The ops from `sources` to `ys`, consumers first, and the tensors that vary with `sources`."""
-    readers: Counter[Operation] = Counter()
     stack = list(dict.fromkeys(y.op for y in ys))
-    seen = set(stack)
+    readers: dict[Operation, list[Operation]] = {op: [] for op in stack}
     while stack:
-        for x in _inputs(stack.pop()):
+        op = stack.pop()
+        for x in _inputs(op):
             if x.dtype.is_differentiable:
-                readers[x.op] += 1
-                if x.op not in seen:
-                    seen.add(x.op)
+                if x.op not in readers:
                     stack.append(x.op)
+                readers.setdefault(x.op, []).append(op)
     # Latest first, so that the backward pass mirrors the forward one.
-    ready = [(-op.id, _depth(op), op) for op in seen if not readers[op]]
-    heapify(ready)
-    order = []
-    while ready:
-        order.append(heappop(ready)[-1])
-        for x in _inputs(order[-1]):
-            if x.dtype.is_differentiable:
-                readers[x.op] -= 1
-                if not readers[x.op]:
-                    heappush(ready, (-x.op.id, _depth(x.op), x.op))
+    seen = sorted(readers, key=lambda op: (-op.id, _depth(op)))
+    numbers = {op: number for number, op in enumerate(seen)}
+    order = [seen[n] for n in topological_order([[numbers[x] for x in readers[op]] for op in seen])]
     if len(order) < len(seen):
         ys[0].graph._check_acyclic()
     varying = {source for source in sources if source.dtype.is_differentiable}

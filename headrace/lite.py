@@ -9,14 +9,8 @@ from ._src.engine.cuda.device import CudaDevice as _CudaDevice
 from ._src.engine.lite.handles import BufferHandle
 from ._src.engine.lite.interpreter import Interpreter as _Interpreter
 from ._src.engine.native.device import CpuDevice as _CpuDevice
-from ._src.engine.runtime.delegate import (
-    ApplicationError,
-    Delegate,
-    DelegateContext,
-    DelegateError,
-    InterpreterError,
-)
-from ._src.engine.runtime.interpreter import State
+from ._src.engine.runtime.delegate import ApplicationError, Delegate, DelegateContext, DelegateError
+from ._src.engine.runtime.interpreter import InterpreterError, State
 from ._src.engine.runtime.jit import CompilingDelegate as _CompilingDelegate
 from ._src.engine.runtime.kernel import Kernel, Node
 from ._src.engine.runtime.partition import Partition

@@ -129,9 +129,9 @@ def loaded(monkeypatch):
     schedules = []
     for kind in (CpuDevice, CudaDevice):
 
-        def load(device, schedule, inputs, original=kind.load):
+        def load(device, schedule, *args, original=kind.load):
             schedules.append(schedule)
-            return original(device, schedule, inputs)
+            return original(device, schedule, *args)
 
         monkeypatch.setattr(kind, "load", load)
     return schedules

@@ -11,8 +11,9 @@ import pytest
 
 import headrace as hr
 from bench.launcher import LAUNCHER
+from headrace._src.engine.options import Options
 from headrace._src.engine.runtime.mpi import world
-from headrace._src.engine.session import options as settings
+from headrace._src.engine.session import options
 from tests import gpusim
 from tests.support import ROOT, python
 
@@ -137,11 +138,10 @@ def test_the_example_resumes_at_another_number_of_ranks(tmp_path):
 
 def test_each_rank_takes_its_local_gpu(monkeypatch):
     monkeypatch.setattr(world, "local_rank", 5)
-    monkeypatch.setattr(settings, "count_gpus", lambda required: 4)
-    monkeypatch.setattr(settings, "CudaDevice", lambda number, *rest: number)
+    monkeypatch.setattr(options, "count_gpus", lambda required: 4)
+    monkeypatch.setattr(options, "CudaDevice", lambda number, *rest: number)
     chosen = [
-        settings.open_device(x, 1, True, False, hr.ConfigProto())
-        for x in ("auto", "cuda", "cuda:3")
+        options.open_device(x, Options(), hr.ConfigProto()) for x in ("auto", "cuda", "cuda:3")
     ]
     assert chosen == [1, 1, 3]
 

@@ -10,7 +10,7 @@ import headrace as hr
 from bench import models
 from bench.frameworks import graph_mode_ops
 from headrace._src.cuda_kernels import nvrtc
-from headrace._src.engine.compiler.passes import horizontal_fusion as packing
+from headrace._src.engine.compiler.passes import horizontal_fusion
 from headrace._src.engine.cuda.launches import kernel_of
 from headrace._src.engine.runtime import segment
 from tests import gpusim
@@ -50,8 +50,8 @@ def cuda_sources(monkeypatch):
     def collect(call):
         sources, compile_region = set(), segment.compile_region
 
-        def record(region, target):
-            schedule = compile_region(region, target)
+        def record(*args):
+            schedule = compile_region(*args)
             sources.update(x.source for x in map(kernel_of, schedule.launches) if x)
             return schedule
 
@@ -159,7 +159,7 @@ def test_twenty_schedules_find_no_race(name, way, simulator, request, monkeypatc
     if way == "libraries":
         request.getfixturevalue("libraries_at_any_size")
     if way == "unpacked":  # as at large sizes, where kernels spread over the streams
-        monkeypatch.setattr(packing, "_SMALL_BYTES", 0)
+        monkeypatch.setattr(horizontal_fusion, "_SMALL_BYTES", 0)
     train_under_schedules(name, simulator, 20)
 
 

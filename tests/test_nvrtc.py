@@ -34,8 +34,8 @@ def real_cupy():
 def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch):
     sources, compile_region = set(), segment.compile_region
 
-    def record(region, target):
-        schedule = compile_region(region, target)
+    def record(*args):
+        schedule = compile_region(*args)
         sources.update(kernel.source for kernel in map(kernel_of, schedule.launches) if kernel)
         return schedule
 

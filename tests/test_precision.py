@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.engine.plan import mixed_precision as precision
+from headrace._src.engine.plan import mixed_precision
 from tests.models import MODELS, losses, training
 from tests.support import floats, initialized, quickly
 
@@ -73,7 +73,7 @@ def test_an_overflow_skips_the_step_and_halves_the_scale(scaled):
 
 
 def test_the_scale_grows_after_a_quiet_spell(scaled, monkeypatch):
-    monkeypatch.setattr(precision, "GROWTH_INTERVAL", 2)
+    monkeypatch.setattr(mixed_precision, "GROWTH_INTERVAL", 2)
     assert [scaled(2.0**-10)[2] for _ in range(4)] == [2**15, 2**16, 2**16, 2**17]
 
 

@@ -13,8 +13,9 @@ import pytest
 import headrace as hr
 from headrace._src.cuda_kernels import nvrtc
 from headrace._src.engine.cuda import device, selfcheck
+from headrace._src.engine.cuda import gpu as cuda_gpu
 from headrace._src.engine.cuda.libraries import nccl
-from headrace._src.engine.runtime import jit as compiling
+from headrace._src.engine.runtime import tiering
 from headrace._src.graph.ops.collectives import AllGather, AllReduce, Broadcast
 from headrace._src.graph.ops.constants import emit
 from tests import stubdriver
@@ -166,7 +167,7 @@ def test_a_librarys_error_comes_out_as_one_of_ours(stub, one_rank, function, sta
 @sample
 @pytest.mark.filterwarnings("ignore:.*Stream.__del__")  # CuPy's, of the stream that was never made
 def test_errors_in_opening_a_gpu_and_in_cupys_compiler_come_out_as_ours(stub, monkeypatch):
-    monkeypatch.setattr(device, "_spare_equipment", {})
+    monkeypatch.setattr(cuda_gpu, "_spare_pools", {})
     with stub.failing("cudaStreamCreateWithPriority", 46), pytest.raises(hr.errors.InternalError):
         hr.Session(device="cuda")
     opened = device.CudaDevice(0)
@@ -184,7 +185,7 @@ def test_evicted_and_closed_code_is_unloaded_with_its_pinned_memory(stub, captur
             "cuModuleUnload"
         ), stub.driver.pinned_bytes()
 
-    monkeypatch.setattr(compiling, "MAX_BYTES", 1)
+    monkeypatch.setattr(tiering, "MAX_BYTES", 1)
     x, options = floats([None]), {"device": "cuda", "compile": "always", "capture": capture}
     hr.Session(**options).run(x + 1, {x: [1]})  # the self-checks
     gc.collect()

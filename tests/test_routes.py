@@ -7,6 +7,7 @@ import pytest
 
 import headrace as hr
 from headrace._src.engine.cuda import device, layout, routes, selfcheck
+from headrace._src.engine.cuda import gpu as cuda_gpu
 from headrace._src.engine.cuda.libraries import cublas, cudnn
 from headrace._src.graph.primitive import EXAMPLES
 from tests import gpusim
@@ -76,7 +77,7 @@ def test_a_bias_is_the_librarys_epilogue():
 
 def test_a_bias_that_the_library_refuses_is_the_next_kernels(simulator, monkeypatch):
     monkeypatch.setattr(gpusim.cublas.settings, "has_bias_epilogue", False)
-    monkeypatch.setattr(device, "_spare_equipment", {})
+    monkeypatch.setattr(cuda_gpu, "_spare_pools", {})
     assert biased_chain() == ["cuBLASLt", "map", "cuBLASLt", "map"]
 
 
@@ -126,7 +127,7 @@ def test_calls_on_two_streams_would_race_on_one_workspace(simulator, monkeypatch
 @pytest.fixture
 def new_machine(simulator, monkeypatch, tmp_path):
     monkeypatch.setattr(selfcheck, "_verdicts", {})
-    monkeypatch.setattr(device, "_spare_equipment", {})
+    monkeypatch.setattr(cuda_gpu, "_spare_pools", {})
     monkeypatch.setenv("HEADRACE_CACHE_DIR", str(tmp_path))
 
 

@@ -10,8 +10,7 @@ import pytest
 
 import headrace as hr
 from headrace._src.engine import cache
-from headrace._src.engine.runtime import jit as compiling
-from headrace._src.engine.runtime import segment
+from headrace._src.engine.runtime import segment, tiering
 from headrace._src.engine.session import session as sessions
 from tests.models import losses, mlp, training
 from tests.support import floats, open_session, python
@@ -73,7 +72,7 @@ def mapped_libraries():
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
-@pytest.mark.parametrize("limit", [(sessions, "MAX_PLANS", 2), (compiling, "MAX_BYTES", 1)])
+@pytest.mark.parametrize("limit", [(sessions, "MAX_PLANS", 2), (tiering, "MAX_BYTES", 1)])
 def test_caches_are_bounded_and_evicting_unloads_code(monkeypatch, limit):
     monkeypatch.setattr(*limit)
     x = floats([])

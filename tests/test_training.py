@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.engine.runtime.segment import HOT_STREAK
+from headrace._src.engine.runtime.tiering import HOT_STREAK
 from tests.models import MODELS, losses, mlp, training
 from tests.support import floats, initialized, open_session
 

@@ -15,7 +15,7 @@ from ...graph.ir.index import Digit, Index
 from ...graph.ops.pointwise import ADD
 from ...shape import dtypes
 from ...shape.dtypes import DType
-from .loop_ir import Accumulate, Assign, Local, Nest, Require, Statement, Tally
+from .loop_ir import Accumulate, Assign, ColumnPartial, Local, Nest, Require, Statement
 
 
 def storage_type(dtype: DType) -> str:
@@ -55,7 +55,7 @@ def index_code(index: Index) -> str:
             code = f"({index_code(term.base)})" + (f" / {term.divisor}" if term.divisor > 1 else "")
             code = f"({code} % {term.extent})" if term.wraps else f"({code})"
         parts.append(code if coefficient == 1 else f"{code} * {coefficient}")
-    return " + ".join(parts + [str(index.constant)] * (bool(index.constant) or not parts))
+    return " + ".join([*parts, str(index.constant)] if index.constant or not parts else parts)
 
 
 def literal_code(literal: Expr) -> str:
@@ -67,7 +67,7 @@ def literal_code(literal: Expr) -> str:
     value = literal.value.astype(dtypes.accumulator(literal.dtype).numpy)
     if not np.isfinite(value):
         return f"{kind}_from_bits({int(value.view(f'u{value.itemsize}')):#x}ULL)"
-    return f"({np.format_float_scientific(value, trim='0')}{'f' * (kind == 'f32')})"
+    return f"({np.format_float_scientific(value, trim='0')}{'f' if kind == 'f32' else ''})"
 
 
 def call_code(function: ScalarFunction, dtype: DType, *args: str) -> str:
@@ -144,7 +144,7 @@ class Printer:
             code = _conversion_code(args[0], expr.args[0].dtype, expr.dtype)
         return widen_code(narrow_code(code, expr.dtype), expr.dtype)
 
-    def combined(self, statement: Accumulate | Tally, a: str, b: str) -> str:
+    def combined(self, statement: Accumulate | ColumnPartial, a: str, b: str) -> str:
         return call_code(statement.combine, statement.target.dtype, a, b)
 
     def scattering(self) -> tuple[list[str], str, list[str]]:
@@ -163,7 +163,7 @@ class Printer:
         effects = []
         for statement, name in zip(statements, names, strict=True):
             target = statement.target
-            if isinstance(statement, Accumulate | Tally):
+            if isinstance(statement, Accumulate | ColumnPartial):
                 total = self.accumulator(target)
                 lines.append(f"{total} = {self.combined(statement, total, name)};")
             elif isinstance(statement, Assign) and isinstance(target, Local):

@@ -54,7 +54,7 @@ class Accumulate(NamedTuple):
     identity: Expr
 
 
-class Tally(NamedTuple):
+class ColumnPartial(NamedTuple):
     """Combines each column's values along the last outer axis, and then stores them at `at`."""
 
     target: Source
@@ -72,7 +72,7 @@ class Require(NamedTuple):
     code: int
 
 
-Statement = Assign | Accumulate | Tally | Require
+Statement = Assign | Accumulate | ColumnPartial | Require
 
 
 class Loop(NamedTuple):
@@ -85,7 +85,7 @@ class Loop(NamedTuple):
 
     @property
     def accumulations(self) -> list[Accumulate]:
-        return [each for each in self.statements if isinstance(each, Accumulate)]
+        return [statement for statement in self.statements if isinstance(statement, Accumulate)]
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,8 @@ class Nest:
         if self.routine:
             return self.routine.extents
         inner = max(loop.extent for loop in self.loops)
-        return (*[axis.extent for axis in self.outer], *[inner] * (inner > 1))
+        outer = tuple(axis.extent for axis in self.outer)
+        return (*outer, inner) if inner > 1 else outer
 
     @cached_property
     def written(self) -> list[Source]:
@@ -141,7 +142,9 @@ class Nest:
 
     @property
     def locals(self) -> list[Source]:
-        return [each.target for each in self.statements if isinstance(each.target, Local)]
+        return [
+            statement.target for statement in self.statements if isinstance(statement.target, Local)
+        ]
 
     @cached_property
     def work(self) -> int:
@@ -158,7 +161,7 @@ class Nest:
 
     def indices(self) -> Iterator[Index]:
         for statement in self.statements:
-            if isinstance(statement, Assign | Tally):
+            if isinstance(statement, Assign | ColumnPartial):
                 yield statement.at
         for expr in walk([statement.value for statement in self.statements]):
             if isinstance(expr, Load | Position):
@@ -173,16 +176,19 @@ class Nest:
         values = {axis.name: Index.of(pair[0]) * inner_extent + Index.of(pair[1])}
 
         def axes(old: tuple[Axis, ...]) -> tuple[Axis, ...]:
-            return tuple(new for each in old for new in (pair if each == axis else [each]))
+            return tuple(new for other in old for new in (pair if other == axis else [other]))
 
         loops = [
-            Loop(axes(loop.axes), tuple(_substituted(each, values) for each in loop.statements))
+            Loop(
+                axes(loop.axes),
+                tuple(_substituted(statement, values) for statement in loop.statements),
+            )
             for loop in self.loops
         ]
         return replace(self, outer=axes(self.outer), loops=tuple(loops))
 
 
 def _substituted(statement: Statement, values: Mapping[str, Index]) -> Statement:
-    if isinstance(statement, Assign | Tally):
+    if isinstance(statement, Assign | ColumnPartial):
         statement = statement._replace(at=statement.at.substitute(values))
     return statement._replace(value=rewrite(statement.value, values))

@@ -23,10 +23,11 @@ from ...graph.ops.views import as_matrix
 from ...graph.primitive import as_tuple
 from ...shape import dtypes
 from ...shape.spec import Array
-from ..runtime.exchange import Exchange
-from ..runtime.variables import Store
+from ..plan.cells import Store
+from ..plan.exchange import Exchange
+from ..plan.program import Instruction
 from .jobs import NO_FAILURE, Buffer, Check, Job, Role
-from .region import Instruction, Region
+from .region import Region
 from .schedule import Target
 
 

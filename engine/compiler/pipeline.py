@@ -1,22 +1,27 @@
 """The compiler's passes, in order."""
 
 from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
+from ...graph.ordering import topological_order
 from .jobs import Job
 from .lowering import Lowered
-from .ordering import dependency_order
 from .passes.arena import plan_arena
 from .passes.build_loops import build_nests
-from .passes.column_partials import tally_columns
+from .passes.column_partials import move_column_partials
+from .passes.fold import fold_constants, prune
 from .passes.fuse import Group, fuse
-from .passes.horizontal_fusion import pack_kernels
+from .passes.horizontal_fusion import fuse_horizontally
 from .passes.inline import inline
 from .passes.matmul import merge_summed_products, narrow_products, share_transposes
 from .passes.matmul_epilogues import attach_biases, merge_sibling_products
 from .passes.split_reductions import split_long_reductions
 from .passes.streams import assign_streams
-from .region import Region, fold_constants, prune
+from .region import Region
 from .schedule import Schedule, Target
+
+_IR = TypeVar("_IR")
+Observer = Callable[[str, Any], None]  # of a pass's name, and what that has made
 
 REGION_PASSES: list[Callable[[Region], Region]] = [
     fold_constants,
@@ -37,23 +42,32 @@ JOB_PASSES: list[Callable[[Sequence[Job], Target], list[Job]]] = [
 ]
 
 
-def compile_region(region: Region, target: Target) -> Schedule:
-    for simplify in REGION_PASSES + LAUNCH_SAVING_PASSES * target.launches_are_costly:
-        region = simplify(region)
+def compile_region(
+    region: Region, target: Target, observe: Observer = lambda name, ir: None
+) -> Schedule:
+    def seen(name: str, ir: _IR) -> _IR:
+        observe(name, ir)
+        return ir
+
+    passes = REGION_PASSES + LAUNCH_SAVING_PASSES if target.launches_are_costly else REGION_PASSES
+    for simplify in passes:
+        region = seen(simplify.__name__, simplify(region))
     lowered = Lowered(region, target)
-    jobs = lowered.jobs
+    jobs = seen("lower", lowered.jobs)
     for improve in JOB_PASSES:
-        jobs = improve(jobs, target)
-    groups = tally_columns(fuse(jobs), target)
-    groups = [groups[number] for number in dependency_order(_sources(groups))]
-    packs, after = pack_kernels(build_nests(groups, target), _sources(groups), target)
-    launches = assign_streams(packs, after, target.streams)
-    offsets, arena_bytes = plan_arena(launches, target.alignment)
+        jobs = seen(improve.__name__, improve(jobs, target))
+    groups = move_column_partials(seen("fuse", fuse(jobs)), target)
+    groups = seen("move_column_partials", [groups[n] for n in topological_order(_sources(groups))])
+    nests = seen("build_nests", build_nests(groups, target))
+    packs, after = fuse_horizontally(nests, _sources(groups), target)
+    launches = assign_streams(seen("fuse_horizontally", packs), after, target.streams)
+    offsets, arena_bytes = plan_arena(seen("assign_streams", launches), target.alignment)
     words = lowered.words
     is_sticky = not words or (len(words) == 1 and not lowered.has_unguarded_store)
-    return Schedule(
+    schedule = Schedule(
         launches, offsets, arena_bytes, lowered.outputs, words, lowered.checks, is_sticky
     )
+    return seen("plan_arena", schedule)
 
 
 def _sources(groups: Sequence[Group]) -> list[list[int]]:

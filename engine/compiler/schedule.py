@@ -23,7 +23,7 @@ class Target:
     # From a reduction's template, results and extent to the length to cut it into, or None.
     reduction_chunk: Callable[[Template, int, int], int | None]
     packs_operands: bool = False  # its GEMM copies a right operand whose rows are not contiguous
-    tallies_columns: bool = False  # its row kernels can reduce columns too
+    makes_column_partials: bool = False  # its row kernels can reduce columns too
     launches_are_costly: bool = False  # so kernels are packed, and products merged
     max_arguments: int = 500  # of one launch
     runs_custom_ops: bool = False

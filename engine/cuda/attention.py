@@ -36,11 +36,11 @@ class TiledAttention(Routine):
         batch, queries, keys, depth, width = self.extents
         printer, wide = CudaPrinter(nest), accumulator(self.results[0][1])
         features = max(depth, width)
-        each = (
+        tile = (
             4 if min(queries, keys) > 32 and features * wide.size <= 256 and wide.size == 4 else 2
         )
-        side, kind = 16 * each, value_type(wide)
-        tiles = ceil_div(queries, side) + ceil_div(keys, side) * self.is_backward
+        side, kind = 16 * tile, value_type(wide)
+        tiles = ceil_div(queries, side) + (ceil_div(keys, side) if self.is_backward else 0)
         operands = nest.statements[0].value.args
         lines = [f"const index b = block / {tiles}, tile = block % {tiles};"]
         for number, operand in enumerate(operands):
@@ -65,10 +65,10 @@ class TiledAttention(Routine):
             *[f"out{number}" for number in range(2 + self.is_backward)],
             "shared",
         ]
-        sizes = f"{queries}, {keys}, {depth}, {width}, {each}, {str(self.is_causal).lower()}"
+        sizes = f"{queries}, {keys}, {depth}, {width}, {tile}, {str(self.is_causal).lower()}"
         direction = "backward" if self.is_backward else "forward"
         lines.append(f"Attention<{kind}, index, {sizes}>::{direction}({', '.join(arguments)});")
-        staging = staging_bytes(16, each, max(each, ceil_div(features, 16)), wide.size)
+        staging = staging_bytes(16, tile, max(tile, ceil_div(features, 16)), wide.size)
         return Body(lines, batch * tiles, THREADS, side * (side + 1) * wide.size + staging)
 
 

@@ -72,7 +72,7 @@ def emit(launch: Launch) -> CudaKernel:
         function = functions.setdefault(text, f"@_part{len(functions)}")
         arguments = [f"blockIdx.x - {start}", "shared", *[f"p{numbers[x]}" for x in nest.arrays]]
         # Threads that have left count as arrived at any barrier.
-        guard = f"if (threadIdx.x < {body.threads}) " * (body.threads < threads)
+        guard = f"if (threadIdx.x < {body.threads}) " if body.threads < threads else ""
         calls.append(f"{guard}{function}({', '.join(arguments)});")
     vectors = ceil_div(max(body.shared_bytes for _, body in parts), 16)
     shared = f"__shared__ Vector<u32, 4> shared[{vectors}];" if vectors else "void *shared = 0;"

@@ -7,23 +7,21 @@ import functools
 import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ...shape.spec import Array
 from ..compiler.schedule import Schedule
 from ..runtime.device import Executable, StepFailed
+from .gpu import Gpu
 from .launches import Launches, library_call
 from .layout import Layout, Staging
 from .run_ahead import Pipeline
-
-if TYPE_CHECKING:
-    from .device import CudaDevice
 
 _LOADED_KERNEL_BYTES = 16 << 10  # a guess at what the driver keeps for a kernel and its graph node
 
 
 @contextlib.contextmanager
-def _garbage_left_alone() -> Iterator[None]:
+def _gc_disabled() -> Iterator[None]:
     """A collection could free device memory or a module, which would invalidate a capture."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -43,11 +41,12 @@ class CudaExecutable(Executable):
     _abandoned: ClassVar[list[CudaExecutable]] = []
 
     def __init__(
-        self, schedule: Schedule, inputs: Sequence[Array], device: CudaDevice, captures: bool
+        self, schedule: Schedule, inputs: Sequence[Array], device: Gpu, captures: bool
     ) -> None:
         self._device, self._schedule, self._captures = device, schedule, captures
         self._main = device.streams[0]
         launches = Launches(schedule.launches, device)
+        self.sources = {"source.cu": launches.source}
         self._layout = layout = Layout(schedule, inputs, device)
         self._staging = Staging(layout, device)
         self._launches = launches.bind(layout.addresses, layout.workspaces)
@@ -58,7 +57,6 @@ class CudaExecutable(Executable):
         new_event = functools.partial(device.xp.cuda.Event, disable_timing=True)
         self._signals = {n: new_event() for launch in schedule.launches for n in launch.waits}
         self._fork, self._joins = new_event(), [new_event() for _ in range(1, schedule.streams)]
-        self._marks: list[Any] = []  # when timing: an event before each kernel, and one at the end
         self._pipeline: Pipeline | None = None
         # A library loads its code in its first call, which a capture would refuse. Such a call
         # writes only scratch, so it can run on whatever is there.
@@ -80,7 +78,7 @@ class CudaExecutable(Executable):
 
     def _capture(self, enqueue: Callable[[CudaExecutable], None]) -> Any:
         main = self._main
-        with _garbage_left_alone():
+        with _gc_disabled():
             main.begin_capture(self._device.xp.cuda.runtime.streamCaptureModeThreadLocal)
             try:
                 enqueue(self)
@@ -99,12 +97,6 @@ class CudaExecutable(Executable):
 
     def _enqueue_kernels(self) -> None:
         main, *side = streams = self._device.streams[: self._schedule.streams]
-        if self._marks:  # one kernel at a time, so that each one's time is its own
-            main.record(self._marks[0])
-            for enqueue, mark in zip(self._launches, self._marks[1:], strict=True):
-                enqueue(main)
-                main.record(mark)
-            return
         main.record(self._fork)
         for stream in side:
             stream.wait_event(self._fork)
@@ -122,42 +114,47 @@ class CudaExecutable(Executable):
     def _enqueue_with_copies(self) -> None:
         self._upload(self._layout.feeds_at, self._layout.results_at)
         self._enqueue_kernels()
-        self._download(self._layout.end)
+        self._download()
 
     def _upload(self, start: int, end: int) -> None:
         source = self._staging.inward_at + start - self._layout.feeds_at
         self._device.copy(self._layout.base + start, source, end - start, "to device", self._main)
 
-    def _download(self, end: int) -> None:
-        base, start = self._layout.base, self._layout.words_at
+    def _download(self) -> None:
+        base, start, end = self._layout.base, self._layout.words_at, self._layout.end
         self._device.copy(
             self._staging.outward_at, base + start, end - start, "to host", self._main
         )
 
-    def start_timing(self) -> Sequence[float]:
-        cuda = self._device.xp.cuda
-        seconds = [cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(self._marks)]
-        self._marks = self._marks or [cuda.Event() for _ in range(len(self._launches) + 1)]
-        self._captures, self._meets_host = False, True
-        return seconds
+    def timed(self, inputs: Sequence[Array], seconds: list[float]) -> list[Array]:
+        cuda, marks = self._device.xp.cuda, []
+
+        def one_by_one() -> None:
+            marks.append(self._main.record(cuda.Event()))
+            for enqueue in self._launches:
+                enqueue(self._main)
+                marks.append(self._main.record(cuda.Event()))
+            self._device.synchronize()
+            seconds.extend(cuda.get_elapsed_time(*x) / 1e3 for x in itertools.pairwise(marks))
+
+        return self._device.call(self._step, inputs, one_by_one)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._device.call(self._step, inputs)
+        return self._device.call(self._step, inputs, None)
 
-    def _step(self, inputs: Sequence[Array]) -> list[Array]:
+    def _step(self, inputs: Sequence[Array], kernels: Callable[[], None] | None) -> list[Array]:
         device, layout, staging = self._device, self._layout, self._staging
         for x in self._passed:
             layout.on_device[x][...] = device.upload(inputs[x.number])
-        keeps_results = is_mixed = device.keeps_results
         for number, view in staging.feeds:
             if isinstance(inputs[number], device.xp.ndarray):
-                is_mixed = True
+                kernels = kernels or self._replay_kernels
             else:
                 view[...] = inputs[number]
         self._may_be_running = True
         try:
-            if is_mixed:
-                self._enqueue_mixed(inputs, keeps_results)
+            if kernels:
+                self._enqueue_mixed(inputs, kernels)
             else:
                 self._replay(CudaExecutable._enqueue_with_copies)
         finally:
@@ -167,11 +164,11 @@ class CudaExecutable(Executable):
         if (code := staging.failure()) is not None:
             raise StepFailed(code)
         return [
-            (layout.on_device[x] if keeps_results or view is None else view).copy()
+            (layout.on_device[x] if view is None else view).copy()
             for x, view in zip(layout.outputs, staging.results, strict=True)
         ]
 
-    def _enqueue_mixed(self, inputs: Sequence[Array], keeps_results: bool) -> None:
+    def _enqueue_mixed(self, inputs: Sequence[Array], kernels: Callable[[], None]) -> None:
         layout = self._layout
         for x in layout.feeds:
             if x.on_host and isinstance(inputs[x.number], self._device.xp.ndarray):
@@ -179,14 +176,16 @@ class CudaExecutable(Executable):
             elif x.on_host:
                 self._upload(layout.offsets[x], layout.offsets[x] + x.nbytes)
         self._upload(layout.words_at, layout.results_at)
+        kernels()
+        self._download()
+
+    def _replay_kernels(self) -> None:
         self._replay(CudaExecutable._enqueue_kernels)
-        self._download(layout.results_at if keeps_results else layout.end)
 
     def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
         if not self._schedule.failure_is_sticky:
             return False
         self._pipeline = self._pipeline or Pipeline(self._layout, self._device)
         self._upload(self._layout.words_at, self._layout.results_at)
-        kernels = functools.partial(self._replay, CudaExecutable._enqueue_kernels)
-        self._pipeline.run(kernels, stacks, results, steps)
+        self._pipeline.run(self._replay_kernels, stacks, results, steps)
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,8 @@ from ..compiler.loop_ir import Nest
 from ..compiler.schedule import Launch
 from .custom import CustomKernel
 from .emit import CudaKernel, emit
+from .gpu import Gpu
 from .libraries.base import LibraryCall
-
-if TYPE_CHECKING:
-    from .device import CudaDevice
 
 Enqueue = Callable[[Any], None]
 
@@ -38,7 +36,7 @@ def kernel_of(launch: Launch) -> CudaKernel | None:
 class Launches:
     """Compiles and loads every kernel. A module is unloaded with the last of its kernels."""
 
-    def __init__(self, launches: Sequence[Launch], device: CudaDevice) -> None:
+    def __init__(self, launches: Sequence[Launch], device: Gpu) -> None:
         self._launches = launches
         self._kernels = [kernel_of(launch) for launch in launches]
         pairs = list(zip(launches, self._kernels, strict=True))
@@ -57,6 +55,7 @@ class Launches:
         )
         paths = cache.build_all(units, build)
         names, self._loaded = ours | theirs, {}
+        self.source = "\n".join(names)
         for batch, path in zip(batches, paths, strict=True):
             module = device.xp.cuda.Module()  # a RawModule would stay for the whole process
             module.load_file(str(path))

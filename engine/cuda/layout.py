@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +11,9 @@ from ...shape.spec import Array
 from ..compiler.jobs import NO_FAILURE, Buffer, Role
 from ..compiler.passes.arena import round_up
 from ..compiler.schedule import Schedule
+from .gpu import Gpu
 from .launches import library_call
 from .target import TARGET
-
-if TYPE_CHECKING:
-    from .device import CudaDevice
 
 
 class Layout:
@@ -27,7 +24,7 @@ class Layout:
     so one copy brings in the feeds and clears the status, and one takes out the status and results.
     """
 
-    def __init__(self, schedule: Schedule, inputs: Sequence[Array], device: CudaDevice) -> None:
+    def __init__(self, schedule: Schedule, inputs: Sequence[Array], device: Gpu) -> None:
         buffers = schedule.buffers
         self.feeds = [x for x in buffers if x.role is Role.INPUT]
         self.words, self.outputs = schedule.words, schedule.outputs
@@ -67,7 +64,7 @@ class Layout:
 class Staging:
     """One step's pinned copies of the host inputs, the status words and the host outputs."""
 
-    def __init__(self, layout: Layout, device: CudaDevice) -> None:
+    def __init__(self, layout: Layout, device: Gpu) -> None:
         self.inward = device.pinned(layout.results_at - layout.feeds_at)
         self.outward = device.pinned(layout.end - layout.words_at)
         self.inward[layout.words_at - layout.feeds_at :] = 0xFF

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...graph.ir.expr import Expr, Load, Source, loads
 from ...graph.ir.index import Axis, Index
 from ..compiler.c_printer import Printer, block, index_code, storage_type, value_type
-from ..compiler.loop_ir import Accumulate, Assign, Local, Nest, Require, Statement, Tally
+from ..compiler.loop_ir import Accumulate, Assign, ColumnPartial, Local, Nest, Require, Statement
 
 THREADS = 256
 WARP = 32
@@ -35,9 +35,9 @@ def _reads(statements: Sequence[Statement]) -> Iterator[Place]:
 
 
 def _writes(statements: Sequence[Statement]) -> Iterator[Place]:
-    for each in statements:
-        if isinstance(each, Assign) and not isinstance(each.target, Local):
-            yield each.target, each.at
+    for statement in statements:
+        if isinstance(statement, Assign) and not isinstance(statement.target, Local):
+            yield statement.target, statement.at
 
 
 def _vector_start(index: Index, lane: Axis) -> Index | None:
@@ -49,7 +49,7 @@ def _vector_start(index: Index, lane: Axis) -> Index | None:
 
 
 def vectorized(nest: Nest, axis: Axis, widest: int = 8) -> CudaPrinter:
-    """A printer of the nest with `axis` as two: name0 for the threads, and name1 within each."""
+    """A printer of the nest with `axis` as two: name0 for the threads, and name1 within statement."""
     places = [*_reads(nest.statements), *_writes(nest.statements)]
     for width in (8, 4, 2):
         if width > widest or axis.extent % width or axis.extent == width:
@@ -72,10 +72,10 @@ class CudaPrinter(Printer):
     def __init__(self, nest: Nest, lane: Axis | None = None) -> None:
         super().__init__(nest)
         self.lane = lane or Axis("", 1)
-        self.tallies = {
-            each.target: f"tally{number}"
-            for number, each in enumerate(nest.statements)
-            if isinstance(each, Tally)
+        self.partials = {
+            statement.target: f"partial{number}"
+            for number, statement in enumerate(nest.statements)
+            if isinstance(statement, ColumnPartial)
         }
         self._loaded: dict[Place, str] = {}
         self._stored: dict[Place, str] = {}
@@ -88,8 +88,8 @@ class CudaPrinter(Printer):
         return self.names[local] + (self._column if local.size > 1 else self.scalar_lane)
 
     def accumulator(self, target: Source) -> str:
-        tally = self.tallies.get(target)
-        return tally + self._column if tally else super().accumulator(target)
+        partial = self.partials.get(target)
+        return partial + self._column if partial else super().accumulator(target)
 
     def loaded(self, load: Load, *shift: str) -> str:
         vector = None if shift else self._loaded.get((load.source, load.index))

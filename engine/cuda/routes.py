@@ -27,9 +27,9 @@ from ...graph.primitive import Primitive
 from ...shape import dtypes
 from ...shape.dtypes import DType
 from ..compiler.calls import call, first_element
-from ..compiler.passes.matmul_epilogues import Affine
+from ..compiler.passes.matmul_epilogues import BiasedMatMul
 from ..fallback import warn_once
-from ..runtime.exchange import Exchange
+from ..plan.exchange import Exchange
 from .attention import tiled_attention
 from .custom import custom_kernel
 from .libraries import cudnn
@@ -72,8 +72,8 @@ class Router:
         if isinstance(primitive, Exchange):
             return _exchange(primitive, operands)
         results: Any
-        if isinstance(primitive, MatMul | Affine):
-            product = primitive.product if isinstance(primitive, Affine) else primitive
+        if isinstance(primitive, MatMul | BiasedMatMul):
+            product = primitive.product if isinstance(primitive, BiasedMatMul) else primitive
             results = self._product(product, *operands)
         elif isinstance(primitive, Conv2D | Conv2DBackpropInput | Conv2DBackpropFilter):
             results = self._convolution(primitive, *operands)
@@ -115,7 +115,7 @@ class Router:
         return None
 
     def _product(self, product: MatMul, a: Operand, b: Operand, *bias: Operand) -> Operand | None:
-        rows, depth = a.shape[-2:][:: -1 if product.transpose_a else 1]
+        rows, depth = (swapped(a) if product.transpose_a else a).shape[-2:]
         columns = b.shape[-2 if product.transpose_b else -1]
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         shape = (*batch, rows, columns)
@@ -133,7 +133,8 @@ class Router:
         left, of_a = _matrices(a, product.transpose_a, batch)
         right, of_b = _matrices(b, product.transpose_b, batch)
         plain = Problem(a.dtype, extents, of_a, of_b, False, self._allows_tf32)
-        gemm = self._plan("cuBLASLt", *[plain._replace(has_bias=True)] * len(bias), plain)
+        choices = [plain._replace(has_bias=True), plain] if bias else [plain]
+        gemm = self._plan("cuBLASLt", *choices)
         if gemm is None:
             return None
         if gemm.has_bias:
@@ -157,7 +158,7 @@ class Router:
         }[type(primitive)]
         axes = sliding.axes(image.shape, filters.shape)
         counts = image.shape[0], axes[0].count, axes[1].count
-        multiplications = math.prod(counts) * filters.size * bool(image.size)
+        multiplications = math.prod(counts) * filters.size if image.size else 0
         if not self._is_large(multiplications, LIBRARY_CONVOLUTION, first):
             return None
         if first.dtype is dtypes.float64:  # cuDNN has few engines for it with channels last

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...shape.spec import Array
 from ..runtime.device import StepFailed
+from .gpu import Gpu
 from .layout import Layout, Staging
-
-if TYPE_CHECKING:
-    from .device import CudaDevice
 
 _STEPS_IN_FLIGHT = 3
 
@@ -21,7 +18,7 @@ _STEPS_IN_FLIGHT = 3
 class _Slot:
     """What one step in flight has to itself."""
 
-    def __init__(self, layout: Layout, device: CudaDevice) -> None:
+    def __init__(self, layout: Layout, device: Gpu) -> None:
         self.staging = Staging(layout, device)
         self.landing = device.xp.empty(max(layout.words_at - layout.feeds_at, 1), np.uint8)
         self.landed, self.finished = (device.xp.cuda.Event(disable_timing=True) for _ in range(2))
@@ -31,7 +28,7 @@ class _Slot:
 class Pipeline:
     """The status is not cleared between steps, so after a failed check no step writes a variable."""
 
-    def __init__(self, layout: Layout, device: CudaDevice) -> None:
+    def __init__(self, layout: Layout, device: Gpu) -> None:
         self._layout, self._device = layout, device
         self._slots = [_Slot(layout, device) for _ in range(_STEPS_IN_FLIGHT)]
 
@@ -77,9 +74,8 @@ class Pipeline:
     def _request_results(self, slot: _Slot, results: Sequence[Array]) -> None:
         layout, device = self._layout, self._device
         main, end = device.streams[0], layout.end
-        if device.keeps_results:
-            end = layout.results_at
-            for x, stack in zip(layout.outputs, results, strict=True):
+        for x, stack in zip(layout.outputs, results, strict=True):
+            if not x.on_host:
                 stack[slot.step] = layout.on_device[x]
         status = layout.base + layout.words_at
         device.copy(slot.staging.outward_at, status, end - layout.words_at, "to host", main)
@@ -89,6 +85,6 @@ class Pipeline:
         slot.finished.synchronize()
         if (code := slot.staging.failure()) is not None:
             raise StepFailed(code, slot.step)
-        if not self._device.keeps_results:
-            for view, stack in zip(slot.staging.results, results, strict=True):
+        for view, stack in zip(slot.staging.results, results, strict=True):
+            if view is not None:
                 stack[slot.step] = view

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,13 +23,12 @@ from ...shape.spec import Array, Spec
 from ...shape.version import VERSION
 from .. import cache
 from ..compiler.pipeline import compile_region
-from ..compiler.region import Instruction, Region
+from ..compiler.region import Region
+from ..plan.program import Instruction
 from .executable import CudaExecutable
+from .gpu import Gpu
 from .libraries.base import is_library_error, is_out_of_memory
 from .routes import Router
-
-if TYPE_CHECKING:
-    from .device import CudaDevice
 
 # By precision. That of float32 would not admit TF32.
 _TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
@@ -96,7 +95,7 @@ CASES = {
 
 
 def fault(
-    device: CudaDevice, route: str, captures: bool, library: Any = None, precision: str = "float32"
+    device: Gpu, route: str, captures: bool, library: Any = None, precision: str = "float32"
 ) -> str | None:
     """What goes wrong on a route in one precision, if anything does."""
     runtime = device.xp.cuda.runtime
@@ -132,7 +131,7 @@ def fault(
     return _verdicts.setdefault(key, problem)
 
 
-def _has_crashed(device: CudaDevice) -> bool:
+def _has_crashed(device: Gpu) -> bool:
     """After an illegal access, every call of CUDA fails."""
     try:
         device.synchronize()
@@ -141,9 +140,7 @@ def _has_crashed(device: CudaDevice) -> bool:
     return False
 
 
-def _problem(
-    device: CudaDevice, route: str, captures: bool, library: Any, precision: str
-) -> str | None:
+def _problem(device: Gpu, route: str, captures: bool, library: Any, precision: str) -> str | None:
     target = dataclasses.replace(device.target, launches_are_costly=library is not None)
     router = Router(
         lambda asked, _: library if asked == route else None,
@@ -151,7 +148,6 @@ def _problem(
         insists=library is not None,
     )
     dtype, tolerance = as_dtype(precision.replace("tf32", "float32")), _TOLERANCES[precision]
-    keeps_results, device.keeps_results = device.keeps_results, False
     try:
         executable = None
         for seed in (0, 1):  # the second run shows that a replay sees new feeds
@@ -167,8 +163,6 @@ def _problem(
         if is_out_of_memory(error) or isinstance(error, FallbackWarning):
             raise
         return f"{type(error).__name__}: {error}"
-    finally:
-        device.keeps_results = keeps_results
     return None
 
 

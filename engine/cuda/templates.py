@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ...graph.ir.expr import loads
 from ..compiler.c_printer import block, index_code, literal_code, value_type
 from ..compiler.jobs import Template
-from ..compiler.loop_ir import Nest, Tally
+from ..compiler.loop_ir import ColumnPartial, Nest
 from ..compiler.passes.arena import ceil_div, round_up
 from .printer import BUSY_BLOCKS, BUSY_THREADS, THREADS, WARP, Body, CudaPrinter, vectorized
 
@@ -32,9 +32,9 @@ def _lanes(rows: int, units: int, width: int, held: int) -> int:
     """How many threads share a row of `units` vectors, of which `held` words each stay in registers."""
     lanes = min(WARP, 1 << (units - 1).bit_length())
     while lanes < min(THREADS, units):
-        each = ceil_div(units, lanes) * width
+        per_thread = ceil_div(units, lanes) * width
         is_idle = rows * lanes < BUSY_THREADS // 4 and units > 4 * lanes
-        if each <= _LONGEST_TURN and each * held <= _ROW_REGISTERS and not is_idle:
+        if per_thread <= _LONGEST_TURN and per_thread * held <= _ROW_REGISTERS and not is_idle:
             break
         lanes *= 2
     return lanes
@@ -46,40 +46,44 @@ def _row(nest: Nest) -> Body:
     printer = vectorized(nest, column)
     nest, width = printer.nest, printer.lane.extent
     rows, units = nest.outer[0].extent, column.extent // width
-    tallies = [each for each in nest.statements if isinstance(each, Tally)]
-    kept = [local for local in nest.locals if local.size > 1] + [each.target for each in tallies]
+    partials = [statement for statement in nest.statements if isinstance(statement, ColumnPartial)]
+    kept = [local for local in nest.locals if local.size > 1] + [
+        statement.target for statement in partials
+    ]
     lanes = _lanes(rows, units, width, sum(ceil_div(x.dtype.size, 4) for x in kept))
     turns = ceil_div(units, lanes)
     threads = lanes if lanes > WARP else min(THREADS, round_up(rows * lanes, WARP))
 
     def sweep(body: list[str]) -> list[str]:
         body = [f"const index c0 = lane + turn * {lanes};", *block(f"if (c0 < {units})", body)]
-        unroll = "#pragma unroll" + " 2" * (column.extent > LONGEST_RESIDENT_ROW)
+        unroll = "#pragma unroll 2" if column.extent > LONGEST_RESIDENT_ROW else "#pragma unroll"
         return [unroll, *block(f"for (index turn = 0; turn < {turns}; turn++)", body)]
 
     work = [
-        f"{value_type(x.dtype)} {printer.names[x]}{f'[{turns * width}]' * (x.size > 1)};"
+        f"{value_type(x.dtype)} {printer.names[x]}{f'[{turns * width}]' if x.size > 1 else ''};"
         for x in nest.locals
     ]
     for loop in nest.loops:
         if not loop.axes:
             work += printer.statements(loop.statements, "live && lane == 0")
             continue
-        totals = {printer.names[each.target]: each for each in loop.accumulations}
-        work += [f"{name} = {literal_code(each.identity)};" for name, each in totals.items()]
+        totals = {printer.names[statement.target]: statement for statement in loop.accumulations}
+        work += [
+            f"{name} = {literal_code(statement.identity)};" for name, statement in totals.items()
+        ]
         work += sweep(printer.for_lanes(loop.statements, "live"))
         work += [
-            f"{name} = across_lanes<{lanes}>({name}, {printer.combiner(each)}, shared);"
-            for name, each in totals.items()
+            f"{name} = across_lanes<{lanes}>({name}, {printer.combiner(statement)}, shared);"
+            for name, statement in totals.items()
         ]
-    if tallies:
+    if partials:
         starts, stores, arrays = [], [], []
-        for each in tallies:
-            name, total = printer.tallies[each.target], printer.accumulator(each.target)
-            arrays.append(f"{value_type(each.target.dtype)} {name}[{turns * width}];")
-            starts.append(f"{total} = {literal_code(each.identity)};")
+        for statement in partials:
+            name, total = printer.partials[statement.target], printer.accumulator(statement.target)
+            arrays.append(f"{value_type(statement.target.dtype)} {name}[{turns * width}];")
+            starts.append(f"{total} = {literal_code(statement.identity)};")
             stores.append(
-                f"if (live) {printer.names[each.target]}[{index_code(each.at)}] = {total};"
+                f"if (live) {printer.names[statement.target]}[{index_code(statement.at)}] = {total};"
             )
         share = block(f"for (index s = 0; s < {nest.outer[1].extent}; s++)", work)
         work = [*arrays, *sweep(printer.each_lane(starts)), "#pragma unroll 1", *share]
@@ -92,7 +96,7 @@ def _row(nest: Nest) -> Body:
         f"const index r = live ? row : {rows - 1};",
         *work,
     ]
-    return Body(lines, ceil_div(rows, threads // lanes), threads, 8 * WARP * (lanes > WARP))
+    return Body(lines, ceil_div(rows, threads // lanes), threads, 8 * WARP if lanes > WARP else 0)
 
 
 def _column(nest: Nest) -> Body:
@@ -107,13 +111,13 @@ def _column(nest: Nest) -> Body:
     loop, *epilogue = printer.nest.loops
     units, width = printer.nest.outer[0].extent, printer.lane.extent
     across = min(THREADS, round_up(units, WARP)) if is_short else WARP
-    totals = {printer.accumulator(each.target): each for each in loop.accumulations}
+    totals = {printer.accumulator(statement.target): statement for statement in loop.accumulations}
     sweep = f"for (index c = threadIdx.x / {across}; c < {length}; c += {warps})"
     gather = [
-        f"{total} = across_warps<{warps}>({total}, {printer.combiner(each)}, shared);"
-        for total, each in totals.items()
+        f"{total} = across_warps<{warps}>({total}, {printer.combiner(statement)}, shared);"
+        for total, statement in totals.items()
     ]
-    finish = printer.for_lanes([statement for each in epilogue for statement in each.statements])
+    finish = printer.for_lanes([statement for phase in epilogue for statement in phase.statements])
     lines = [
         f"const index r0 = block * {across} + threadIdx.x % {across};",
         *[
@@ -148,30 +152,30 @@ def _gemm(nest: Nest) -> Body:
     (total,) = product.accumulations
     kind = value_type(total.target.dtype)
 
-    def tiles(each: int) -> int:
-        return ceil_div(rows, 16 * each) * ceil_div(columns, 16 * each)
+    def tiles(tile: int) -> int:
+        return ceil_div(rows, 16 * tile) * ceil_div(columns, 16 * tile)
 
     # Larger tiles reuse more, but only pay while there are enough of them to go round. Small ones
     # wait for memory, so they take deeper slabs.
     fits = (n for n in (4, 2) if batch * tiles(n) >= BUSY_BLOCKS and min(rows, columns) > 8 * n)
-    each = next(fits, 1)
-    depth = min(64 // each, round_up(ceil_div(product.extent, ceil_div(product.extent, 64)), 16))
+    tile = next(fits, 1)
+    depth = min(64 // tile, round_up(ceil_div(product.extent, ceil_div(product.extent, 64)), 16))
     along = ", ".join(
         str(any(abs(x.index.stride("c")) == 1 for x in loads(factor))).lower()
         for factor in total.value.args
     )
     finish = f"const auto finish = [=](index m, index n, {kind} {printer.names[total.target]})"
     lines = [
-        f"const index b = block / {tiles(each)}, tile = block % {tiles(each)};",
+        f"const index b = block / {tiles(tile)}, tile = block % {tiles(tile)};",
         *printer.function("left", "mc", total.value.args[0]),
         *printer.function("right", "nc", total.value.args[1]),
         *block(finish, printer.statements(epilogue.statements)),
         ";",
-        f"gemm_tile<{kind}, {each}, {depth}, {along}, index>"
+        f"gemm_tile<{kind}, {tile}, {depth}, {along}, index>"
         f"(tile, {rows}, {columns}, {product.extent}, left, right, finish, shared);",
     ]
-    shared_bytes = staging_bytes(depth, each, each, total.target.dtype.size)
-    return Body(lines, batch * tiles(each), THREADS, shared_bytes)
+    shared_bytes = staging_bytes(depth, tile, tile, total.target.dtype.size)
+    return Body(lines, batch * tiles(tile), THREADS, shared_bytes)
 
 
 def _scatter(nest: Nest) -> Body:
@@ -188,7 +192,7 @@ def _scatter(nest: Nest) -> Body:
         f"const index thread = block * {THREADS} + threadIdx.x;",
         f"const index r = thread % {width}, owner = thread / {width};",
         f"if (owner >= {owners}) return;",
-        *[clear] * (not nest.scatter.is_in_place),
+        *([] if nest.scatter.is_in_place else [clear]),
         *block(
             f"for (index c = 0; c < {nest.loops[0].extent}; c++)",
             [*find, *block(f"if ({row} >= 0 && (index){row} % {owners} == owner)", apply)],

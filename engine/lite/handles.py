@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...shape.spec import Array
-from ..runtime.delegate import Delegate, InterpreterError
+from ..runtime.delegate import Delegate
+from ..runtime.interpreter import InterpreterError
 
 
 @dataclass(frozen=True)

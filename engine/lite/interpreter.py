@@ -13,8 +13,9 @@ from ...shape import algebra
 from ...shape.dtypes import as_dtype
 from ...shape.spec import Array, Spec, frozen_array
 from ...shape.tensor_shape import as_dims
-from ..runtime.delegate import Delegate, InterpreterError
-from ..runtime.interpreter import State, TensorInfo
+from ..plan.program import TensorInfo
+from ..runtime.delegate import Delegate
+from ..runtime.interpreter import InterpreterError, State
 from ..runtime.kernel import Kernel
 from ..session.session import Session
 from .arena import Arena
@@ -164,9 +165,9 @@ class Interpreter(StoringInterpreter):
             )
         self._buffers.pop(index, None)
         self._from_session.discard(index)
-        self._variables = [each for each in self._variables if each != index] + [
-            index
-        ] * info.is_variable
+        self._variables = [other for other in self._variables if other != index]
+        if info.is_variable:
+            self._variables.append(index)
         self.define_tensor(index, info, value)
 
     @property

@@ -14,11 +14,14 @@ from ...graph.ops.state import is_initializer
 from ...graph.scopes import graph_of
 from ...graph.tensor import Tensor
 from ...shape.errors import InvalidArgumentError
-from ..plan.planner import plan_run
-from ..plan.program import HostAction
-from ..runtime.executor import Runtime
+from ..options import Options
+from ..plan.cells import Cell, ReadResizable, Store, WriteResizable
+from ..plan.control_flow import ControlFlow
+from ..plan.planner import Setting, plan_run
+from ..plan.program import Program
+from ..runtime.executor import Executor
 from ..runtime.interpreter import Interpreter
-from ..runtime.variables import Cell, Store
+from ..runtime.tiering import Hints
 from ..session.request import resolve_feed, resolve_fetch
 from ..session.session import Session
 
@@ -35,14 +38,10 @@ def load_graph(
     fetches = [resolve_fetch(graph, y) for y in nest.flatten(outputs)]
     if len(set(feeds)) < len(feeds):
         raise ValueError("a tensor appears more than once among the inputs")
-    runtime = Runtime(interpreter.device, "never")
     try:
-        program = plan_run(runtime.cells, feeds, fetches, constants_may_change=True)
+        program = plan_run(feeds, fetches, Setting(constants_may_change=True))
     except InvalidArgumentError as error:
         raise ValueError(f"the outputs cannot be computed from the inputs: {error}") from None
-    cells = runtime.cells.variables()
-    for cell, value in zip(cells, _values(graph, cells, session), strict=True):
-        cell.array, cell.is_initialized = np.array(value), True
     for index, x in zip(program.inputs, feeds, strict=True):
         program.tensors[index] = dataclasses.replace(
             program.tensors[index], spec=x.spec.with_shape(x.dims)
@@ -51,24 +50,37 @@ def load_graph(
     for index, y in zip(program.outputs, tensors, strict=True):
         if index not in program.inputs:  # an identity leaves no node, but still names its result
             program.tensors[index] = dataclasses.replace(program.tensors[index], name=y.name)
-    runtime.load(program, interpreter)
-    actions = [instruction.action for instruction in program.instructions]
-    written = {action.cell for action in actions if isinstance(action, Store)}
-    written.update(
-        cell for action in actions if isinstance(action, HostAction) for cell in action.writes
-    )
+    executor = Executor(interpreter.device, Options(compile="never"))
+    executor.load(program, interpreter, Hints())
+    cells = [cell for cell in _cells(program) if not isinstance(cell.key, str)]
+    for cell, value in zip(cells, _values(graph, cells, session), strict=True):
+        executor.variables[cell].put(np.asarray(value))
+    executor.bind(program, interpreter)
+    primitives = [instruction.primitive for instruction in program.instructions]
+    written = {x.cell for x in primitives if isinstance(x, Store)}
+    written.update(cell for x in primitives if isinstance(x, ControlFlow) for cell in x.writes)
     signature = _named(inputs, feeds, program.inputs), _named(outputs, fetches, program.outputs)
     return signature, [
         index for index, cell in program.cells.items() if cell in written and cell in cells
     ]
 
 
+def _cells(program: Program) -> dict[Cell, None]:
+    """All that it or its bodies touch."""
+    found = dict.fromkeys(program.cells.values())
+    for primitive, *_ in program.instructions:
+        if isinstance(primitive, ReadResizable | WriteResizable):
+            found[primitive.cell] = None
+        for body in primitive.bodies if isinstance(primitive, ControlFlow) else ():
+            found |= _cells(body.program)
+    return found
+
+
 def _values(graph: Graph, cells: Sequence[Cell], session: Session | None) -> Any:
     if not cells:
         return []
-    ops = {
-        op.primitive: op for op in graph.get_operations()
-    }  # a cell may know only a function's copy
+    # A cell may know only a function's copy of its op.
+    ops = {op.primitive: op for op in graph.get_operations()}
     wanted = [ops.get(cell.op.primitive, cell.op).results[0] for cell in cells]
     if session is not None:
         return session.run(wanted)

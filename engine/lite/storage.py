@@ -11,15 +11,15 @@ import numpy as np
 from ...shape import algebra, dtypes
 from ...shape.spec import Array, Spec
 from ..native.device import CpuDevice
-from ..runtime.delegate import Delegate, InterpreterError
-from ..runtime.interpreter import Interpreter, Step
+from ..runtime.delegate import Delegate, DelegatingInterpreter
+from ..runtime.interpreter import InterpreterError, Invoke, Step
 from ..runtime.kernel import Kernel
 from ..runtime.partition import Partition
 from .arena import Arena, Block, lifetimes
 from .handles import BufferHandle, Handles
 
 
-class StoringInterpreter(Interpreter):
+class StoringInterpreter(DelegatingInterpreter):
     """A tensor of known size has a buffer, which results are copied into; a dynamic one has none."""
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ class StoringInterpreter(Interpreter):
             raise InterpreterError(f"the memory given for tensor {tensor} is too small for {spec}")
         return np.ndarray(spec.sizes, spec.dtype.numpy, self._lent[tensor])
 
-    def _execute(self, step: Step) -> None:
+    def _execute(self, step: Step, invoke: Invoke | None) -> None:
         if self._is_cancelled and self._is_cancelled():
             raise InterpreterError(f"the invocation was cancelled before node {step.index}")
         delegate = self._delegate_of.get(step.index)

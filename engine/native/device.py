@@ -9,9 +9,10 @@ import numpy as np
 
 from ...shape.spec import Array, Spec
 from ..compiler.schedule import Schedule
+from ..options import Options
 from ..runtime.device import Device, Executable
 from .emit import TARGET
-from .executable import NativeExecutable
+from .executable import MAX_THREADS, NativeExecutable, thread_count
 from .toolchain import get_toolchain
 
 
@@ -33,5 +34,6 @@ class CpuDevice(Device):
     def check_compiler(self) -> None:
         get_toolchain()
 
-    def load(self, schedule: Schedule, inputs: Sequence[Array]) -> Executable:
-        return NativeExecutable(schedule, inputs, self, get_toolchain())
+    def load(self, schedule: Schedule, inputs: Sequence[Array], options: Options) -> Executable:
+        threads = min(thread_count(), options.max_threads or MAX_THREADS)
+        return NativeExecutable(schedule, inputs, self, get_toolchain(), threads)

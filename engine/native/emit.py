@@ -66,10 +66,10 @@ def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
     checks = list(enumerate(printer.requirements))
     lines = [
         *[
-            f"{each} = table[slots[{n}]];"
-            for n, each in enumerate(parameters(nest.arrays, nest.written, "restrict"))
+            f"{parameter} = table[slots[{n}]];"
+            for n, parameter in enumerate(parameters(nest.arrays, nest.written, "restrict"))
         ],
-        *[f"void *const core = table[slots[{len(nest.arrays)}]];"] * (core is not None),
+        *([f"void *const core = table[slots[{len(nest.arrays)}]];"] if core else []),
         *[f"i32 failed{n} = 0;" for n, _ in checks],
         *loops.loop("unit", "end", body, start="begin"),
         *[

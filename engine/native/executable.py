@@ -41,9 +41,13 @@ def thread_count() -> int:
 
 class NativeExecutable(Executable):
     def __init__(
-        self, schedule: Schedule, inputs: Sequence[Array], device: Device, toolchain: Toolchain
+        self,
+        schedule: Schedule,
+        inputs: Sequence[Array],
+        device: Device,
+        toolchain: Toolchain,
+        threads: int,
     ) -> None:
-        threads = min(thread_count(), device.max_threads or MAX_THREADS)
         schedule = pack_constants(schedule, panel_bytes(toolchain), device)
         kernels = [emit(launch.nests[0], toolchain, threads) for launch in schedule.launches]
         entries = self._load(kernels, toolchain)
@@ -74,7 +78,6 @@ class NativeExecutable(Executable):
             0,
         )
         self._step = np.array(step, np.uint64)
-        self._ticks: Array = None
         self._step_address = ctypes.c_void_p(self._step.ctypes.data)
         self._run = _permanent[toolchain.identity, _RUNTIME].dll["run_step"]  # releases the GIL
         self._run.restype = None
@@ -86,6 +89,7 @@ class NativeExecutable(Executable):
 
     def _load(self, kernels: Sequence[CKernel], toolchain: Toolchain) -> dict[str, int]:
         names = {kernel.source: kernel.name for kernel in kernels}
+        self.sources = {"source.c": "\n".join(names)}
         batches = cache.batches(names)
         units = ["\n".join(['#include "prelude.h"\n', *batch]) for batch in batches]
         cores = {kernel.core for kernel in kernels if kernel.core}
@@ -118,7 +122,8 @@ class NativeExecutable(Executable):
                 self._held[buffer] = inputs[buffer.number]
             elif buffer.role is Role.FOLDED:
                 self._held[buffer] = np.require(buffer.value, requirements=["C", "A"])
-                self.nbytes += nbytes * (not isinstance(buffer, Panels))  # those are shared
+                if not isinstance(buffer, Panels):  # those are shared
+                    self.nbytes += nbytes
             elif buffer.role is Role.STATUS:
                 self._held[buffer] = self._words[buffer.number :]
             elif nbytes <= _SMALL_BYTES:
@@ -135,12 +140,14 @@ class NativeExecutable(Executable):
         addresses.update({buffer: array.ctypes.data for buffer, array in self._held.items()})
         return addresses
 
-    def start_timing(self) -> Sequence[float]:
-        if self._step[-1]:
-            return list(np.diff(self._ticks) / 1e9)
-        self._ticks = np.zeros(len(self._tasks) + 1, np.int64)
-        self._step[-1] = self._ticks.ctypes.data
-        return []
+    def timed(self, inputs: Sequence[Array], seconds: list[float]) -> list[Array]:
+        ticks = np.zeros(len(self._tasks) + 1, np.int64)
+        try:
+            self._step[-1] = ticks.ctypes.data
+            return self(inputs)
+        finally:
+            self._step[-1] = 0
+            seconds += (np.diff(ticks) / 1e9).tolist()
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         for number, view in self._copied_in:

@@ -185,7 +185,11 @@ def _pack(
     zeros = loop(
         "strip", count, loop("step", "depth", loop("at", padded, [f"{cell} = 0;"])), whole, width
     )
-    return strips(0, whole, width) + zeros * (lanes > 1) + strips(whole, count, f"{count} - strip")
+    return (
+        strips(0, whole, width)
+        + (zeros if lanes > 1 else [])
+        + strips(whole, count, f"{count} - strip")
+    )
 
 
 def gemm_body(nest: Nest, printer: CPrinter, toolchain: Toolchain, threads: int) -> Body:

@@ -39,7 +39,7 @@ class CPrinter(Printer):
 
     @property
     def requirements(self) -> list[Require]:
-        return [each for each in self.nest.statements if isinstance(each, Require)]
+        return [statement for statement in self.nest.statements if isinstance(statement, Require)]
 
 
 def without_divisions(nest: Nest, names: Collection[str] = "rc") -> Nest:
@@ -134,10 +134,10 @@ def row_body(nest: Nest, printer: CPrinter) -> Body:
     lines = position("unit", nest.outer)
     for local in nest.locals:
         lines.append(
-            f"{value_type(local.dtype)} {printer.names[local]}{f'[{local.size}]' * (local.size > 1)};"
+            f"{value_type(local.dtype)} {printer.names[local]}{f'[{local.size}]' if local.size > 1 else ''};"
         )
-    for each in nest.loops:
-        lines += _sweep(each, printer) if each.axes else printer.statements(each.statements)
+    for phase in nest.loops:
+        lines += _sweep(phase, printer) if phase.axes else printer.statements(phase.statements)
     return lines, nest.points
 
 

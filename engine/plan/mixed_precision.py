@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,23 +35,31 @@ from ...graph.primitive import Primitive, as_tuple
 from ...shape import dtypes
 from ...shape.dtypes import DType
 from ...shape.spec import Spec
-from ..runtime.exchange import emit_exchange
-from ..runtime.mpi import world
-from ..runtime.variables import Cells
+from .cells import loss_scale_cells
+from .exchange import emit_exchange
 from .program import Program
-from .variable_ssa import Versions
+from .variable_ssa import VariableSSA
 
 MAX_SCALE = 2.0**24
 GROWTH_INTERVAL = 2000  # steps without an overflow, after which the scale doubles
+
+
+class _Number(NamedTuple):
+    """A float32 constant among operands, where a plain int would be the number of a value."""
+
+    value: float
+
+
+_ZERO, _HALF, _ONE, _TWO = map(_Number, (0, 0.5, 1, 2))
 
 
 class MixedPrecision:
     """Emits one program's products. Without `scales`, float16 is kept away from gradients."""
 
     def __init__(
-        self, half: DType, program: Program, versions: Versions, cells: Cells, scales: bool
+        self, half: DType, program: Program, versions: VariableSSA, total: AllReduce, scales: bool
     ) -> None:
-        self._half, self._program, self._versions, self._cells = half, program, versions, cells
+        self._half, self._program, self._versions, self._total = half, program, versions, total
         self._scales = scales
         self._narrowed: dict[int, int] = {}
         self._in_range: int | None = None  # whether no scaled product so far has overflowed
@@ -68,24 +77,21 @@ class MixedPrecision:
     def _needs_scale(self, primitive: Primitive) -> bool:
         return self._half is dtypes.float16 and bool(primitive.scaled_operands)
 
-    def _emit(self, primitive: Primitive, *operands: int | float) -> Sequence[int]:
-        """A float among `operands` is a constant, and an int is a value."""
+    def _emit(self, primitive: Primitive, *operands: int | _Number) -> Sequence[int]:
         program = self._program
         values = [
-            x
-            if isinstance(x, int)
-            else program.add_value(f"{self._op.name}:0", Spec.of(np.asarray(x, "f")))
+            program.constant(self._op, np.asarray(x.value, "f")) if isinstance(x, _Number) else x
             for x in operands
         ]
         # No shape is trusted until the run, so only the dtypes matter.
         specs = [program.tensors[x].spec.with_shape(None) for x in values]
         return program.emit(primitive, self._op, values, *as_tuple(primitive.infer(*specs)))
 
-    def _do(self, primitive: Primitive, *operands: int | float) -> int:
+    def _do(self, primitive: Primitive, *operands: int | _Number) -> int:
         return self._emit(primitive, *operands)[0]
 
     def _scale(self) -> int:
-        return self._versions.read(self._cells.loss_scale(self._op)[0], 0)
+        return self._versions.read(loss_scale_cells(self._op)[0], 0)
 
     def product(self, primitive: Primitive, op: Operation, operands: list[int]) -> list[int]:
         self._op, is_scaled = op, self._needs_scale(primitive)
@@ -103,21 +109,21 @@ class MixedPrecision:
                 value, narrow = self._do(Cast(dtypes.float32), value), value
                 self._narrowed[value] = narrow
             if is_scaled:
-                flags = [self._do(All(), self._do(LESS, self._do(ABS, value), math.inf))]
+                flags = [self._do(All(), self._do(LESS, self._do(ABS, value), _Number(math.inf)))]
                 flags += [] if self._in_range is None else [self._in_range]
                 self._in_range = functools.reduce(functools.partial(self._do, AND), flags)
-                value = self._do(MUL, value, self._do(DIV, 1.0, self._scale()))
+                value = self._do(MUL, value, self._do(DIV, _ONE, self._scale()))
                 self._unscaled.add(value)
             results.append(value)
         return results
 
     def _all_in_range(self, here: int) -> int:
         """Once values have come from other ranks, their overflows count too."""
-        if self._program.intent and here != self._agreed:
-            overflows = self._do(SELECT, here, 0.0, 1.0)
-            total, spec = AllReduce(world.rank, world.size), Spec(dtypes.float32, ())
-            overflows = emit_exchange(self._program, total, self._op, overflows, spec)
-            here = self._in_range = self._agreed = self._do(LESS, overflows, 1.0)
+        if self._program.collectives and here != self._agreed:
+            overflows = self._do(SELECT, here, _ZERO, _ONE)
+            spec = Spec(dtypes.float32, ())
+            overflows = emit_exchange(self._program, self._total, self._op, overflows, spec)
+            here = self._in_range = self._agreed = self._do(LESS, overflows, _ONE)
         return here
 
     def may_write(self, values: Sequence[int]) -> int | None:
@@ -126,7 +132,7 @@ class MixedPrecision:
             return None
         self._skippable.update(values)
         return self._do(
-            OR, self._all_in_range(self._in_range), self._do(LESS_EQUAL, self._scale(), 1.0)
+            OR, self._all_in_range(self._in_range), self._do(LESS_EQUAL, self._scale(), _ONE)
         )
 
     def note_unskippable_write(self) -> None:
@@ -135,20 +141,20 @@ class MixedPrecision:
     def should_not_have_scaled(self) -> bool:
         """An overflow is worth risking only in a step that applies its gradients, and can skip that."""
         derived = set(self._unscaled)
-        for each in self._program.instructions if derived else ():
-            if not derived.isdisjoint(each.inputs):
-                derived.update(each.outputs)
+        for instruction in self._program.instructions if derived else ():
+            if not derived.isdisjoint(instruction.inputs):
+                derived.update(instruction.outputs)
         return bool(derived) and (self._is_exposed or derived.isdisjoint(self._skippable))
 
     def adapt_scale(self) -> None:
         if self._in_range is None:
             return
         do, in_range, scale = self._do, self._all_in_range(self._in_range), self._scale()
-        cells = self._cells.loss_scale(self._op)
-        steps = do(ADD, self._versions.read(cells[1], 0), 1.0)
-        grows = do(GREATER_EQUAL, steps, float(GROWTH_INTERVAL))
-        raised = do(SELECT, grows, do(MINIMUM, do(MUL, scale, 2.0), MAX_SCALE), scale)
-        scale = do(SELECT, in_range, raised, do(MAXIMUM, do(MUL, scale, 0.5), 1.0))
-        steps = do(SELECT, in_range, do(SELECT, grows, 0.0, steps), 0.0)
+        cells = loss_scale_cells(self._op)
+        steps = do(ADD, self._versions.read(cells[1], 0), _ONE)
+        grows = do(GREATER_EQUAL, steps, _Number(GROWTH_INTERVAL))
+        raised = do(SELECT, grows, do(MINIMUM, do(MUL, scale, _TWO), _Number(MAX_SCALE)), scale)
+        scale = do(SELECT, in_range, raised, do(MAXIMUM, do(MUL, scale, _HALF), _ONE))
+        steps = do(SELECT, in_range, do(SELECT, grows, _ZERO, steps), _ZERO)
         for cell, value in zip(cells, (scale, steps), strict=True):
             self._versions.write(cell, self._op, [value], None)

@@ -14,7 +14,7 @@ from ...function.call import Call
 from ...function.function import Caller, Function, written_by
 from ...function.loop import While
 from ...graph.operation import Operation
-from ...graph.ops.collectives import Collective
+from ...graph.ops.collectives import AllReduce, Collective
 from ...graph.ops.constants import Const, Placeholder
 from ...graph.ops.control import NoOp
 from ...graph.ops.effects import PyFunc
@@ -28,7 +28,7 @@ from ...graph.ops.state import (
     is_initializer,
     is_read_for_caller,
 )
-from ...graph.ops.tapes import TAPE, TapeAdd, TapePack, TapeRead, TapeStack, TapeUnstack
+from ...graph.ops.tapes import TAPE, TapeAdd, TapePack, TapeRead
 from ...graph.ops.views import EnsureShape
 from ...graph.primitive import Primitive
 from ...graph.tensor import Tensor
@@ -36,14 +36,13 @@ from ...shape import dtypes
 from ...shape.dtypes import DType
 from ...shape.errors import FailedPreconditionError, InvalidArgumentError
 from ...shape.spec import Array, Spec
-from ..runtime import control_flow as control
-from ..runtime.exchange import emit_exchange
-from ..runtime.mpi import world
-from ..runtime.variables import Cell, Cells
+from .cells import Cell, random_cells, variable_cell
+from .control_flow import Branch, Loop, Subprogram
 from .dependencies import is_reference, is_variable, order_ops
+from .exchange import emit_exchange
 from .mixed_precision import MixedPrecision
-from .program import HostAction, Program, Subprogram
-from .variable_ssa import Versions
+from .program import Program
+from .variable_ssa import VariableSSA
 
 # A numbered value, a variable, or a tape whose slots are known while planning.
 Value: TypeAlias = int | Cell | dict[Tensor, Any]
@@ -69,20 +68,25 @@ class Visit:
     writes: int
 
 
+@dataclass(frozen=True)
+class Setting:
+    """All but the graph that a program depends on."""
+
+    half: DType | None = None  # what mixed precision narrows products to
+    rank: int = 0
+    ranks: int = 1
+    constants_may_change: bool = False  # if not, bodies get copies of them
+
+
 def plan_run(
-    cells: Cells,
     feeds: Sequence[Tensor],
     fetches: Sequence[Tensor | Operation],
+    setting: Setting,
     done: Container[Operation] = (),
-    constants_may_change: bool = False,
-    half: DType | None = None,
 ) -> Program:
-    """The program whose inputs are `feeds` and whose outputs are the tensors among `fetches`.
-
-    `half` is the type that mixed precision narrows products to.
-    """
+    """The program whose inputs are `feeds` and whose outputs are the tensors among `fetches`."""
     for scales in (True, False):
-        planner = Planner(cells, Program(faces_host=True), constants_may_change, half, scales)
+        planner = Planner(setting, scales)
         fed = {tensor: planner.add_input(tensor) for tensor in feeds}
         # Feeding a resource variable changes only a direct fetch of it.
         frame = Frame({x: fed[x] for x in fed if is_reference(x) or not is_variable(x)})
@@ -96,20 +100,16 @@ def plan_run(
 
 
 class Planner:
-    def __init__(
-        self,
-        cells: Cells,
-        program: Program,
-        constants_may_change: bool = False,
-        half: DType | None = None,
-        scales: bool = False,
-    ) -> None:
-        self._constants_may_change = constants_may_change  # if not, bodies get copies of them
-        self._cells = cells
-        self._program = program
-        self._versions = Versions(program)
-        self._half = half
-        self.mixed = MixedPrecision(half, program, self._versions, cells, scales) if half else None
+    def __init__(self, setting: Setting, scales: bool = False) -> None:
+        self._setting, self._program = setting, Program()
+        self._versions = VariableSSA(self._program)
+        self.mixed = setting.half and MixedPrecision(
+            setting.half,
+            self._program,
+            self._versions,
+            AllReduce(setting.rank, setting.ranks),
+            scales,
+        )
 
     def add_input(self, tensor: Tensor) -> int:
         # With no shape, the first run counts as a resize, and nothing is trusted from the graph.
@@ -148,27 +148,15 @@ class Planner:
         if isinstance(value, Cell):
             return self._versions.read(value, writes)
         if isinstance(value, dict):
-            slots, contents = (
-                list(value),
-                [self.number(each, op, writes) for each in value.values()],
-            )
-
-            def pack(*arrays: Array) -> control.Tape:
-                return control.Tape(zip(slots, [array.copy() for array in arrays], strict=True))
-
-            return self._on_tapes(op, contents, TAPE, lambda device: pack)
+            contents = [self.number(content, op, writes) for content in value.values()]
+            return self._program.emit(TapePack(tuple(value)), op, contents, TAPE)[0]
         return value
 
     def _operands(self, visit: Visit) -> list[int]:
         return [self.number(visit.frame.values[x], visit.op, visit.writes) for x in visit.op.inputs]
 
-    def _constant(self, op: Operation, value: Array) -> int:
-        return self._program.add_value(f"{op.name}:0", Spec.of(value))
-
-    def _emit(
-        self, action: Primitive | HostAction, op: Operation, operands: list[int]
-    ) -> Sequence[int]:
-        return self._program.emit(action, op, operands, *[y.spec for y in op.results])
+    def _emit(self, primitive: Primitive, op: Operation, operands: list[int]) -> Sequence[int]:
+        return self._program.emit(primitive, op, operands, *[y.spec for y in op.results])
 
     def _plan(self, primitive: Primitive, visit: Visit) -> Sequence[Value | None]:
         for kind in type(primitive).__mro__:
@@ -191,13 +179,18 @@ class Planner:
         )
 
     def _random_state(self, state: RandomState, visit: Visit) -> Sequence[Value]:
-        key, count = self._cells.random_state(visit.op, state.seed, visit.frame.callers)
+        key, count = random_cells(visit.op, state.seed, visit.frame.callers)
         results = [self._versions.read(key, 0), self._versions.latest(count)]
-        if world.rank:  # the stored key is left alone, so that one checkpoint suits every rank
-            offset = self._constant(visit.op, np.array(mix("rank", world.rank), np.uint64))
+        if (
+            rank := self._setting.rank
+        ):  # the stored key is left alone, so that one checkpoint suits every rank
+            offset = self._program.constant(visit.op, np.array(mix("rank", rank), np.uint64))
             (results[0],) = self._program.emit(ADD, visit.op, [results[0], offset], key.spec)
         self._versions.write(
-            count, visit.op, [self._constant(visit.op, np.ones((), np.uint64))], Accumulate()
+            count,
+            visit.op,
+            [self._program.constant(visit.op, np.ones((), np.uint64))],
+            Accumulate(),
         )
         return results
 
@@ -214,7 +207,7 @@ class Planner:
     def _cell(self, handle: Tensor, visit: Visit) -> Cell:
         found = visit.frame.values.get(handle)
         if found is None and is_variable(handle):  # it is inside a function
-            return self._cells.variable(handle.op)
+            return variable_cell(handle.op)
         if not isinstance(found, Cell):
             raise visit.op.error(
                 InvalidArgumentError, f"writes to '{handle.name}', which is no variable"
@@ -236,13 +229,10 @@ class Planner:
     def _callback(self, callback: PyFunc, visit: Visit) -> Sequence[Value]:
         operands = self._operands(visit)
         self._versions.share_cells()
-        action = HostAction(
-            functools.partial(control.CallbackKernel, visit.op, callback), writes_any_variable=True
-        )
-        return self._emit(action, visit.op, operands)
+        return self._emit(callback, visit.op, operands)
 
     def _collective(self, collective: Collective, visit: Visit) -> Sequence[Value]:
-        if (collective.rank, collective.ranks) != (world.rank, world.size):
+        if (collective.rank, collective.ranks) != (self._setting.rank, self._setting.ranks):
             place = f"rank {collective.rank} of {collective.ranks}"
             raise visit.op.error(
                 FailedPreconditionError, f"was built for {place}, which this is not"
@@ -284,9 +274,9 @@ class Planner:
         outputs = [y for y, is_used in zip(function.outputs, used, strict=False) if is_used]
         slots = list(call.taped) if used[-1] else []
         effects = [
-            each
-            for each in function.operations
-            if each.primitive.is_stateful and not is_initializer(each)
+            effect
+            for effect in function.operations
+            if effect.primitive.is_stateful and not is_initializer(effect)
         ]
         visit.writes = self._plan_body(function, inner, [*outputs, *slots, *effects])
 
@@ -323,14 +313,10 @@ class Planner:
         if shares:
             self._versions.share_cells()
         self._versions.store(visit.writes)
-        kernel = (
-            functools.partial(control.WhileKernel, loop=caller)
-            if isinstance(caller, While)
-            else control.IfKernel
-        )
-        results = self._emit(
-            HostAction(functools.partial(kernel, op, bodies), shares, written), op, operands
-        )
+        record: Primitive = Branch(bodies, written, shares)
+        if isinstance(caller, While):
+            record = Loop(bodies, written, shares, caller.carried, caller.scanned, caller.reverse)
+        results = self._emit(record, op, operands)
         for cell in written:
             visit.writes |= self._versions.written_in_place(cell)
         return results
@@ -344,14 +330,15 @@ class Planner:
         visit: Visit,
     ) -> Subprogram:
         """A body as a program of its own, whose last output is its tape."""
-        repeats = self._program.repeats or isinstance(caller, While)
-        planner, operands = Planner(self._cells, Program(repeats=repeats), half=self._half), []
+        planner, operands = Planner(self._setting), []
         frame = Frame({}, (*visit.frame.callers, visit.op))
         for parameter, argument in zip(function.inputs, arguments, strict=True):
             if isinstance(argument, Cell):
                 frame.values[parameter] = argument
-            elif constants.get(argument) is not None and not self._constants_may_change:
-                frame.values[parameter] = planner._constant(parameter.op, constants[argument])
+            elif constants.get(argument) is not None and not self._setting.constants_may_change:
+                frame.values[parameter] = planner._program.constant(
+                    parameter.op, constants[argument]
+                )
             else:
                 frame.values[parameter] = planner.add_input(parameter)
                 operands.append(argument)
@@ -366,12 +353,6 @@ class Planner:
 
     # Tapes. Those of inlined calls never exist at run time.
 
-    def _on_tapes(
-        self, op: Operation, operands: list[int], result: Spec, make: Callable[..., Any]
-    ) -> int:
-        action = HostAction(lambda runtime: control.TapeKernel(op, result, make(runtime.device)))
-        return self._program.emit(action, op, operands, result)[0]
-
     def _tape_pack(self, pack: TapePack, visit: Visit) -> Sequence[Value]:
         return [
             dict(zip(pack.slots, [visit.frame.values[x] for x in visit.op.inputs], strict=True))
@@ -381,36 +362,15 @@ class Planner:
         tape, *default = [visit.frame.values[x] for x in visit.op.inputs]
         if isinstance(tape, dict):
             return [tape.get(read.slot, *default)]
-
-        def look_up(tape: control.Tape, *default: Array) -> Array:
-            return tape.get(read.slot, *default)
-
-        return [
-            self._on_tapes(visit.op, self._operands(visit), read.slot.spec, lambda device: look_up)
-        ]
-
-    def _tape_stacking(self, op: TapeStack | TapeUnstack, visit: Visit) -> Sequence[Value]:
-        function: Any = control.stack if isinstance(op, TapeStack) else control.unstack
-        result, operands = visit.op.results[0].spec, self._operands(visit)
-        return [
-            self._on_tapes(
-                visit.op, operands, result, lambda device: functools.partial(function, device, op)
-            )
-        ]
+        return self._emit(read, visit.op, self._operands(visit))
 
     def _tape_add(self, add: TapeAdd, visit: Visit) -> Sequence[Value]:
         def added(a: Value, b: Value, spec: Spec) -> Value:
             if isinstance(a, dict) and isinstance(b, dict):
                 return a | b | {slot: added(a[slot], b[slot], slot.spec) for slot in a if slot in b}
-            operands = [self.number(each, visit.op, visit.writes) for each in (a, b)]
-            if spec.dtype is not dtypes.tape:
-                return self._program.emit(ADD, visit.op, operands, spec)[0]
-            return self._on_tapes(
-                visit.op,
-                operands,
-                spec,
-                lambda device: functools.partial(control.add_tapes, device),
-            )
+            operands = [self.number(x, visit.op, visit.writes) for x in (a, b)]
+            primitive = add if spec.dtype is dtypes.tape else ADD
+            return self._program.emit(primitive, visit.op, operands, spec)[0]
 
         a, b = (visit.frame.values[x] for x in visit.op.inputs)
         return [added(a, b, TAPE)]
@@ -418,10 +378,10 @@ class Planner:
 
 # The primitives that are planned in a way of their own. Any other becomes one instruction.
 _RULES: dict[type, Callable[[Planner, Any, Visit], Sequence[Value | None]]] = {
-    Const: lambda planner, const, visit: [planner._constant(visit.op, const.value)],
+    Const: lambda planner, const, visit: [planner._program.constant(visit.op, const.value)],
     Placeholder: Planner._unfed,
     NoOp: lambda planner, nothing, visit: [],
-    VarHandleOp: lambda planner, handle, visit: [planner._cells.variable(visit.op)],
+    VarHandleOp: lambda planner, handle, visit: [variable_cell(visit.op)],
     ReadVariableOp: Planner._read,
     AssignVariableOp: Planner._assign,
     RandomState: Planner._random_state,
@@ -433,6 +393,4 @@ _RULES: dict[type, Callable[[Planner, Any, Visit], Sequence[Value | None]]] = {
     TapePack: Planner._tape_pack,
     TapeRead: Planner._tape_read,
     TapeAdd: Planner._tape_add,
-    TapeStack: Planner._tape_stacking,
-    TapeUnstack: Planner._tape_stacking,
 }

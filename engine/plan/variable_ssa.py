@@ -13,13 +13,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ...graph.operation import Operation
+from ...graph.ops.effects import PyFunc
 from ...graph.ops.pointwise import SELECT
 from ...graph.ops.scattering import ScatterRows
 from ...graph.ops.views import EnsureShape
 from ...graph.primitive import Primitive
 from ...shape import dtypes
-from ..runtime.variables import Cell, ReadResizable, Snapshot, Store, WriteResizable
-from .program import HostAction, Instruction, Program
+from .cells import Cell, ReadResizable, Snapshot, Store, WriteResizable
+from .control_flow import ControlFlow
+from .program import Instruction, Program
 
 
 @dataclass
@@ -32,7 +34,7 @@ class _History:
     versions: dict[int, int] = field(default_factory=dict)  # by the write's bit number
 
 
-class Versions:
+class VariableSSA:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._histories: dict[Cell, _History] = {}
@@ -53,8 +55,7 @@ class Versions:
 
     def _snapshot(self, cell: Cell) -> int:
         if not cell.is_fixed:
-            action = HostAction(lambda runtime: ReadResizable(cell))
-            return self._program.emit(action, cell.op, [], cell.spec)[0]
+            return self._program.emit(ReadResizable(cell), cell.op, [], cell.spec)[0]
         return self._program.emit(Snapshot(), cell.op, [self._history(cell).tensor], cell.spec)[0]
 
     def read(self, cell: Cell, ancestors: int) -> int:
@@ -98,7 +99,7 @@ class Versions:
         if (
             isinstance(update, ScatterRows)
             and cell.spec.dtype not in dtypes.HALVES
-            and all(each is not cell for each, _ in self._unstored.values())
+            and all(other != cell for other, _ in self._unstored.values())
         ):
             self._row_stores[value] = Store(cell, update), operands
         if only_if is not None:
@@ -134,7 +135,7 @@ class Versions:
                 store, operands = self._row_stores.get(value, (Store(cell), [value]))
                 self._program.emit(store, op, [history.tensor, *operands])
             else:
-                self._program.emit(_resizing_write(cell), op, [history.versions[bit]])
+                self._program.emit(WriteResizable(cell), op, [history.versions[bit]])
         self._unstored = {
             bit: write
             for bit, write in self._unstored.items()
@@ -154,17 +155,15 @@ class Versions:
         _drop_needless_snapshots(self._program)
 
 
-def _resizing_write(cell: Cell) -> HostAction:
-    return HostAction(lambda runtime: WriteResizable(cell, runtime.device))
-
-
 def _drop_needless_snapshots(program: Program) -> None:
     """Let instructions read a variable itself, where they are done with it before it changes."""
     changes: dict[int | None, list[int]] = defaultdict(list)  # positions, by variable or for all
-    for position, (action, inputs, _, _) in enumerate(program.instructions):
-        if isinstance(action, Store):
+    for position, (primitive, inputs, *_) in enumerate(program.instructions):
+        if isinstance(primitive, Store):
             changes[inputs[0]].append(position)
-        elif isinstance(action, HostAction) and action.writes_any_variable:
+        elif isinstance(primitive, PyFunc) or (
+            isinstance(primitive, ControlFlow) and primitive.shares_variables
+        ):
             changes[None].append(position)
     end = len(program.instructions) + 1
     copies: dict[int, tuple[int, int]] = {}  # a snapshot's variable, and where that next changes
@@ -174,8 +173,8 @@ def _drop_needless_snapshots(program: Program) -> None:
         return variable if read_until < change else value
 
     for position, instruction in enumerate(program.instructions):
-        action, inputs, outputs, _ = instruction
-        if isinstance(action, Snapshot):
+        primitive, inputs, outputs, *_ = instruction
+        if isinstance(primitive, Snapshot):
             lists = [changes[inputs[0]], changes[None]]
             following = [
                 at for found in lists for at in found[bisect.bisect(found, position) :][:1]
@@ -183,7 +182,7 @@ def _drop_needless_snapshots(program: Program) -> None:
             copies[outputs[0]] = inputs[0], min(following, default=end)
         elif not copies.keys().isdisjoint(inputs):
             # A view goes on reading its operand for as long as its result lives.
-            until = end - 1 if isinstance(action, Primitive) and action.is_view else position
+            until = end - 1 if primitive.is_view else position
             direct = tuple(source(value, until) for value in inputs)
             program.instructions[position] = instruction._replace(inputs=direct)
     program.outputs = [source(value, end - 1) for value in program.outputs]
@@ -191,9 +190,12 @@ def _drop_needless_snapshots(program: Program) -> None:
 
 
 def _drop_unused(program: Program, kind: type[Primitive]) -> None:
-    used = {*program.outputs, *[value for each in program.instructions for value in each.inputs]}
+    used = {
+        *program.outputs,
+        *[value for instruction in program.instructions for value in instruction.inputs],
+    }
     program.instructions = [
-        each
-        for each in program.instructions
-        if not isinstance(each.action, kind) or each.outputs[0] in used
+        instruction
+        for instruction in program.instructions
+        if not isinstance(instruction.primitive, kind) or instruction.outputs[0] in used
     ]

@@ -1,24 +1,23 @@
-"""The kernels that run on the host between compiled segments: branches, loops and callbacks."""
+"""Branches, loops and their tapes, run by the host."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
-import numpy as np
-
-from ...function.loop import While
 from ...graph.operation import Operation
-from ...graph.ops.effects import PyFunc
-from ...graph.ops.tapes import TapeStack, TapeUnstack
-from ...graph.primitive import CheckFailed
-from ...shape import dtypes, errors
-from ...shape.dtypes import DType
-from ...shape.spec import Array, Spec
-from ..plan.program import Subprogram
+from ...graph.ops.tapes import TAPE, TapeAdd, TapePack, TapeRead, TapeStack, TapeUnstack
+from ...graph.primitive import CheckFailed, Primitive
+from ...shape import errors
+from ...shape.spec import Array
+from ..plan.control_flow import ControlFlow, Loop
 from .device import Device
-from .executor import Plan, Runtime
-from .kernel import Kernel
+from .kernel import HostKernel
+
+
+class Body(Protocol):
+    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+    def close(self) -> None: ...
 
 
 class Tape(dict[Any, Array]):
@@ -60,24 +59,22 @@ def stack(device: Device, op: TapeStack, tape: Tape, *like: Array) -> Array:
     return result
 
 
-class HostKernel(Kernel):
-    """Its results are sized when it runs, since a static shape may rest on a false claim."""
-
-    def __init__(self, op: Operation, results: Sequence[Spec]) -> None:
-        self._op = op
-        self._results = [
-            spec.with_shape(() if spec.dtype is dtypes.tape else None) for spec in results
-        ]
-
-    def prepare(self, *specs: Spec) -> Sequence[Spec]:
-        return self._results
+TAPE_FUNCTIONS: dict[type, Callable[..., Array]] = {
+    TapePack: lambda _, op, *values: Tape(zip(op.slots, [x.copy() for x in values], strict=True)),
+    TapeRead: lambda _, op, tape, *default: tape.get(op.slot, *default),
+    TapeAdd: lambda device, _, a, b: add_tapes(device, a, b),
+    TapeStack: stack,
+    TapeUnstack: unstack,
+}
 
 
 class TapeKernel(HostKernel):
     why_op_by_op = "it handles values that a branch or a loop keeps for its gradient"
 
-    def __init__(self, op: Operation, result: Spec, function: Callable[..., Array]) -> None:
-        super().__init__(op, [result])
+    def __init__(self, op: Operation, primitive: Primitive, function: Callable[..., Array]) -> None:
+        super().__init__(
+            op, [primitive.infer(TAPE) if isinstance(primitive, TapeRead | TapeStack) else TAPE]
+        )
         self._function = function
 
     def invoke(self, *values: Array) -> Sequence[Array]:
@@ -91,11 +88,11 @@ class _RunsBodies(HostKernel):
     why_op_by_op = "the host steps through it; its bodies are compiled when they are hot"
     has_effects = True
 
-    def __init__(self, op: Operation, bodies: Sequence[Subprogram], runtime: Runtime) -> None:
+    def __init__(
+        self, op: Operation, record: ControlFlow, plans: Sequence[Body], device: Device
+    ) -> None:
         super().__init__(op, [y.spec for y in op.results])
-        self._device = runtime.device
-        self._bodies = bodies
-        self._plans = [Plan(body.program, runtime) for body in bodies]
+        self._record, self._bodies, self._plans, self._device = record, record.bodies, plans, device
 
     def _run(self, number: int, values: Sequence[Array]) -> list[Array]:
         return self._plans[number].run([values[n] for n in self._bodies[number].operands])
@@ -121,14 +118,10 @@ class IfKernel(_RunsBodies):
 class WhileKernel(_RunsBodies):
     """The bodies are the step, whose last result is its tape, and then any condition."""
 
-    def __init__(
-        self, op: Operation, bodies: Sequence[Subprogram], runtime: Runtime, loop: While
-    ) -> None:
-        super().__init__(op, bodies, runtime)
-        self._loop = loop
+    _record: Loop
 
     def invoke(self, *values: Array) -> Sequence[Array]:
-        loop, carried = self._loop, self._loop.carried
+        loop, carried = self._record, self._record.carried
         scanned = values[carried : carried + loop.scanned]
         # Large feeds go to the device once. Small ones may be shapes, which the host reads.
         state = [
@@ -146,7 +139,7 @@ class WhileKernel(_RunsBodies):
                 if entry or (self._bodies[0].is_taped and tape is gathered[-1]):
                     tape[iteration] = entry
 
-        if loop.cond:
+        if len(loop.bodies) > 1:
             iteration = 0
             while self._holds(self._run(1, state)[0]):
                 step(iteration)
@@ -155,61 +148,3 @@ class WhileKernel(_RunsBodies):
             for iteration in sorted(scanned[0], reverse=loop.reverse):
                 step(iteration)
         return [*state[:carried], *gathered]
-
-
-_TRANSLATIONS: list[tuple[Any, type[errors.OpError]]] = [
-    (ValueError | TypeError, errors.InvalidArgumentError),
-    (StopIteration, errors.OutOfRangeError),
-    (NotImplementedError, errors.UnimplementedError),
-    (MemoryError, errors.ResourceExhaustedError),
-    (Exception, errors.UnknownError),
-]
-
-
-class CallbackKernel(HostKernel):
-    why_op_by_op = "it calls Python"
-    has_effects = True
-    owns_results = True
-
-    def __init__(self, op: Operation, callback: PyFunc, runtime: Runtime) -> None:
-        super().__init__(op, callback.infer())
-        self._callback = callback
-        self._runtime = runtime
-
-    def invoke(self, *values: Array) -> Sequence[Array]:
-        arguments = [np.array(self._runtime.device.download(value))[()] for value in values]
-        with self._runtime.unlocked(), np.errstate(all="warn", under="ignore"):
-            try:
-                result = self._callback.func(*arguments)
-            except errors.OpError:
-                raise
-            except Exception as error:
-                kind = next(kind for caught, kind in _TRANSLATIONS if isinstance(error, caught))
-                raise self._op.error(kind, f"{type(error).__name__}: {error}") from error
-            return self._converted(result)
-
-    def _converted(self, result: Any) -> list[Array]:
-        types = self._callback.Tout
-        if not types:
-            return []
-        is_sequence = isinstance(result, list | tuple)
-        results = list(result) if is_sequence and (len(types) > 1 or len(result) == 1) else [result]
-        if len(results) != len(types):
-            problem = f"its function returned {len(results)} values, but Tout has {len(types)}"
-            raise self._op.error(errors.InvalidArgumentError, problem)
-        return [self._array(value, dtype) for value, dtype in zip(results, types, strict=True)]
-
-    def _array(self, value: Any, dtype: DType) -> Array:
-        """A copy, since a callback may hand back the same buffer every time."""
-        try:
-            array = np.array(value)
-            if not hasattr(value, "dtype") and np.can_cast(array.dtype, dtype.numpy, "same_kind"):
-                array = np.array(value, dtype.numpy)
-        except (ValueError, OverflowError) as error:
-            raise self._op.error(
-                errors.InvalidArgumentError, f"its function's result: {error}"
-            ) from None
-        if array.dtype != dtype.numpy:
-            problem = f"its function returned {array.dtype}, but Tout says {dtype}"
-            raise self._op.error(errors.InvalidArgumentError, problem)
-        return array

@@ -12,6 +12,8 @@ from ...graph.ops.elementwise import widened
 from ...shape.dtypes import as_dtype
 from ...shape.errors import InternalError, InvalidArgumentError
 from ...shape.spec import Array
+from ..compiler.region import Region
+from ..plan.cells import Store
 from .device import Device
 
 # How far rounding alone may take two tiers apart, as a share of an array's largest element.
@@ -94,16 +96,21 @@ def check_compiled(
     compiled: Callable[[], list[Array]],
     op_by_op: Callable[[Sequence[Array]], list[Array]],
     values: Sequence[Array],
-    written: Sequence[int],
     exact: Sequence[int],
-    ops: Sequence[Operation],
+    region: Region,
     device: Device,
 ) -> list[Array]:
     """Run a compiled step, and hold it against the same step op by op on copies of its inputs.
 
-    `written` are the inputs that it stores to, and `exact` those that decide shapes. `ops` has the op
-    behind each result and then each store.
+    `exact` are the inputs that decide shapes.
     """
+    makers = {y: instruction.op for instruction in region.instructions for y in instruction.outputs}
+    written = {
+        region.inputs.index(inputs[0]): op
+        for primitive, inputs, _, op, _ in region.instructions
+        if isinstance(primitive, Store)
+    }
+    ops = [*[makers[y] for y in region.outputs], *written.values()]
 
     def outcome(results: Sequence[Array], inputs: Sequence[Array]) -> list[Array]:
         return [np.array(device.download(x)) for x in (*results, *[inputs[n] for n in written])]

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
+from ...graph.ops.collectives import Collective
 from ...shape.spec import Array, Spec
-
-if TYPE_CHECKING:
-    from ..compiler.schedule import Schedule, Target
+from ..compiler.schedule import Schedule, Target
+from ..options import Options
+from .mpi import world
 
 _T = TypeVar("_T")
 
@@ -34,13 +35,14 @@ class Executable:
     """A loaded schedule. Dropping it unloads its code."""
 
     nbytes: int  # what it keeps to itself, which leaves out the device's shared scratch
+    sources: Mapping[str, str]  # its code, by file name
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """Run one step on a region's inputs. The results belong to the caller."""
         raise NotImplementedError
 
-    def start_timing(self) -> Sequence[float]:
-        """Time every kernel from now on. Returns their seconds in the last step, if it was timed."""
+    def timed(self, inputs: Sequence[Array], seconds: list[float]) -> list[Array]:
+        """Run one step with its kernels one at a time, and add each one's time to `seconds`."""
         raise NotImplementedError
 
     def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
@@ -58,9 +60,6 @@ class Device:
     name: str
     xp: Any
     target: Target
-    max_threads: int | None = None
-    check = "off"  # which of HEADRACE_CHECK's aids is on
-    keeps_results = False  # whether the run under way is to leave its results on the device
 
     def __init__(self) -> None:
         self._scratch: Array = None
@@ -112,10 +111,14 @@ class Device:
     def connect(self) -> None:
         """Get ready for collectives, as all ranks are doing now."""
 
+    def exchange(self, collective: Collective, x: Array, y: Array) -> None:
+        """Run a collective from one vector into another."""
+        world.exchange(collective, x, y)
+
     def check_compiler(self) -> None:
         """Raise CompileError if no kernel at all can be compiled for this device."""
         raise NotImplementedError
 
-    def load(self, schedule: Schedule, inputs: Sequence[Array]) -> Executable:
+    def load(self, schedule: Schedule, inputs: Sequence[Array], options: Options) -> Executable:
         """Build a schedule's kernels, bound to the variables and constants among `inputs`."""
         raise NotImplementedError

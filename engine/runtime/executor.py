@@ -1,37 +1,49 @@
-"""`Runtime`, what one session's plans share, and `Plan`, a program that is ready to run."""
+"""`Executor`, what one session's plans share, and `Plan`, a program that is ready to run."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import threading
-from collections.abc import Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
 from ...graph.forking import give_lock
+from ...graph.operation import Operation
 from ...graph.ops.collectives import Broadcast
-from ...graph.primitive import Primitive
-from ...shape.dtypes import DType
-from ...shape.errors import CompileError
-from ...shape.spec import Array
-from ..fallback import warn_once
-from ..plan.program import Program
+from ...graph.ops.effects import PyFunc
+from ...graph.tensor import Tensor
+from ...shape.spec import Array, Spec
+from ..options import PRECISIONS, Options
+from ..plan import cells
+from ..plan.control_flow import Branch, Loop
+from ..plan.exchange import Exchange
+from ..plan.listing import program_lines
+from ..plan.planner import Setting, plan_run
+from ..plan.program import Instruction, Program
+from .callback import CallbackKernel
+from .control_flow import TAPE_FUNCTIONS, IfKernel, TapeKernel, WhileKernel
 from .device import Device
-from .exchange import Exchange
-from .interpreter import Interpreter
+from .dump import Dump
+from .interpreter import Interpreter, Invoke
 from .jit import CompilingDelegate
-from .kernel import PrimitiveKernel
+from .kernel import ExchangeKernel, Kernel, Node, PrimitiveKernel
 from .mpi import OutOfStep, world
-from .variables import Cells
+from .runner import Runner
+from .segment import Segment
+from .tiering import Hints, Variant
+from .variables import ReadResizable, StoreKernel, Variables, WriteResizable
 
 
-class Runtime:
+class Executor:
     lock: threading.RLock
 
-    def __init__(self, device: Device, mode: str, half: DType | None = None) -> None:
-        self.device = device
-        self.half = half  # what mixed precision narrows products to
-        self.cells = Cells(device)
-        self.delegate = None if mode == "never" else CompilingDelegate(device, mode == "always")
+    def __init__(self, device: Device, options: Options) -> None:
+        self.device, self.options = device, options
+        self.variables = Variables(device)
+        self.loaded: OrderedDict[Variant, int] = OrderedDict()
         give_lock(self, "lock", threading.RLock)  # a signal handler may enter during a run
 
     @property
@@ -58,13 +70,13 @@ class Runtime:
                     raise
 
     @contextmanager
-    def together(self, program: Program) -> Iterator[None]:
+    def collective_scope(self, program: Program) -> Iterator[None]:
         """Around a run of a program that has collectives."""
-        world.agree([f"a run on {self.device.name.partition(':')[0]}", *program.intent])
+        world.agree([f"a run on {self.device.name.partition(':')[0]}", *program.collectives])
         try:
             self.device.connect()
             if (root := program.state_root) is not None:
-                self.cells.pass_on_restored(lambda values: world.broadcast(values, root))
+                self.variables.pass_on_restored(lambda values: world.broadcast(values, root))
             yield
         except OutOfStep:
             raise
@@ -72,75 +84,144 @@ class Runtime:
             world.note_failure(error)
             raise
 
-    def impatient_delegate(self) -> CompilingDelegate | None:
-        """A delegate that compiles at once what this session's would compile in the end."""
-        try:
-            if self.delegate:
-                self.device.check_compiler()
-                return CompilingDelegate(self.device)
-        except CompileError as error:
-            if self.delegate and self.delegate.always:
-                raise
-            warn_once("compile", f"a step runs op by op, because {error}")
-        return None
+    def plan(
+        self,
+        feeds: Sequence[Tensor],
+        fetches: Sequence[Tensor | Operation],
+        done: Container[Operation] = (),
+        on_device: bool = False,
+    ) -> Plan:
+        setting = Setting(PRECISIONS[self.options.precision], world.rank, world.size)
+        program = plan_run(feeds, fetches, setting, done)
+        if self.options.dump:
+            Dump(self.options.dump, "plan").write("program.txt", program_lines(program))
+        return Plan(program, self, Hints(inputs_on_host=True, outputs_on_host=not on_device))
 
-    def load(self, program: Program, interpreter: Interpreter) -> None:
-        """Build `program` in an empty interpreter."""
-        interpreter.faces_host, interpreter.repeats = program.faces_host, program.repeats
+    def kernel_for(self, instruction: Instruction, hints: Hints) -> Kernel:
+        primitive, op = instruction.primitive, instruction.op
+        arguments = primitive, op, self.device, self.options.check == "numerics"
+        match primitive:
+            case cells.Store():
+                return StoreKernel(self.variables[primitive.cell], *arguments)
+            case cells.ReadResizable():
+                return ReadResizable(self.variables[primitive.cell])
+            case cells.WriteResizable():
+                return WriteResizable(self.variables[primitive.cell])
+            case Exchange():
+                return ExchangeKernel(*arguments)
+            case PyFunc():
+                return CallbackKernel(op, primitive, self.device, self.unlocked)
+            case Branch() | Loop():
+                inner = Hints(repeats=hints.repeats or isinstance(primitive, Loop))
+                plans = [Plan(body.program, self, inner) for body in primitive.bodies]
+                kind = WhileKernel if isinstance(primitive, Loop) else IfKernel
+                return kind(op, primitive, plans, self.device)
+        if function := TAPE_FUNCTIONS.get(type(primitive)):
+            return TapeKernel(op, primitive, functools.partial(function, self.device, primitive))
+        return PrimitiveKernel(*arguments)
+
+    def load(self, program: Program, interpreter: Interpreter, hints: Hints) -> None:
+        """Build `program` in an empty interpreter. That takes no device memory until `bind`."""
         interpreter.add_tensors(len(program.tensors))
         for index, info in enumerate(program.tensors):
-            value = program.cells[index].array if info.is_variable else info.spec.value
-            interpreter.define_tensor(
-                index, info, None if value is None else self.device.upload(value)
-            )
-        for number, (action, inputs, outputs, op) in enumerate(program.instructions):
-            if isinstance(action, Exchange) and not isinstance(action.collective, Broadcast):
-                interpreter.urgent_from = min(interpreter.urgent_from, number)
-            if isinstance(action, Primitive):
-                interpreter.add_node(inputs, outputs, PrimitiveKernel(action, op, self.device), op)
-            else:
-                interpreter.add_node(inputs, outputs, action.make_kernel(self), op)
+            interpreter.define_tensor(index, info)
+        for instruction in program.instructions:
+            kernel = self.kernel_for(instruction, hints)
+            interpreter.add_node(instruction.inputs, instruction.outputs, kernel, instruction.op)
         interpreter.set_inputs(program.inputs)
         interpreter.set_outputs(program.outputs)
 
+    def bind(self, program: Program, interpreter: Interpreter) -> None:
+        for index, info in enumerate(program.tensors):
+            if info.is_variable:
+                interpreter.define_tensor(index, info, self.variables.array(program.cells[index]))
+            elif info.is_constant:
+                interpreter.define_tensor(index, info, self.device.upload(info.spec.value))
+
 
 class Plan:
-    """Runs a program on an interpreter with the device's delegate applied."""
+    """Runs a program on an interpreter with the device's delegate applied.
 
-    def __init__(self, program: Program, runtime: Runtime) -> None:
-        self._program = program
-        self._runtime = runtime
-        self.has_collectives = bool(program.intent)
-        self._unchecked = program.needs_initialized
+    Use it with the executor's lock held and its device current.
+    """
+
+    def __init__(self, program: Program, executor: Executor, hints: Hints) -> None:
+        self.program, self._executor = program, executor
+        exchanges = [
+            number
+            for number, (primitive, *_) in enumerate(program.instructions)
+            if isinstance(primitive, Exchange) and not isinstance(primitive.collective, Broadcast)
+        ]
+        self.hints = dataclasses.replace(hints, eager_from=min(exchanges, default=float("inf")))
+        self._refusals: dict[int, str] = {}
+        self._unbound: Runner | None = None  # one that has only been explained
         # There is more than one only if a callback lets a second run start during the first.
-        self._idle: list[Interpreter] = []
+        self._idle: list[Runner] = []
 
-    def interpreter(self) -> Interpreter:
-        if not self._idle:
-            interpreter = Interpreter(self._runtime.device)
-            self._runtime.load(self._program, interpreter)
-            if self._runtime.delegate:
-                interpreter.modify_graph_with_delegate(self._runtime.delegate, True)
-            self._idle.append(interpreter)
-        return self._idle[-1]
+    def _runner(self) -> Runner:
+        """One that is not in use."""
+        executor = self._executor
+        if not self._idle and not self._unbound:
+            runner = Runner(executor.device)
+            executor.load(self.program, runner, self.hints)
+            self._refusals = dict.fromkeys(runner.execution_plan, "compiling is turned off")
+            if executor.options.compile != "never":
+                jit = CompilingDelegate(
+                    executor.device, executor.options, self.hints, executor.loaded
+                )
+                self._refusals = jit.refusals(runner)
+                runner.modify_graph_with_delegate(jit, allow_dynamic_tensors=True)
+            self._unbound = runner
+        return self._unbound or self._idle[-1]
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Call this with the runtime's lock held and its device current."""
-        if self._unchecked:
-            for cell in self._unchecked:
-                cell.check_initialized()
-            self._unchecked = []
+    def bind(self) -> None:
+        """Have a runner ready, with its variables and constants on the device."""
         if not self._idle:
-            self.interpreter()
-        interpreter = self._idle.pop()
+            runner = self._runner()
+            self._executor.bind(self.program, runner)
+            for cell in self.program.needs_initialized:
+                self._executor.variables[cell].check_initialized()
+            self._idle, self._unbound = [runner], None
+
+    def run(self, inputs: Sequence[Array], invoke: Invoke | None = None) -> list[Array]:
+        if not self._idle:
+            self.bind()
+        runner = self._idle.pop()
         try:
-            if not self.has_collectives:
-                return interpreter.run(inputs)
-            with self._runtime.together(self._program):
-                return interpreter.run(inputs)
+            if not self.program.collectives:
+                return runner.run(inputs, invoke)
+            with self._executor.collective_scope(self.program):
+                return runner.run(inputs, invoke)
         finally:
-            self._idle.append(interpreter)
+            self._idle.append(runner)
+
+    def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
+        """Run all of `steps` in one go, if that can be done. Ranks must meet before each step."""
+        runner = self._runner()
+        nodes = list(map(runner.node, runner.execution_plan))
+        if self.program.collectives or len(nodes) != 1 or not isinstance(nodes[0].kernel, Segment):
+            return False
+        if sorted(runner.outputs) != list(nodes[0].outputs):
+            return False
+        fed = dict(zip(runner.inputs, stacks, strict=True))
+        fetched = dict(zip(runner.outputs, results, strict=True))
+        inputs = [fed[x] if x in fed else runner.value(x) for x in nodes[0].inputs]
+        return nodes[0].kernel.run_ahead(inputs, [fetched[y] for y in nodes[0].outputs], steps)
+
+    @contextmanager
+    def prepared(self, specs: Sequence[Spec]) -> Iterator[list[tuple[Node, str]]]:
+        """The nodes, prepared for such inputs, each with why it is not in a segment."""
+        runner = self._runner()
+        try:
+            for index, spec in zip(runner.inputs, specs, strict=True):
+                runner.set_input_spec(index, spec)
+            runner.allocate_tensors()
+            yield [(runner.node(n), self._refusals.get(n, "")) for n in runner.execution_plan]
+        finally:
+            for index, spec in zip(runner.inputs, specs, strict=True):
+                runner.set_input_spec(index, spec.with_shape(None))  # its value will not hold
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        for runner in filter(None, [self._unbound, *self._idle]):
+            runner.close()
+        self._unbound, self._idle = None, []

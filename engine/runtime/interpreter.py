@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,34 +13,21 @@ import numpy as np
 from ...graph.operation import Operation
 from ...shape import algebra, dtypes
 from ...shape.spec import Array, Spec
-from .delegate import ApplicationError, Delegate, DelegateContext, DelegateError, InterpreterError
+from ..plan.program import TensorInfo
 from .device import Device
 from .kernel import Kernel, Node, PrimitiveKernel
-from .partition import Partition
+
+Invoke = Callable[[Node, Sequence[Array]], Sequence[Array]]  # stands in for `node.kernel.invoke`
+
+
+class InterpreterError(RuntimeError):
+    """An interpreter could not do what it was asked to."""
 
 
 class State(enum.Enum):
     UNINVOKABLE = enum.auto()
     INVOKABLE = enum.auto()
     INVOKABLE_AND_IMMUTABLE = enum.auto()
-
-
-_UNINVOKABLE = (
-    State.UNINVOKABLE
-)  # looking a member up on its enum is slow for the path of every run
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """A tensor as it was declared. A constant's spec holds its value."""
-
-    name: str
-    spec: Spec
-    is_variable: bool = False
-
-    @property
-    def is_constant(self) -> bool:
-        return self.spec.value is not None
 
 
 class Step:
@@ -65,17 +52,13 @@ def gatherer(indices: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Interpreter:
-    """Prepares nodes for the current shapes, runs them, and lets delegates replace them.
+    """Prepares nodes for the current shapes, and runs them.
 
     A value is held by reference and dropped after its last use.
     """
 
     preserves_all_tensors = False
     num_threads: int | None = None
-    faces_host = False  # its inputs come from the host, and its outputs go there
-    repeats = False  # it runs inside a loop
-    # Nodes from this one on compile at once: after a collective, all ranks must round alike.
-    urgent_from: float = float("inf")
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -89,12 +72,8 @@ class Interpreter:
         self._inputs: tuple[int, ...] = ()
         self._outputs: tuple[int, ...] = ()
         self._inconsistency: str | None = None
-        self._delegate_of: dict[int, Delegate] = {}  # by node
-        self._undelegated: tuple[int, list[int]] | None = None  # the node count and the plan
         self._steps: list[Step] | None = None
         self._prepared = 0
-        self._owned: list[tuple[int, bool]] = []  # each output, and whether it needs no copy
-        self._transient: list[int] = []  # the tensors that `run` lets go of when it returns
         self._uses_numpy = False
 
     @property
@@ -196,11 +175,12 @@ class Interpreter:
             self._inconsistent("a node cannot omit an output")
         if isinstance(kernel, PrimitiveKernel) and not set(inputs).isdisjoint(outputs):
             self._inconsistent("a built-in node cannot write to its own input")
-        self._nodes.append(Node(kernel, tuple(inputs), tuple(outputs), op))
-        self._plan.append(len(self._nodes) - 1)
-        if self._undelegated:
-            self._undelegated[1].append(len(self._nodes) - 1)
-        return len(self._nodes) - 1
+        self._append(Node(kernel, tuple(inputs), tuple(outputs), op))
+        return self._plan[-1]
+
+    def _append(self, node: Node) -> None:
+        self._plan.append(len(self._nodes))
+        self._nodes.append(node)
 
     def set_inputs(self, indices: Sequence[int]) -> None:
         self._edit("set_inputs", indices)
@@ -231,23 +211,20 @@ class Interpreter:
             raise InterpreterError(f"the model is inconsistent: {self._inconsistency}")
         if self._state is State.UNINVOKABLE:
             if self._steps is None:
-                self._index_plan()
+                self._steps = (
+                    self._index_plan()
+                )  # at once, so that after Ctrl-C it is all done again
             self._prepare_from(0)
             self._state = State.INVOKABLE
 
-    def _index_plan(self) -> None:
+    def _index_plan(self) -> list[Step]:
         steps = [Step(index, self._nodes[index]) for index in self._plan]
         producers = {tensor: step for step in steps for tensor in step.node.outputs}
         last = {t: step for step in steps for t in (*step.node.inputs, *step.node.outputs)}
         for tensor in producers.keys() - self._outputs:
             last[tensor].last_uses.append(tensor)
-        self._transient = [*self._inputs, *producers.keys() & self._outputs]
-        self._owned = []
-        for tensor in self._outputs:  # popped, since only one holder can own a repeated output
-            producer = producers.pop(tensor, None)
-            self._owned.append((tensor, producer is not None and producer.node.kernel.owns_results))
         self._uses_numpy = any(step.node.kernel.uses_numpy for step in steps)
-        self._steps = steps  # last, so that after Ctrl-C it is all done again
+        return steps
 
     def _prepare_from(self, start: int) -> None:
         assert self._steps is not None
@@ -277,19 +254,16 @@ class Interpreter:
 
     def invoke(self) -> None:
         """Run the plan once."""
-        if self._state is _UNINVOKABLE:
+        if self._state is State.UNINVOKABLE:
             raise InterpreterError(self._inconsistency or "call allocate_tensors() before invoke()")
-        if self._uses_numpy:
-            with np.errstate(all="ignore"):
-                self._run_steps()
-        else:
+        with np.errstate(all="ignore") if self._uses_numpy else contextlib.nullcontext():
             self._run_steps()
 
-    def _run_steps(self) -> None:
+    def _run_steps(self, invoke: Invoke | None = None) -> None:
         for position, step in enumerate(self._steps or ()):
             if position >= self._prepared:
                 self._prepare_from(position)
-            self._execute(step)
+            self._execute(step, invoke)
             for index in step.dynamic:
                 spec, shape = self._specs[index], self._values[index].shape
                 if shape != spec.shape or spec.value is not None:
@@ -297,9 +271,10 @@ class Interpreter:
             if step.last_uses:
                 self._release(step)
 
-    def _execute(self, step: Step) -> None:
+    def _execute(self, step: Step, invoke: Invoke | None) -> None:
         values, node = self._values, step.node
-        results = node.kernel.invoke(*step.gather(values))
+        operands = step.gather(values)
+        results = invoke(node, operands) if invoke else node.kernel.invoke(*operands)
         for position, index in enumerate(node.outputs):
             values[index] = results[position]
 
@@ -307,108 +282,8 @@ class Interpreter:
         for index in step.last_uses:
             self._values[index] = None
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Resize, allocate and invoke as needed. The results belong to the caller."""
-        values, specs = self._values, self._specs
-        try:
-            for position, index in enumerate(self._inputs):
-                value = values[index] = inputs[position]
-                if value.shape != specs[index].shape:
-                    self.set_input_spec(index, specs[index].with_shape(value.shape))
-            if self._state is _UNINVOKABLE:
-                self.allocate_tensors()
-            self.invoke()
-            results = []
-            for index, is_owned in self._owned:
-                results.append(values[index] if is_owned else values[index].copy())
-        except BaseException:
-            for step in self._steps or ():
-                self._release(step)
-            raise
-        finally:
-            for index in self._transient:
-                values[index] = None
-        return results
-
-    # Delegates
-
-    def modify_graph_with_delegate(
-        self, delegate: Delegate, allow_dynamic_tensors: bool = False
-    ) -> None:
-        """Let `delegate` replace nodes.
-
-        Without `allow_dynamic_tensors` every shape must be known, and from then on nothing can
-        change. If the delegate fails, all delegates are removed and `DelegateError` is raised.
-        """
-        if not isinstance(delegate, Delegate):
-            raise TypeError(f"expected a Delegate, but got {delegate!r}")
-        freezes = not allow_dynamic_tensors or self._state is State.INVOKABLE_AND_IMMUTABLE
-        if freezes:
-            self.allocate_tensors()
-            if self._dynamic_node():
-                raise ApplicationError(
-                    f"'{self._dynamic_node()}' has an output whose shape is known only when it runs; "
-                    "pass allow_dynamic_tensors=True if the delegate can handle that"
-                )
-        allocates = self._state is not State.UNINVOKABLE
-        self._undelegated = self._undelegated or (len(self._nodes), list(self._plan))
-        context = DelegateContext(self, delegate)
-        try:
-            try:
-                delegate.prepare(context)
-            finally:
-                context.close()
-            if allocates:
-                self._reallocate()
-            if freezes and self._dynamic_node():
-                raise InterpreterError(f"'{self._dynamic_node()}' has a dynamic output")
-        except Exception as error:
-            self.remove_delegates()
-            self._recover()
-            name = type(delegate).__name__
-            raise DelegateError(f"{name} failed, so all delegates were removed: {error}") from error
-        if freezes:
-            self._state = State.INVOKABLE_AND_IMMUTABLE
-
-    def _reallocate(self) -> None:
-        """After a change of delegates, which is no reason to disturb any tensor's contents."""
-        self._state = State.UNINVOKABLE
-        Interpreter.allocate_tensors(self)
-
-    def _recover(self) -> None:
-        if all(algebra.is_defined(self._specs[index].shape) for index in self._inputs):
-            self.allocate_tensors()
-
-    def _dynamic_node(self) -> str | None:
-        return next((step.node.name for step in self._steps or () if step.dynamic), None)
-
-    def _add_delegate_node(self, delegate: Delegate, kernel: Kernel, partition: Partition) -> int:
-        if not isinstance(kernel, Kernel):
-            raise TypeError(f"a delegate must replace nodes with a Kernel, but gave {kernel!r}")
-        kernel.has_effects |= any(self._nodes[i].kernel.has_effects for i in partition.nodes)
-        self._nodes.append(Node(kernel, partition.inputs, partition.outputs))
-        self._delegate_of[len(self._nodes) - 1] = delegate
-        return len(self._nodes) - 1
-
     def _replace_plan(self, plan: Sequence[int]) -> None:
         self._plan, self._steps = list(plan), None
-
-    def remove_delegates(self) -> None:
-        """Free every delegate's kernels and go back to the original plan, which can be edited."""
-        if self._undelegated is None:
-            return
-        was_allocated = self._state is not State.UNINVOKABLE
-        for index in self._delegate_of:
-            self._nodes[index].kernel.free()
-            self._nodes[index] = Node(
-                Kernel(), (), ()
-            )  # it keeps its number if later nodes were added
-        count, plan = self._undelegated
-        del self._nodes[max([count, *[index + 1 for index in plan]]) :]
-        self._delegate_of, self._undelegated, self._state = {}, None, State.UNINVOKABLE
-        self._replace_plan(plan)
-        if was_allocated:
-            self._reallocate()
 
     def close(self) -> None:
         """Free every kernel. The interpreter cannot be used again."""

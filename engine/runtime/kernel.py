@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...graph import evaluation
 from ...graph.operation import Operation
 from ...graph.primitive import CheckFailed, Primitive
+from ...shape import dtypes
+from ...shape.dtypes import as_dtype
 from ...shape.errors import InvalidArgumentError, ResourceExhaustedError
 from ...shape.spec import Array, Spec
+from ..compiler.region import infer_at_run_time
+from ..plan.exchange import Exchange
+from ..plan.program import Instruction
 from .debug_checks import check_numerics
 from .device import Device, check_size
+from .mpi import world
 
 
 class Kernel:
@@ -73,21 +79,33 @@ class Node(NamedTuple):
     def attrs(self) -> dict[str, Any]:
         return self.primitive.attrs() if self.primitive else {}
 
+    def _instruction(self) -> Instruction:
+        assert self.primitive and self.op
+        return Instruction(self.primitive, self.inputs, self.outputs, self.op)
 
-def infer_at_run_time(
-    primitive: Primitive, op: Operation, specs: Sequence[Spec], limit: float = evaluation.SMALL
-) -> tuple[Spec, ...]:
-    try:
-        return evaluation.infer(primitive, specs, limit)
-    except (ValueError, TypeError) as error:
-        raise op.error(InvalidArgumentError, str(error), *specs) from None
+
+class HostKernel(Kernel):
+    """Its results are sized when it runs, since a static shape may rest on a false claim."""
+
+    def __init__(self, op: Operation, results: Sequence[Spec]) -> None:
+        self._op = op
+        self._results = [
+            spec.with_shape(() if spec.dtype is dtypes.tape else None) for spec in results
+        ]
+
+    def prepare(self, *specs: Spec) -> Sequence[Spec]:
+        return self._results
 
 
 class PrimitiveKernel(Kernel):
     """Runs a primitive's reference on a device's arrays."""
 
-    def __init__(self, primitive: Primitive, op: Operation, device: Device) -> None:
+    def __init__(
+        self, primitive: Primitive, op: Operation, device: Device, checks_numerics: bool
+    ) -> None:
         self.primitive = primitive
+        self._checks_numerics = checks_numerics
+        self._reference: Callable[..., Any] = primitive.reference
         self.has_effects = primitive.is_stateful
         self.owns_results = not primitive.is_view
         self.in_place = primitive.is_elementwise or primitive.is_view
@@ -108,7 +126,7 @@ class PrimitiveKernel(Kernel):
             known = [result.constant for result in results]
             self._known = known if all(value is not None for value in known) else None
         self._is_direct = self._device.xp is np and self._known is None
-        if self._device.check == "numerics":
+        if self._checks_numerics:
             self._is_direct = False
             self._known = self._known if self.primitive.reads_shape_only else None
         for position in self._static:
@@ -122,14 +140,14 @@ class PrimitiveKernel(Kernel):
             values = self._placed(values)
         try:
             check_size(self._nbytes)
-            results = self.primitive.reference(self._device.xp, *values)
+            results = self._reference(self._device.xp, *values)
         except CheckFailed as failure:
             raise self._op.error(InvalidArgumentError, str(failure), *self._specs) from None
         except MemoryError as error:
             problem = f"wants {self._nbytes:,} bytes for its results: {error}"
             raise self._op.error(ResourceExhaustedError, problem, *self._specs) from None
         arrays = results if type(results) is tuple else (results,)
-        if not self._is_direct and self._device.check == "numerics":
+        if self._checks_numerics:
             check_numerics(self._op, values, arrays, self.primitive.is_elementwise, self._device)
         return arrays
 
@@ -146,3 +164,19 @@ class PrimitiveKernel(Kernel):
             specs[position].value if position in self._static else self._device.upload(value)
             for position, value in enumerate(values)
         )
+
+
+class ExchangeKernel(PrimitiveKernel):
+    def __init__(self, exchange: Any, *args: Any) -> None:
+        super().__init__(exchange, *args)
+        self._reference = functools.partial(_exchange, exchange, self._device)
+
+
+def _exchange(exchange: Exchange, device: Device, xp: Any, x: Array) -> Array:
+    spec = Spec(as_dtype(x.dtype), x.shape)
+    x, y = xp.ascontiguousarray(x), xp.empty(exchange.infer(spec).shape, x.dtype)
+    if xp is np or not exchange.can_lower:
+        world.agree([exchange.heading(spec)])
+    if x.size:
+        device.exchange(exchange.collective, x.reshape(-1), y.reshape(-1))
+    return y

@@ -21,14 +21,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ...graph.ops.collectives import AllReduce, Broadcast, Collective
 from ...shape.errors import FailedPreconditionError
 from ...shape.extras import require
+from ...shape.spec import Array
 
 # What MPICH and Intel MPI, Open MPI, and Slurm's srun call the number of ranks.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 _PATIENCE_AFTER_FAILURE = 10  # seconds, for the other ranks to fail too
 _EAGER_POLLS = 2000
-Intent = Sequence[str]
+Signature = Sequence[str]
 
 
 class OutOfStep(FailedPreconditionError):
@@ -100,16 +102,27 @@ class World:
             traceback.print_exception(error)
             self._abort("a run has failed here, and not on every rank")
 
+    def exchange(self, collective: Collective, x: Array, y: Array) -> None:
+        if isinstance(collective, AllReduce):
+            self.comm.Allreduce(x, y)
+        elif isinstance(collective, Broadcast):
+            y[...] = x
+            self.comm.Bcast(y.view(np.uint8), collective.root)
+        else:
+            self.comm.Allgather(x.view(np.uint8), y.view(np.uint8))
+
     def broadcast(self, value: Any, root: int) -> Any:
         return value if self.comm is None else self.comm.bcast(value, root)
 
-    def agree(self, intent: Intent, patience: float = float("inf")) -> None:
+    def agree(self, signature: Signature, patience: float = float("inf")) -> None:
         """Wait for all ranks, and raise OutOfStep unless they all mean to do the same."""
         if self.comm is None:
             return
         if os.getpid() != self._pid:
             raise RuntimeError("a process that was forked from a rank cannot run collectives")
-        digest = int.from_bytes(hashlib.blake2b("\n".join(intent).encode(), digest_size=7).digest())
+        digest = int.from_bytes(
+            hashlib.blake2b("\n".join(signature).encode(), digest_size=7).digest()
+        )
         extremes = np.array([digest, -digest], np.int64)
         request = self.comm.Iallreduce(self.mpi.IN_PLACE, extremes, self.mpi.MAX)
         deadline = time.monotonic() + patience
@@ -120,7 +133,7 @@ class World:
 
         poll(request.Test, check_time)  # MPI's own wait spins, and is deaf to Ctrl-C
         if extremes[0] != -extremes[1]:
-            raise OutOfStep(None, None, _difference(self.comm.allgather(list(intent))))
+            raise OutOfStep(None, None, _difference(self.comm.allgather(list(signature))))
 
 
 def poll(is_done: Callable[[], bool], check: Callable[[], None]) -> None:
@@ -147,9 +160,9 @@ def _wait_for_every_rank_to_call_init() -> Any:
         faulthandler.cancel_dump_traceback_later()
 
 
-def _difference(intents: Sequence[Intent]) -> str:
-    other = next(rank for rank, intent in enumerate(intents) if intent != intents[0])
-    pairs = itertools.zip_longest(intents[0], intents[other], fillvalue="nothing more")
+def _difference(signatures: Sequence[Signature]) -> str:
+    other = next(rank for rank, signature in enumerate(signatures) if signature != signatures[0])
+    pairs = itertools.zip_longest(signatures[0], signatures[other], fillvalue="nothing more")
     first, second = next(pair for pair in pairs if pair[0] != pair[1])
     return f"the ranks differ: rank 0 has {first}, where rank {other} has {second}"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...shape.errors import ResourceExhaustedError
-from .variables import Cells
+from .variables import Variables
 
 _SHOWN = 5
 
@@ -18,16 +18,18 @@ class OutOfMemory(MemoryError):
         self.arrays = arrays
 
 
-def exhausted(error: MemoryError | ResourceExhaustedError, cells: Cells) -> ResourceExhaustedError:
+def exhausted(
+    error: MemoryError | ResourceExhaustedError, variables: Variables
+) -> ResourceExhaustedError:
     """The error for a user, with the largest of the step's arrays and the session's variables."""
     arrays = [
-        (cell.array.nbytes, f"the variable '{cell.op.name}'")
-        for cell in cells.variables()
-        if cell.array is not None
+        (storage.array.nbytes, f"the variable {storage.cell}")
+        for storage in variables.visible()
+        if storage.array is not None
     ]
     arrays += error.arrays if isinstance(error, OutOfMemory) else ()
     lines = [f"  {nbytes:>15,} bytes  {what}" for nbytes, what in sorted(arrays, reverse=True)]
-    text = "\n".join([str(error), *["The largest buffers:"] * bool(lines), *lines[:_SHOWN]])
+    text = "\n".join([str(error), "The largest buffers:", *lines[:_SHOWN]]) if lines else str(error)
     if isinstance(error, ResourceExhaustedError):
         return ResourceExhaustedError(error.node_def, error.op, text)
     return ResourceExhaustedError(None, None, text)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import heapq
-from collections import defaultdict
+import itertools
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from ...graph.ordering import topological_order
 from .kernel import Node
 
 
@@ -46,8 +46,7 @@ def _rounds(
     nodes: Sequence[Node], plan: Sequence[int], claimed: Collection[int]
 ) -> list[list[int]]:
     """Each round takes all nodes of one kind that are or become ready, so no cycle can form."""
-    followers: dict[int, list[int]] = defaultdict(list)
-    waiting = []
+    after = []
     producer: dict[int, int] = {}
     barrier = None
     for position, index in enumerate(plan):
@@ -58,24 +57,7 @@ def _rounds(
         if node.kernel.has_effects:
             sources.update(range(barrier or 0, position))
             barrier = position
-        for source in sources:
-            followers[source].append(position)
-        waiting.append(len(sources))
+        after.append(sources)
         producer.update(dict.fromkeys(node.outputs, position))
-
-    ready: dict[bool, list[int]] = {False: [], True: []}
-    for position, count in enumerate(waiting):
-        if not count:
-            ready[plan[position] in claimed].append(position)
-    rounds = []
-    while ready[False] or ready[True]:
-        queue, members = min(filter(None, ready.values()), key=lambda heap: heap[0]), []
-        while queue:
-            position = heapq.heappop(queue)
-            members.append(plan[position])
-            for follower in followers[position]:
-                waiting[follower] -= 1
-                if not waiting[follower]:
-                    heapq.heappush(ready[plan[follower] in claimed], follower)
-        rounds.append(members)
-    return rounds
+    order = [plan[n] for n in topological_order(after, [index in claimed for index in plan])]
+    return [list(members) for _, members in itertools.groupby(order, claimed.__contains__)]

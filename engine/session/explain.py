@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from ...graph.picture import Picture, shortened
 from ...shape.spec import Spec
-from ..runtime.executor import Runtime
-from ..runtime.interpreter import Interpreter
+from ..runtime.executor import Plan
 from ..runtime.segment import Segment
 
 
@@ -72,8 +71,8 @@ class Explanation:
         for number, kernel in enumerate(self.kernels):
             heading = f"{number}: {kernel.template} {' x '.join(map(str, kernel.extents))}"
             last = shortened(kernel.ops[-1]) if kernel.ops else ""
-            more = f" and {len(kernel.ops) - 1} more" * (len(kernel.ops) > 1)
-            stream = [f"stream {kernel.stream}"] * (self.streams > 1)
+            more = f" and {len(kernel.ops) - 1} more" if len(kernel.ops) > 1 else ""
+            stream = [f"stream {kernel.stream}"] if self.streams > 1 else []
             picture.add(
                 number, [heading, last + more, *stream], kernel.stream, ", ".join(kernel.ops)
             )
@@ -84,22 +83,14 @@ class Explanation:
         return self._picture().for_notebook()
 
 
-def explain(interpreter: Interpreter, specs: Sequence[Spec], runtime: Runtime) -> Explanation:
-    """Describe a new interpreter of a program, for inputs of these specs."""
-    result, delegate = Explanation(runtime.device.name), runtime.delegate
-    refusals = dict.fromkeys(interpreter.execution_plan, "compiling is turned off")
-    if delegate:
-        refusals = delegate.refusals(interpreter)
-        interpreter.modify_graph_with_delegate(delegate, allow_dynamic_tensors=True)
-    for index, spec in zip(interpreter.inputs, specs, strict=True):
-        interpreter.set_input_spec(index, spec)
-    interpreter.allocate_tensors()
-    for index in interpreter.execution_plan:
-        node = interpreter.node(index)
-        if isinstance(node.kernel, Segment):
-            _add_segment(result, node.kernel)
-        else:
-            result.op_by_op.append(Unfused(node.name, refusals[index]))
+def explain(plan: Plan, specs: Sequence[Spec], device: str) -> Explanation:
+    result = Explanation(device)
+    with plan.prepared(specs) as nodes:
+        for node, reason in nodes:
+            if isinstance(node.kernel, Segment):
+                _add_segment(result, node.kernel)
+            else:
+                result.op_by_op.append(Unfused(node.name, reason))
     return result
 
 

@@ -12,8 +12,7 @@ from ...graph.tensor import Tensor
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Array
 from ..plan.dependencies import is_variable, order_ops
-from ..plan.planner import plan_run
-from ..runtime.executor import Plan, Runtime
+from ..runtime.executor import Executor
 
 
 class PartialRun:
@@ -33,7 +32,7 @@ class PartialRun:
         return all(self._fetches.values()) and all(self._feeds.values())
 
     def step(
-        self, runtime: Runtime, fetches: Sequence[Tensor | Operation], feeds: dict[Tensor, Array]
+        self, executor: Executor, fetches: Sequence[Tensor | Operation], feeds: dict[Tensor, Array]
     ) -> list[Array]:
         """Returns the values of the tensors among `fetches`."""
         _check_new(fetches, self._fetches, "fetched")
@@ -52,8 +51,7 @@ class PartialRun:
             if x in values or ((x.op in running or is_variable(x)) and x not in self._feeds)
         ]
         wanted: list[Tensor | Operation] = [*kept, *running]
-        program = plan_run(runtime.cells, list(values), wanted, self._done, half=runtime.half)
-        plan = Plan(program, runtime)
+        plan = executor.plan(list(values), wanted, self._done)
         try:
             results = dict(zip(kept, plan.run(list(values.values())), strict=True))
         except BaseException:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import statistics
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,9 +14,9 @@ from typing import NamedTuple
 from ...graph.operation import Operation
 from ...graph.site import Site
 from ...shape.spec import Array
-from ..plan.program import Program
-from ..runtime.executor import Runtime
-from ..runtime.interpreter import Interpreter, Step
+from ..runtime.device import Device
+from ..runtime.executor import Executor, Plan
+from ..runtime.kernel import Kernel, Node
 from ..runtime.segment import Segment
 
 
@@ -47,29 +45,29 @@ class Profile:
         lines = [
             f"{self.device}: {self.seconds * 1e6:,.1f} us in {len(self.kernels)} kernels, slowest first"
         ]
-        for each in sorted(self.kernels, key=lambda kernel: -kernel.seconds):
-            ops = ", ".join(each.ops[:2]) + (
-                f" and {len(each.ops) - 2} more" if len(each.ops) > 2 else ""
+        for row in sorted(self.kernels, key=lambda kernel: -kernel.seconds):
+            ops = ", ".join(row.ops[:2]) + (
+                f" and {len(row.ops) - 2} more" if len(row.ops) > 2 else ""
             )
             sites = ", ".join(
-                f"{os.path.basename(site.filename)}:{site.line}" for site in each.lines[:3]
+                f"{os.path.basename(site.filename)}:{site.line}" for site in row.lines[:3]
             )
-            share = each.seconds / (self.seconds or 1)
+            share = row.seconds / (self.seconds or 1)
             lines.append(
-                f"{each.seconds * 1e6:10,.1f} us {share:6.1%}  {each.kernel:28} {ops}  ({sites})"
+                f"{row.seconds * 1e6:10,.1f} us {share:6.1%}  {row.kernel:28} {ops}  ({sites})"
             )
         return "\n".join(lines)
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the kernels end to end as Chrome trace events, which Perfetto opens."""
         events, start = [], 0.0
-        for each in self.kernels:
-            details = {"ops": each.ops, "lines": [str(site) for site in each.lines]}
-            where = {"pid": 0, "tid": each.stream, "ts": start, "dur": each.seconds * 1e6}
+        for row in self.kernels:
+            details = {"ops": row.ops, "lines": [str(site) for site in row.lines]}
+            where = {"pid": 0, "tid": row.stream, "ts": start, "dur": row.seconds * 1e6}
             events.append(
-                {"name": each.kernel, "cat": self.device, "ph": "X", **where, "args": details}
+                {"name": row.kernel, "cat": self.device, "ph": "X", **where, "args": details}
             )
-            start += each.seconds * 1e6
+            start += row.seconds * 1e6
         Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
 
 
@@ -79,52 +77,48 @@ def _timing(kernel: str, ops: Sequence[Operation], stream: int = 0) -> Timing:
     )
 
 
-class _TimingInterpreter(Interpreter):
-    def __init__(self, runtime: Runtime) -> None:
-        super().__init__(runtime.device)
-        self.samples: dict[tuple[int, int], list[float]] = defaultdict(list)
-        self.rows: dict[tuple[int, int], Timing] = {}
+class _Profiler:
+    """Runs nodes as they run once hot, but leaves their counts of runs alone."""
 
-    def _execute(self, step: Step) -> None:
-        kernel, start = step.node.kernel, time.perf_counter()
-        super()._execute(step)
-        self.device.synchronize()
-        variant = kernel.last_run if isinstance(kernel, Segment) else None
-        if variant is None or variant.executable is None:
-            self.samples[step.index, 0].append(time.perf_counter() - start)
-            nodes = kernel.nodes if isinstance(kernel, Segment) else [step.node]
-            self.rows[step.index, 0] = _timing(
-                f"op by op: {nodes[0].type}", [n.op for n in nodes if n.op]
-            )
-            return
-        for number, seconds in enumerate(variant.executable.start_timing()):
-            self.samples[step.index, number].append(seconds)
-        if isinstance(kernel, Segment) and (step.index, 0) not in self.rows:
-            for number, launch in enumerate(kernel.schedule(variant).launches):
-                label = f"{launch.kind} {' x '.join(map(str, launch.extents))}"
-                self.rows[step.index, number] = _timing(label, launch.ops, launch.stream)
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.rows: dict[tuple[Kernel, int], tuple[Timing, list[float]]] = {}
+
+    def invoke(self, node: Node, values: Sequence[Array]) -> Sequence[Array]:
+        kernel = node.kernel
+        if not isinstance(kernel, Segment):
+            return self._op_by_op(kernel, [node], lambda: kernel.invoke(*values))
+        variant = kernel.variant_for(values)
+        executable = kernel.load(variant, values)
+        if not executable:
+            return self._op_by_op(kernel, kernel.nodes, lambda: kernel.op_by_op(variant, values))
+        times: list[float] = []
+        results = kernel.run_compiled(variant, lambda xs: executable.timed(xs, times), values)
+        for number, launch in enumerate(kernel.schedule(variant).launches):
+            label = f"{launch.kind} {' x '.join(map(str, launch.extents))}"
+            row = _timing(label, launch.ops, launch.stream)
+            self.rows.setdefault((kernel, number), (row, []))[1].append(times[number])
+        return results
+
+    def _op_by_op(
+        self, kernel: Kernel, nodes: Sequence[Node], run: Callable[[], Sequence[Array]]
+    ) -> Sequence[Array]:
+        start, results = time.perf_counter(), run()
+        self._device.synchronize()
+        row = _timing(f"op by op: {nodes[0].type}", [node.op for node in nodes if node.op])
+        self.rows.setdefault((kernel, 0), (row, []))[1].append(time.perf_counter() - start)
+        return results
 
 
-def profile(program: Program, inputs: Sequence[Array], runtime: Runtime, runs: int) -> Profile:
-    """Time a program as it runs once hot. Variables and random streams are put back afterwards."""
-    for cell in program.needs_initialized:
-        cell.check_initialized()
-    interpreter = _TimingInterpreter(runtime)
-    runtime.load(program, interpreter)
-    if delegate := runtime.impatient_delegate():
-        interpreter.modify_graph_with_delegate(delegate, allow_dynamic_tensors=True)
-    restore = runtime.cells.save()
-    try:
-        for _ in range(runs + 1):  # the first compiles
-            with runtime.together(program) if program.intent else contextlib.nullcontext():
-                interpreter.run(inputs)
+def profile(plan: Plan, inputs: Sequence[Array], executor: Executor, runs: int) -> Profile:
+    """Time a plan as it runs once hot. Variables and random streams are put back afterwards."""
+    plan.bind()
+    profiler, restore = _Profiler(executor.device), executor.variables.save()
+    for _ in range(runs + 1):  # the first warms up
+        try:
+            plan.run(inputs, profiler.invoke)
+        finally:
             restore()
-    finally:
-        restore()
-        interpreter.close()
-    rows = interpreter.rows.items()
-    timings = [
-        row._replace(seconds=statistics.median(interpreter.samples[key][-runs:] or [0]))
-        for key, row in rows
-    ]
-    return Profile(runtime.device.name, timings)
+    rows = profiler.rows.values()
+    timings = [row._replace(seconds=statistics.median(times[-runs:])) for row, times in rows]
+    return Profile(executor.device.name, timings)

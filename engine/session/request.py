@@ -14,6 +14,7 @@ from ...graph.tensor import Compound, Symbolic, Tensor
 from ...shape import algebra
 from ...shape.spec import Array
 from ..runtime.device import Device
+from ..runtime.executor import Executor, Plan
 
 _GPU_MEMORY = (2, 13)  # DLPack's device types for CUDA memory, plain and managed
 
@@ -121,3 +122,53 @@ def _to_array(tensor: Tensor, value: Any, device: Device) -> Array:
         raise kind_of_error(
             f"cannot feed that to '{tensor.name}' ({tensor.spec}): {error}"
         ) from None
+
+
+class Request:
+    """One combination of fetches and feed keys, checked, and planned when it first runs."""
+
+    def __init__(
+        self, graph: Graph, fetches: Sequence[Any], feed_keys: Sequence[Any], device: Device
+    ) -> None:
+        self.plans: dict[bool, Plan] = {}  # by whether the results stay on the device
+        self.compounds = list(fetches) if any(isinstance(x, Compound) for x in fetches) else []
+        parts = [x.components if isinstance(x, Compound) else [x] for x in fetches]
+        self.fetches = [resolve_fetch(graph, fetch) for part in parts for fetch in part]
+        self.feeds = Feeds([resolve_feed(graph, key) for key in feed_keys], device)
+        self.rules_version = graph._feed_rules_version
+        self.tensor_places = [
+            n for n, fetch in enumerate(self.fetches) if isinstance(fetch, Tensor)
+        ]
+        self.computes = not set(self.fetches).issubset(self.feeds.tensors)
+
+    def _assemble(self, results: list[Any]) -> list[Any]:
+        """One result for each fetch that was asked for."""
+        values = iter(results)
+        return [
+            x.assemble([next(values) for _ in x.components])
+            if isinstance(x, Compound)
+            else next(values)
+            for x in self.compounds
+        ]
+
+    def plan(self, executor: Executor, on_device: bool = False) -> Plan:
+        if on_device not in self.plans:
+            self.plans[on_device] = executor.plan(self.feeds.tensors, self.fetches, (), on_device)
+        return self.plans[on_device]
+
+    def close(self) -> None:
+        while self.plans:
+            self.plans.popitem()[1].close()
+
+    def results(self, device: Device, values: list[Array], on_device: bool = False) -> list[Any]:
+        """None for an op, a NumPy scalar for a scalar, and otherwise an array in C order."""
+        results: list[Any] = [None] * len(self.fetches)
+        if on_device:
+            for place, value in zip(self.tensor_places, device.hand_over(values), strict=True):
+                results[place] = value
+        else:
+            for number, place in enumerate(self.tensor_places):
+                value = device.download(values[number])
+                results[place] = np.ascontiguousarray(value) if value.ndim else value[()]
+            device.return_borrowed()
+        return self._assemble(results) if self.compounds else results

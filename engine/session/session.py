@@ -15,58 +15,21 @@ import numpy as np
 from ...graph import nest
 from ...graph.defaults import pushed, stacks
 from ...graph.graph import Graph, get_default_graph
-from ...graph.tensor import Compound, Tensor
+from ...graph.tensor import Compound
 from ...shape.errors import GraphMutatedError, InvalidArgumentError, ResourceExhaustedError
 from ...shape.spec import Array, Spec
-from ..plan.planner import plan_run
-from ..plan.program import Program
-from ..runtime.device import Device
-from ..runtime.executor import Plan, Runtime
-from ..runtime.interpreter import Interpreter
+from ..runtime.executor import Executor
 from ..runtime.out_of_memory import exhausted
-from . import options as settings
 from .config import ConfigProto, RunMetadata, RunOptions
 from .explain import Explanation, explain
+from .options import choose_options, open_device
 from .partial_run import PartialRun
 from .profile import Profile, profile
-from .request import Feeds, flatten_feeds, resolve_feed, resolve_fetch
+from .request import Feeds, Request, flatten_feeds
 from .run_steps import run_steps
 
 MAX_PLANS = 256
 _handles = itertools.count()
-
-
-class _Request:
-    """One combination of fetches and feed keys, checked, and planned when it first runs."""
-
-    def __init__(
-        self, graph: Graph, fetches: Sequence[Any], feed_keys: Sequence[Any], device: Device
-    ) -> None:
-        self.plan: Plan | None = None
-        self.compounds = list(fetches) if any(isinstance(x, Compound) for x in fetches) else []
-        parts = [x.components if isinstance(x, Compound) else [x] for x in fetches]
-        self.fetches = [resolve_fetch(graph, fetch) for each in parts for fetch in each]
-        self.feeds = Feeds([resolve_feed(graph, key) for key in feed_keys], device)
-        self.rules_version = graph._feed_rules_version
-        self.tensor_places = [
-            n for n, fetch in enumerate(self.fetches) if isinstance(fetch, Tensor)
-        ]
-        self.computes = not set(self.fetches).issubset(self.feeds.tensors)
-
-    def assemble(self, results: list[Any]) -> list[Any]:
-        """One result for each fetch that was asked for."""
-        if not self.compounds:
-            return results
-        values = iter(results)
-        return [
-            x.assemble([next(values) for _ in x.components])
-            if isinstance(x, Compound)
-            else next(values)
-            for x in self.compounds
-        ]
-
-    def program(self, runtime: Runtime) -> Program:
-        return plan_run(runtime.cells, self.feeds.tensors, self.fetches, half=runtime.half)
 
 
 class Session:
@@ -98,19 +61,16 @@ class Session:
             )
         if graph is not None and not isinstance(graph, Graph):
             raise TypeError(f"expected a Graph, but got {graph!r}")
-        mode, precision = settings.compile_mode(compile), settings.precision(precision)
         if not isinstance(config := config or ConfigProto(), ConfigProto):
             raise TypeError(f"expected a ConfigProto, but got {config!r}")
-        opened = settings.open_device(device, streams, capture, precision == "tf32", config)
-        opened.check = settings.check()
-        mode = "never" if opened.check == "numerics" else mode
+        options = choose_options(compile, precision, streams, capture, config)
+        self._executor: Executor | None = Executor(open_device(device, options, config), options)
+        self._device_name = self._executor.device.name
         if config.log_device_placement:
-            print(f"headrace: every op runs on {opened.name}", file=sys.stderr)
+            print(f"headrace: every op runs on {self._device_name}", file=sys.stderr)
         self._graph = graph or get_default_graph()
-        self._runtime: Runtime | None = Runtime(opened, mode, settings.PRECISIONS[precision])
-        self._device_name = self._runtime.device.name
         self._watch = self._graph._watch()
-        self._requests: OrderedDict[Hashable, _Request] = OrderedDict()
+        self._requests: OrderedDict[Hashable, Request] = OrderedDict()
         self._partial_runs: dict[str, PartialRun] = {}
         self._entered: dict[int, list[ExitStack]] = {}  # by thread
 
@@ -127,10 +87,10 @@ class Session:
 
     @property
     def loss_scale(self) -> float | None:
-        """What gradients are scaled by under "mixed_float16", once a step has been planned."""
-        runtime = self._usable()
-        with runtime.lock:
-            scale = runtime.device.call(runtime.cells.hidden_values).get("loss scale")
+        """What gradients are scaled by under "mixed_float16", once a step has run."""
+        executor = self._usable()
+        with executor.lock:
+            scale = executor.device.call(executor.variables.hidden_values).get("loss scale")
         return None if scale is None else float(scale)
 
     def run(
@@ -148,11 +108,11 @@ class Session:
         of those. The result has the same form, and its arrays belong to the caller. With
         `on_device`, a GPU's results are CuPy arrays. A feed may be any GPU array that has DLPack.
         """
-        runtime = self._usable()
+        executor = self._usable()
         leaves = nest.flatten(fetches)
-        with runtime.lock:
+        with executor.lock:
             request, values = self._request(leaves, feed_dict)
-            results = runtime.device.call(self._execute, runtime, request, values, on_device)
+            results = executor.device.call(self._execute, executor, request, values, on_device)
         return nest.rebuild(fetches, iter(results))
 
     def run_steps(
@@ -168,18 +128,20 @@ class Session:
         Each result gains that axis too. On a GPU, the next batch is uploaded while this one computes.
         If a step fails, no later one writes anything, and the error's `step` says which it was.
         """
-        runtime = self._usable()
-        with runtime.lock:
+        executor = self._usable()
+        with executor.lock:
             request, stacks = self._request(nest.flatten(fetches), stacked_feeds, are_stacked=True)
             count = stacks[0].shape[0] if stacks else steps
             if not isinstance(count, int | np.integer) or count < 1 or steps not in (None, count):
                 wanted = f"the length of the feeds, {count}" if stacks else "1 or more"
                 raise ValueError(f"`steps` must be {wanted}, but is {steps!r}")
-            results = runtime.device.call(self._execute, runtime, request, stacks, on_device, count)
+            results = executor.device.call(
+                self._execute, executor, request, stacks, on_device, count
+            )
         return nest.rebuild(fetches, iter(results))
 
-    def _usable(self) -> Runtime:
-        if self._runtime is None:
+    def _usable(self) -> Executor:
+        if self._executor is None:
             raise RuntimeError("the session has been closed")
         mutation = self._watch.mutation
         if mutation:
@@ -190,11 +152,11 @@ class Session:
                 f"session can no longer run anything.\n  edited at {mutation.site}\n"
                 "  Make the edit before the session's first run, or open a new session.",
             )
-        return self._runtime
+        return self._executor
 
     def _request(
         self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any] | None, are_stacked: bool = False
-    ) -> tuple[_Request, list[Array]]:
+    ) -> tuple[Request, list[Array]]:
         convert = Feeds.convert_stacks if are_stacked else Feeds.convert
         feed_dict = {} if feed_dict is None else feed_dict
         try:
@@ -211,57 +173,50 @@ class Session:
             return self._request(fetches, flatten_feeds(feed_dict), are_stacked)
         if not self._graph.version:
             raise RuntimeError("the session's graph is empty; add ops to it before running")
-        request = _Request(self._graph, fetches, list(feed_dict), self._usable().device)
-        earlier = self._requests.pop(key, None)
-        request.plan = earlier.plan if earlier else None
+        request = Request(self._graph, fetches, list(feed_dict), self._usable().device)
+        if earlier := self._requests.pop(key, None):
+            request.plans = earlier.plans
         self._requests[key] = request
-        if len(self._requests) > MAX_PLANS and (
-            evicted := self._requests.popitem(last=False)[1].plan
-        ):
-            evicted.close()
+        if len(self._requests) > MAX_PLANS:
+            self._requests.popitem(last=False)[1].close()
         return request, convert(request.feeds, feed_dict.values())
 
-    def _absorb(self) -> None:
+    def _sync_version(self) -> None:
         if self._watch.version != self._graph._version:
             self._graph._absorb(self._watch)
             self._usable()
 
     def _execute(
         self,
-        runtime: Runtime,
-        request: _Request,
+        executor: Executor,
+        request: Request,
         values: list[Array],
         on_device: bool,
         steps: int = 0,
     ) -> list[Any]:
         """With `steps`, the values are stacks."""
         if self._watch.version != self._graph._version and request.computes:
-            self._absorb()
-        device = runtime.device
-        # A callback may start a run within this one.
-        was_keeping, device.keeps_results = device.keeps_results, on_device
+            self._sync_version()
+        device = executor.device
+        on_device = on_device and device.xp is not np
         try:
-            plan = request.plan = request.plan or Plan(request.program(runtime), runtime)
+            plan = request.plans.get(on_device) or request.plan(executor, on_device)
             results = run_steps(plan, device, values, steps) if steps else plan.run(values)
-            return _results(runtime, request, results, on_device)
+            return request.results(device, results, on_device)
         except (MemoryError, ResourceExhaustedError) as error:
-            failure = exhausted(error, runtime.cells)
-        finally:
-            device.keeps_results = was_keeping
+            failure = exhausted(error, executor.variables)
         raise failure  # from here, so that no traceback keeps the failed run's arrays alive
 
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Explanation:
         """Describe how this run executes once it is hot, without running or compiling it."""
-        runtime = self._usable()
+        executor = self._usable()
 
-        def describe(request: _Request, values: list[Array]) -> Explanation:
-            self._absorb()
-            interpreter = Interpreter(runtime.device)
-            runtime.load(request.program(runtime), interpreter)
-            return explain(interpreter, [Spec.of(value) for value in values], runtime)
+        def describe(request: Request, values: list[Array]) -> Explanation:
+            self._sync_version()
+            return explain(request.plan(executor), list(map(Spec.of, values)), self._device_name)
 
-        with runtime.lock:
-            return runtime.device.call(describe, *self._request(nest.flatten(fetches), feed_dict))
+        with executor.lock:
+            return executor.device.call(describe, *self._request(nest.flatten(fetches), feed_dict))
 
     def profile(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, runs: int = 10
@@ -273,19 +228,14 @@ class Session:
         """
         if runs < 1:
             raise ValueError(f"runs must be at least 1, not {runs}")
-        runtime = self._usable()
+        executor = self._usable()
 
-        def measure(request: _Request, values: list[Array]) -> Profile:
-            self._absorb()
-            return profile(
-                request.program(runtime),
-                values,
-                runtime,
-                runs,
-            )
+        def measure(request: Request, values: list[Array]) -> Profile:
+            self._sync_version()
+            return profile(request.plan(executor), values, executor, runs)
 
-        with runtime.lock:
-            return runtime.device.call(measure, *self._request(nest.flatten(fetches), feed_dict))
+        with executor.lock:
+            return executor.device.call(measure, *self._request(nest.flatten(fetches), feed_dict))
 
     def make_callable(
         self, fetches: Any, feed_list: Sequence[Any] | None = None
@@ -293,12 +243,12 @@ class Session:
         """A function that runs `fetches`, taking the values of `feed_list` by position."""
         if feed_list is not None and not isinstance(feed_list, list | tuple):
             raise TypeError(f"feed_list must be a list or a tuple, but got {feed_list!r}")
-        runtime, keys = self._usable(), list(feed_list or ())
+        executor, keys = self._usable(), list(feed_list or ())
         fetches = nest.rebuild(fetches, iter(nest.flatten(fetches)))  # the caller may change theirs
-        _Request(self._graph, nest.flatten(fetches), nest.flatten(keys), runtime.device)
+        Request(self._graph, nest.flatten(fetches), nest.flatten(keys), executor.device)
         if feed_list is None:
-            with runtime.lock:
-                self._absorb()
+            with executor.lock:
+                self._sync_version()
 
         def call(*values: Any) -> Any:
             if len(values) != len(keys):
@@ -312,15 +262,15 @@ class Session:
 
         Returns its handle, which expires when all of `feeds` are fed and all of `fetches` fetched.
         """
-        runtime = self._usable()
-        request = _Request(
+        executor = self._usable()
+        request = Request(
             self._graph,
             nest.flatten(fetches),
             [] if feeds is None else nest.flatten(feeds),
-            runtime.device,
+            executor.device,
         )
-        with runtime.lock:
-            self._absorb()
+        with executor.lock:
+            self._sync_version()
             handle = f"partial run {next(_handles)}"
             self._partial_runs[handle] = PartialRun(request.fetches, request.feeds.tensors)
         return handle
@@ -329,8 +279,8 @@ class Session:
         self, handle: str, fetches: Any, feed_dict: Mapping[Any, Any] | None = None
     ) -> Any:
         """Feed and fetch some more of a declared execution. No op runs twice in it."""
-        runtime, feed_dict = self._usable(), flatten_feeds(feed_dict or {})
-        request = _Request(self._graph, nest.flatten(fetches), list(feed_dict), runtime.device)
+        executor, feed_dict = self._usable(), flatten_feeds(feed_dict or {})
+        request = Request(self._graph, nest.flatten(fetches), list(feed_dict), executor.device)
         feeds = dict(
             zip(request.feeds.tensors, request.feeds.convert(feed_dict.values()), strict=True)
         )
@@ -342,14 +292,14 @@ class Session:
                 )
             run = self._partial_runs[handle]
             try:
-                values = run.step(runtime, request.fetches, feeds)
+                values = run.step(executor, request.fetches, feeds)
             finally:
                 if run.is_finished:
                     del self._partial_runs[handle]
-            return _results(runtime, request, values)
+            return request.results(executor.device, values)
 
-        with runtime.lock:
-            return nest.rebuild(fetches, iter(runtime.device.call(step)))
+        with executor.lock:
+            return nest.rebuild(fetches, iter(executor.device.call(step)))
 
     def as_default(self) -> AbstractContextManager[Session]:
         """Make this the session that `eval` and `Operation.run` use, without closing it after."""
@@ -357,15 +307,14 @@ class Session:
 
     def close(self) -> None:
         """Free the variables and the compiled code. Closing twice is harmless."""
-        runtime = self._runtime
-        if runtime is not None:
-            with runtime.lock:
-                self._runtime = None
+        executor = self._executor
+        if executor is not None:
+            with executor.lock:
+                self._executor = None
                 self._graph._unwatch(self._watch)
                 self._partial_runs.clear()
                 while self._requests:
-                    if plan := self._requests.popitem()[1].plan:
-                        plan.close()
+                    self._requests.popitem()[1].close()
 
     def __enter__(self) -> Self:
         defaults = ExitStack()
@@ -396,20 +345,3 @@ class InteractiveSession(Session):
         while self._defaults:
             stack, item = self._defaults.pop()
             stack.remove(item)
-
-
-def _results(
-    runtime: Runtime, request: _Request, values: list[Array], on_device: bool = False
-) -> list[Any]:
-    """None for an op, a NumPy scalar for a scalar, and otherwise an array in C order."""
-    results: list[Any] = [None] * len(request.fetches)
-    device = runtime.device
-    if on_device and device.xp is not np:
-        for place, value in zip(request.tensor_places, device.hand_over(values), strict=True):
-            results[place] = value
-        return request.assemble(results)
-    for number, place in enumerate(request.tensor_places):
-        value = device.download(values[number])
-        results[place] = np.ascontiguousarray(value) if value.ndim else value[()]
-    device.return_borrowed()
-    return request.assemble(results)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,9 @@ class Expr:
     __slots__ = ("__weakref__", "args", "dtype")
     args: tuple[Expr, ...]
     dtype: DType
+
+    def __repr__(self) -> str:
+        return "; ".join(show(self, lambda source: f"{source.dtype}[{source.size}]"))
 
 
 class Literal(Expr):
@@ -162,3 +166,27 @@ def rewrite(root: Expr, axes: Mapping[str, Index], reload: Callable[..., Expr] =
         else:
             new[expr] = expr
     return new[root]
+
+
+def show(root: Expr, name_of: Callable[[Source], str]) -> list[str]:
+    """A line for each part that is used twice or is long, and then one for the whole."""
+    order = walk([root])
+    lines: list[str] = []
+    uses = Counter(arg for expr in order for arg in expr.args)
+    texts: dict[Expr, str] = {}
+    for expr in order:
+        args = [texts[arg] for arg in expr.args]
+        if isinstance(expr, Literal):
+            text = str(expr.value)
+        elif isinstance(expr, Position):
+            text = f"position({expr.index})"
+        elif isinstance(expr, Load):
+            text = f"{name_of(expr.source)}[{' + '.join([str(expr.index), *args])}]"
+        else:
+            function = expr.function.name if isinstance(expr, Apply) else expr.dtype
+            text = f"{function}({', '.join(args)})"
+        if args and expr is not root and (uses[expr] > 1 or len(text) > 60):
+            lines.append(f"v{len(lines)} = {text}")
+            text = f"v{len(lines) - 1}"
+        texts[expr] = text
+    return [*lines, texts[root]]

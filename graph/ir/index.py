@@ -31,7 +31,12 @@ class Digit(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"({self.base})/{self.divisor}%{self.extent}"
+        return f"({self.base!r})/{self.divisor}%{self.extent}"
+
+    def __str__(self) -> str:
+        base = str(self.base) if str(self.base).isidentifier() else f"({self.base})"
+        quotient = f"{base} / {self.divisor}" if self.divisor > 1 else base
+        return f"{quotient} % {self.extent}" if self.wraps else quotient
 
 
 Term = Axis | Digit
@@ -167,6 +172,13 @@ class Index:
 
     def __hash__(self) -> int:
         return self._hash
+
+    def __str__(self) -> str:
+        parts = []
+        for term, coefficient in self.terms:
+            text = str(term) if isinstance(term, Digit) else term.name
+            parts.append(text if coefficient == 1 else f"{text} * {coefficient}")
+        return " + ".join([*parts, str(self.constant)] if self.constant or not parts else parts)
 
     def __repr__(self) -> str:
         return "+".join([f"{c}*{term.name}" for term, c in self.terms] + [str(self.constant)])

@@ -41,7 +41,7 @@ from .stage import (
 Shape = tuple[int, ...]
 _MAX_REWRITTEN = 4
 _UNROLLED = 4  # a reduction this short is written out, and then fuses like any pointwise op
-_BUNDLE = ScalarFunction("bundle", "", cost=0)
+_BUNDLE = ScalarFunction("", "", cost=0)
 
 
 @dataclass(frozen=True, eq=False)

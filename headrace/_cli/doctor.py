@@ -15,7 +15,8 @@ import numpy as np
 
 from .. import __version__
 from .._src.engine import cache
-from .._src.engine.cuda.device import LIBRARIES, CudaDevice, count_gpus, has_driver
+from .._src.engine.cuda.device import LIBRARIES, CudaDevice
+from .._src.engine.cuda.gpu import count_gpus, has_driver
 from .._src.engine.native.executable import thread_count
 from .._src.engine.native.toolchain import get_toolchain
 from .._src.engine.session.session import Session

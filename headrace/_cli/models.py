@@ -14,7 +14,7 @@ from .._io.atomic import replacing
 from .._models.loading import load
 from .._models.model import Model
 from .._models.saving import needed_ops, save
-from .._src.engine.runtime.segment import HOT_STREAK
+from .._src.engine.runtime.tiering import HOT_STREAK
 from .._src.graph.drawing import graph_picture, parameters
 from .._src.graph.tensor import Tensor
 from .._src.shape import algebra

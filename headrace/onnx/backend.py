@@ -11,7 +11,7 @@ import onnx
 from onnx.backend import base
 
 from .._models.model import Model
-from .._src.engine.cuda.device import count_gpus
+from .._src.engine.cuda.gpu import count_gpus
 from .._src.engine.session.session import Session
 from .._src.graph.graph import Graph
 from .._src.graph.ops.constants import Placeholder

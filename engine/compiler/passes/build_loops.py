@@ -10,7 +10,7 @@ from ....graph.ir.index import Axis, Index, flatten
 from ....graph.ir.stage import ELEMENT, REDUCED, Contract, Reduce, Scatter, Write
 from ..calls import Result, results_of
 from ..jobs import Check, Job, Template
-from ..loop_ir import Accumulate, Assign, Local, Loop, Nest, Require, Statement, Tally
+from ..loop_ir import Accumulate, Assign, ColumnPartial, Local, Loop, Nest, Require, Statement
 from ..schedule import Target
 from .fuse import Group
 
@@ -21,7 +21,7 @@ def build_nests(groups: Sequence[Group], target: Target) -> list[Nest]:
 
 
 def _nest(group: Group, shared: Container[Source], target: Target) -> Nest:
-    ops = {op for job in (*group.jobs, *group.tallies) for op in job.ops}
+    ops = {op for job in (*group.jobs, *group.partials) for op in job.ops}
     notes = tuple(sorted(ops, key=lambda op: op.id)), group.why_separate
     stage, body = group.jobs[0].stage, group.jobs[0].body
     if isinstance(stage, Result):
@@ -48,8 +48,8 @@ class _Builder:
         if isinstance(first, Contract):
             batch = first.size // (first.rows * first.columns)
             self.outer = Axis("b", batch), Axis("m", first.rows), Axis("n", first.columns)
-        if group.tallies:
-            share = group.tallies[0].extent
+        if group.partials:
+            share = group.partials[0].extent
             self.outer = Axis("r", group.rows // share), Axis("s", share)
         self._inner = Axis("c", group.extent)
         self._row = flatten([Index.of(a) for a in self.outer], [a.extent for a in self.outer])
@@ -61,8 +61,8 @@ class _Builder:
     def loops(self) -> tuple[Loop, ...]:
         for job in self._group.jobs:
             self._add(job)
-        for job in self._group.tallies:
-            self._tally(job)
+        for job in self._group.partials:
+            self._add_partial(job)
         return tuple(
             Loop((self._inner,) if phase % 2 else (), tuple(statements))
             for phase, statements in sorted(self._phases.items())
@@ -83,13 +83,13 @@ class _Builder:
 
         return rewrite(job.body, {ELEMENT: at, REDUCED: step}, reload)
 
-    def _tally(self, job: Job) -> None:
+    def _add_partial(self, job: Job) -> None:
         assert isinstance(job.stage, Reduce)
         share, step = map(Index.of, self.outer)
         phase, at = self._earliest(job, True), share * self._inner.extent + self._column
         value = self._value(job, phase, at, step)
-        tally = Tally(job.target, value, at, job.stage.combine, job.stage.identity)
-        self._phases[phase].append(tally)
+        partial = ColumnPartial(job.target, value, at, job.stage.combine, job.stage.identity)
+        self._phases[phase].append(partial)
 
     def _add(self, job: Job) -> None:
         stage, at = job.stage, self._position(job)

@@ -17,8 +17,8 @@ from .fuse import MAX_ARRAYS, Group
 _LEAST_SHARES = 128  # a share of the rows is worked through in turn, so there must be many
 
 
-def tally_columns(groups: Sequence[Group], target: Target) -> list[Group]:
-    if not target.tallies_columns:
+def move_column_partials(groups: Sequence[Group], target: Target) -> list[Group]:
+    if not target.makes_column_partials:
         return list(groups)
     hosts: dict[Source, list[Group]] = defaultdict(list)
     followers: dict[Group, list[Group]] = defaultdict(list)
@@ -36,7 +36,7 @@ def tally_columns(groups: Sequence[Group], target: Target) -> list[Group]:
         if host is None:
             kept.append(group)
             continue
-        host.tallies += group.jobs
+        host.partials += group.jobs
         host.defines |= group.defines
         host.reads |= dict.fromkeys(group.reads, False)
         host.after |= {source: None for source in group.after if source is not host}
@@ -56,7 +56,7 @@ def _fits(group: Group, host: Group, followers: Sequence[Group]) -> bool:
         and host.rows % share == 0
         and host.rows // share >= _LEAST_SHARES
         and group.rows == host.rows // share * columns
-        and all(job.extent == share for job in host.tallies)
+        and all(job.extent == share for job in host.partials)
         and len(host.reads) + len(host.defines) + len(group.reads) <= MAX_ARRAYS
         # Edges must still lead from lower ranks to higher ones.
         and all(source.rank <= host.rank for source in group.after)
@@ -65,9 +65,9 @@ def _fits(group: Group, host: Group, followers: Sequence[Group]) -> bool:
         return False
     row = element(group.rows) // columns * share + reduced(share)
     whole = row * columns + element(group.rows) % columns
-    tallied = {job.target for job in host.tallies}
+    taken = {job.target for job in host.partials}
     for read in loads(*[job.body for job in group.jobs]):
-        if read.source in host.writes or read.source in tallied:
+        if read.source in host.writes or read.source in taken:
             return False
         at = row if read.source.size == host.rows else whole
         if read.source in host.defines and (read.args or read.index != at):

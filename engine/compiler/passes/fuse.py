@@ -33,7 +33,7 @@ class Group:
     rank: tuple[int, int]
     why_separate: str = ""
     jobs: list[Job] = field(default_factory=list)
-    tallies: list[Job] = field(default_factory=list)  # column reductions over shares of the rows
+    partials: list[Job] = field(default_factory=list)  # column reductions over shares of the rows
     after: dict[Group, None] = field(default_factory=dict)
     defines: dict[Source, Job] = field(default_factory=dict)
     reads: dict[Source, bool] = field(default_factory=dict)  # whether only element by element

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ....graph.ir.expr import Source
+from ....graph.ordering import topological_order
 from ..jobs import Buffer, Role, Template
 from ..loop_ir import Nest
-from ..ordering import dependency_order
 from ..schedule import Target
 
 # A kernel under both limits takes about as long as its launch.
 _SMALL_BYTES, _SMALL_WORK = 8 << 20, 1 << 26
 
 
-def pack_kernels(
+def fuse_horizontally(
     nests: Sequence[Nest], after: Sequence[Sequence[int]], target: Target
 ) -> tuple[list[tuple[Nest, ...]], list[list[int]]]:
     """The kernels of each launch, and the earlier launches that each depends on.
@@ -48,7 +48,7 @@ def pack_kernels(
         pack_of = {number: place for place, members in enumerate(packs) for number in members}
         return [sorted({pack_of[x] for n in members for x in after[n]}) for members in packs]
 
-    packs = [packs[place] for place in dependency_order(sources())]
+    packs = [packs[place] for place in topological_order(sources())]
     return [tuple(nests[number] for number in members) for members in packs], sources()
 
 

@@ -15,8 +15,9 @@ from ....graph.ops.pointwise import ADD
 from ....graph.ops.products import MatMul
 from ....graph.ops.slicing import StridedSlice
 from ....shape.dtypes import accumulator
+from ...plan.program import Instruction
 from ..jobs import Job
-from ..region import Instruction, Region, Rewriter
+from ..region import Region, Rewriter
 from ..schedule import Target
 
 
@@ -30,29 +31,38 @@ def merge_summed_products(region: Region) -> Region:
     specs, emit, result = rewriter.specs, rewriter.emit, rewriter.instructions
     terms: dict[int, list[Instruction]] = {}  # the values that are sums of products with one layout
 
-    def summed(each: Instruction) -> list[list[Instruction]]:
+    def summed(instruction: Instruction) -> list[list[Instruction]]:
         """The terms on both sides, if the instruction adds two such sums."""
-        if each.primitive is not ADD or not all(x in terms and uses[x] == 1 for x in each.inputs):
+        if instruction.primitive is not ADD or not all(
+            x in terms and uses[x] == 1 for x in instruction.inputs
+        ):
             return []
-        layouts = {(specs[x].shape, *terms[x][0].primitive.attrs().values()) for x in each.inputs}
-        return [terms[x] for x in each.inputs] if len(layouts) == 1 else []
+        layouts = {
+            (specs[x].shape, *terms[x][0].primitive.attrs().values()) for x in instruction.inputs
+        }
+        return [terms[x] for x in instruction.inputs] if len(layouts) == 1 else []
 
     totals = {}
-    for each in region.instructions:
-        if isinstance(each.primitive, MatMul) and all(specs[x].rank == 2 for x in each.inputs):
-            term = specs[each.outputs[0]]
+    for instruction in region.instructions:
+        if isinstance(instruction.primitive, MatMul) and all(
+            specs[x].rank == 2 for x in instruction.inputs
+        ):
+            term = specs[instruction.outputs[0]]
             is_rounded = term.dtype is not accumulator(term.dtype)  # merging would skip that
-            if not is_rounded and sum(specs[x].nbytes for x in each.inputs) < 2 * term.nbytes:
-                terms[each.outputs[0]] = [each]
-        elif sides := summed(each):
+            if (
+                not is_rounded
+                and sum(specs[x].nbytes for x in instruction.inputs) < 2 * term.nbytes
+            ):
+                terms[instruction.outputs[0]] = [instruction]
+        elif sides := summed(instruction):
             sides[0] += sides[1]  # in place, which keeps a long chain linear
-            terms[each.outputs[0]] = totals[each.outputs[0]] = sides[0]
-            for x in each.inputs:
+            terms[instruction.outputs[0]] = totals[instruction.outputs[0]] = sides[0]
+            for x in instruction.inputs:
                 totals.pop(x, None)
-    for each in region.instructions:
-        products = totals.get(each.outputs[0]) if each.outputs else None
+    for instruction in region.instructions:
+        products = totals.get(instruction.outputs[0]) if instruction.outputs else None
         if products is None:
-            result.append(each)  # the terms and partial sums are dead now, and pruned
+            result.append(instruction)  # the terms and partial sums are dead now, and pruned
             continue
         product = products[0].primitive
         assert isinstance(product, MatMul)
@@ -60,7 +70,7 @@ def merge_summed_products(region: Region) -> Region:
             products[0], ConcatV2(int(not product.transpose_a)), [p.inputs[0] for p in products]
         )
         b = emit(products[0], ConcatV2(int(product.transpose_b)), [p.inputs[1] for p in products])
-        result.append(products[0]._replace(inputs=(a, b), outputs=each.outputs))
+        result.append(products[0]._replace(inputs=(a, b), outputs=instruction.outputs))
     return rewriter.finish()
 
 
@@ -72,24 +82,30 @@ def narrow_products(region: Region) -> Region:
     rewriter, uses = Rewriter(region), region.uses()
     specs, emit, result = rewriter.specs, rewriter.emit, rewriter.instructions
     products = {
-        each.outputs[0]: each for each in region.instructions if isinstance(each.primitive, MatMul)
+        instruction.outputs[0]: instruction
+        for instruction in region.instructions
+        if isinstance(instruction.primitive, MatMul)
     }
-    for each in region.instructions:
-        used = [n for n, value in enumerate(each.outputs) if uses[value]]
-        split, whole = each.primitive, each.inputs[0] if each.inputs else -1
+    for instruction in region.instructions:
+        used = [n for n, value in enumerate(instruction.outputs) if uses[value]]
+        split, whole = instruction.primitive, instruction.inputs[0] if instruction.inputs else -1
         product = products.get(whole) if uses[whole] == len(used) == 1 else None
         if not (
             product and isinstance(split, Split) and split.axis in (-1, len(specs[whole].sizes) - 1)
         ):
-            result.append(each)
+            result.append(instruction)
             continue
         *_, start, stop = itertools.accumulate(
-            [specs[x].sizes[-1] for x in each.outputs[: used[0] + 1]], initial=0
+            [specs[x].sizes[-1] for x in instruction.outputs[: used[0] + 1]], initial=0
         )
-        rest = [(None, None, None)] * bool(product.primitive.attrs()["transpose_b"])
-        part = emit(each, StridedSlice((..., (start, stop, None), *rest)), product.inputs[1:])
+        rest = [(None, None, None)] if product.primitive.attrs()["transpose_b"] else []
+        part = emit(
+            instruction, StridedSlice((..., (start, stop, None), *rest)), product.inputs[1:]
+        )
         result.append(
-            product._replace(inputs=(product.inputs[0], part), outputs=(each.outputs[used[0]],))
+            product._replace(
+                inputs=(product.inputs[0], part), outputs=(instruction.outputs[used[0]],)
+            )
         )
     return rewriter.finish()
 

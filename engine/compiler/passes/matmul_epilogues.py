@@ -15,13 +15,14 @@ from ....graph.ops.products import MatMul
 from ....graph.primitive import Primitive
 from ....shape import dtypes
 from ....shape.spec import Spec
-from ..region import Instruction, Region, Rewriter
+from ...plan.program import Instruction
+from ..region import Region, Rewriter
 
 _CHEAP_COPY = 1 << 18  # elements
 
 
 @dataclasses.dataclass(frozen=True)
-class Affine(Primitive):
+class BiasedMatMul(Primitive):
     """A product, plus a third operand that has one value for each column."""
 
     product: MatMul
@@ -37,24 +38,26 @@ def attach_biases(region: Region) -> Region:
     """Halves are left alone, since every tier rounds their product before it adds."""
     specs, uses = region.specs, region.uses()
     products = {
-        each.outputs[0]: each
-        for each in region.instructions
-        if isinstance(each.primitive, MatMul)
-        and uses[each.outputs[0]] == 1
-        and specs[each.outputs[0]].dtype in (dtypes.float32, dtypes.float64)
+        instruction.outputs[0]: instruction
+        for instruction in region.instructions
+        if isinstance(instruction.primitive, MatMul)
+        and uses[instruction.outputs[0]] == 1
+        and specs[instruction.outputs[0]].dtype in (dtypes.float32, dtypes.float64)
     }
 
-    def attached(each: Instruction) -> Instruction:
-        for y, bias in (each.inputs, each.inputs[::-1]) if each.primitive is ADD else ():
+    def attached(instruction: Instruction) -> Instruction:
+        for y, bias in (
+            (instruction.inputs, instruction.inputs[::-1]) if instruction.primitive is ADD else ()
+        ):
             if y in products and specs[bias].sizes == specs[y].sizes[-1:]:
                 product = products[y]
                 assert isinstance(product.primitive, MatMul)
                 return product._replace(
-                    primitive=Affine(product.primitive),
+                    primitive=BiasedMatMul(product.primitive),
                     inputs=(*product.inputs, bias),
-                    outputs=each.outputs,
+                    outputs=instruction.outputs,
                 )
-        return each
+        return instruction
 
     return dataclasses.replace(region, instructions=list(map(attached, region.instructions)))
 
@@ -63,7 +66,7 @@ def merge_sibling_products(region: Region) -> Region:
     """Make one product of those that apply several weights to one input, as for Q, K and V."""
     rewriter = Rewriter(region)
     specs = rewriter.specs
-    producers = {y: each for each in region.instructions for y in each.outputs}
+    producers = {y: instruction for instruction in region.instructions for y in instruction.outputs}
 
     def is_weight(value: int) -> bool:
         """Whether it can be had before anything else has run."""
@@ -73,20 +76,26 @@ def merge_sibling_products(region: Region) -> Region:
         )
 
     families: dict[Hashable, list[Instruction]] = defaultdict(list)
-    for each in region.instructions:
-        product = each.primitive.product if isinstance(each.primitive, Affine) else each.primitive
+    for instruction in region.instructions:
+        product = (
+            instruction.primitive.product
+            if isinstance(instruction.primitive, BiasedMatMul)
+            else instruction.primitive
+        )
         if (
             isinstance(product, MatMul)
             and not product.transpose_b
-            and specs[each.inputs[1]].rank == 2
-            and all(map(is_weight, each.inputs[1:]))
+            and specs[instruction.inputs[1]].rank == 2
+            and all(map(is_weight, instruction.inputs[1:]))
         ):
-            families[each.inputs[0], product.transpose_a, len(each.inputs)].append(each)
+            families[instruction.inputs[0], product.transpose_a, len(instruction.inputs)].append(
+                instruction
+            )
     merged = {
-        each.outputs: family
+        instruction.outputs: family
         for family in families.values()
         if len(family) > 1 and _copy_pays(family, specs)
-        for each in family
+        for instruction in family
     }
 
     def joined(like: Instruction, values: Sequence[int]) -> int:
@@ -96,23 +105,23 @@ def merge_sibling_products(region: Region) -> Region:
         ]
         return rewriter.emit(like, ConcatV2(-1), early)
 
-    for each in region.instructions:
-        family = merged.get(each.outputs)
+    for instruction in region.instructions:
+        family = merged.get(instruction.outputs)
         if family is None:
-            rewriter.instructions.append(each)
-        elif each is family[0]:
+            rewriter.instructions.append(instruction)
+        elif instruction is family[0]:
             columns = zip(*[member.inputs[1:] for member in family], strict=True)
-            operands = [each.inputs[0], *[joined(each, values) for values in columns]]
-            whole = rewriter.emit(each, each.primitive, operands)
+            operands = [instruction.inputs[0], *[joined(instruction, values) for values in columns]]
+            whole = rewriter.emit(instruction, instruction.primitive, operands)
             outputs = tuple(member.outputs[0] for member in family)
             widths = rewriter.constant([specs[y].sizes[-1] for y in outputs])
             split = Split(-1, len(family))
             rewriter.instructions.append(
-                each._replace(primitive=split, inputs=(whole, widths), outputs=outputs)
+                instruction._replace(primitive=split, inputs=(whole, widths), outputs=outputs)
             )
     return rewriter.finish()
 
 
 def _copy_pays(family: Sequence[Instruction], specs: dict[int, Spec]) -> bool:
-    weights = sum(math.prod(specs[each.inputs[1]].sizes) for each in family)
+    weights = sum(math.prod(specs[instruction.inputs[1]].sizes) for instruction in family)
     return weights <= max(_CHEAP_COPY, sum(math.prod(specs[x.outputs[0]].sizes) for x in family))

@@ -34,13 +34,15 @@ def _split(job: Job, target: Target) -> Iterator[Job]:
     chunk = next(divisors, longest)
     count, rest = divmod(stage.extent, chunk)
     # The partial results are laid out so that both levels keep the original's template.
-    order = 1 if template is Template.ROW else -1
-    shape = (stage.size, count)[::order]
-    at, number = unflatten(element(stage.size * count), shape)[::order]
+    if template is Template.ROW:
+        at, number = unflatten(element(stage.size * count), (stage.size, count))
+        index = flatten((element(stage.size), reduced(count)), (stage.size, count))
+    else:
+        number, at = unflatten(element(stage.size * count), (count, stage.size))
+        index = flatten((reduced(count), element(stage.size)), (count, stage.size))
     body = rewrite(job.body, {ELEMENT: at, REDUCED: number * chunk + reduced(chunk)})
     partials = reduction(stage.size * count, body, chunk)
     yield partials
-    index = flatten((element(stage.size), reduced(count))[::order], shape)
     total = reduction(stage.size, load(partials.target, index), count, None if rest else job.target)
     yield from _split(total, target)
     if rest:

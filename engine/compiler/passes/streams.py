@@ -18,7 +18,7 @@ def assign_streams(
     critical = _critical_path(costs, after)
     launches: list[Launch] = []
     finish: list[int] = []
-    last = [-1] * (count + any(nests[0].is_collective for nests in packs))
+    last = [-1] * (count + 1 if any(nests[0].is_collective for nests in packs) else count)
     for number, nests in enumerate(packs):
         ready = max((finish[source] for source in after[number]), default=0)
         starts = [max(ready, finish[tail] if tail >= 0 else 0) for tail in last]
@@ -57,7 +57,8 @@ def _launch(
 ) -> Launch:
     clock, waits = [-1] * count, []
     # Latest first, since waiting for a later launch often implies an earlier one.
-    for source in [previous] * (previous >= 0) + sorted(sources, reverse=True):
+    latest_first = sorted(sources, reverse=True)
+    for source in [previous, *latest_first] if previous >= 0 else latest_first:
         earlier = launches[source]
         if clock[earlier.stream] < source:
             clock = list(map(max, clock, earlier.clock))

@@ -117,7 +117,7 @@ class CudnnCall(LibraryCall):
 
     def _operand(self, shape: Shape, order: Sequence[int], dtype: DType | None = None) -> Any:
         """`order` lists the axes as cuDNN counts them."""
-        dim, stride = ([each[axis] for axis in order] for each in (shape, _strides(shape)))
+        dim, stride = ([sizes[axis] for axis in order] for sizes in (shape, _strides(shape)))
         data_type = self._data_type(dtype or self._dtype)
         self._tensors.append(self.graph.tensor(dim=dim, stride=stride, data_type=data_type))
         self._nbytes.append(math.prod(shape) * (dtype or self._dtype).size)
@@ -126,7 +126,7 @@ class CudnnCall(LibraryCall):
     def _result(
         self, y: Any, shape: Shape, order: Sequence[int], dtype: DType | None = None
     ) -> None:
-        dim, stride = ([each[axis] for axis in order] for each in (shape, _strides(shape)))
+        dim, stride = ([sizes[axis] for axis in order] for sizes in (shape, _strides(shape)))
         y.set_output(True).set_dim(dim).set_stride(stride)
         y.set_data_type(self._data_type(dtype or self._dtype))
         self._tensors.append(y)

@@ -16,7 +16,7 @@ import numpy as np
 import headrace as hr
 
 from ..._io.checkpoint import Checkpoint
-from ..._src.engine.cuda.device import count_gpus
+from ..._src.engine.cuda.gpu import count_gpus
 from ..._src.graph import nest
 from ..._src.shape.tensor_shape import UnknownDimension
 

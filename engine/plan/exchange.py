@@ -1,23 +1,15 @@
-"""`Exchange`: a collective op as an instruction, on MPI for host arrays and NCCL for a GPU's."""
+"""`Exchange`: a collective op as an instruction."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from ...graph.operation import Operation
-from ...graph.ops.collectives import AllGather, AllReduce, Broadcast, Collective
+from ...graph.ops.collectives import Broadcast, Collective
 from ...graph.primitive import Primitive
 from ...shape import algebra
-from ...shape.dtypes import as_dtype
-from ...shape.spec import Array, Spec
-from ..cuda.libraries import nccl
-from .mpi import world
-
-if TYPE_CHECKING:
-    from ..plan.program import Program
+from ...shape.spec import Spec
+from .program import Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,34 +43,12 @@ class Exchange(Primitive):
         )
         return f"{self.type} of {x}{root}"
 
-    def reference(self, xp: Any, x: Array) -> Array:
-        spec = Spec(as_dtype(x.dtype), x.shape)
-        x, y = xp.ascontiguousarray(x), xp.empty(self.infer(spec).shape, x.dtype)
-        if xp is np or not self.can_lower:
-            world.agree([self.heading(spec)])
-        if x.size and xp is np:
-            _on_host(self.collective, x.reshape(-1), y.reshape(-1))
-        elif x.size:
-            stream = xp.cuda.get_current_stream().ptr
-            nccl.NcclCall(self.collective, spec).enqueue(stream, [x.data.ptr, y.data.ptr], 0)
-        return y
-
 
 def emit_exchange(
     program: Program, collective: Collective, op: Operation, x: int, spec: Spec
 ) -> int:
     exchange = Exchange(collective, spec.with_shape(spec.shape))
-    program.intent += [*collective.contents.splitlines(), exchange.heading(spec)]
+    program.collectives += [*collective.contents.splitlines(), exchange.heading(spec)]
     if isinstance(collective, Broadcast) and collective.is_state:
         program.state_root = collective.root
     return program.emit(exchange, op, [x], exchange.infer(spec))[0]
-
-
-def _on_host(collective: Collective, x: Array, y: Array) -> None:
-    if isinstance(collective, AllReduce):
-        world.comm.Allreduce(x, y)
-    elif isinstance(collective, AllGather):
-        world.comm.Allgather(x.view(np.uint8), y.view(np.uint8))
-    elif isinstance(collective, Broadcast):
-        y[...] = x
-        world.comm.Bcast(y.view(np.uint8), collective.root)

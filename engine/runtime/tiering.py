@@ -1,0 +1,71 @@
+"""When to compile. It goes by counts and estimates, never by the clock, so that runs repeat exactly."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...shape.spec import Spec
+from ..compiler.schedule import Schedule
+from .device import Executable
+from .dump import Dump
+
+HOT_STREAK = 3  # runs in a row with the same shapes
+HOT_RUNS = 32  # runs in all, however many other shapes come between
+HOT_ITERATIONS = 64  # inside a loop, where a few repeats do not yet make a run worth waiting for
+HEAVY_WORK = 2e10  # arithmetic operations that are worth compiling at once
+HEAVY_BYTES = 1 << 30  # and likewise bytes of results
+MAX_BYTES = 512 << 20  # of code, folded constants and staging; scratch is shared and not counted
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a session knows about how an interpreter will be used."""
+
+    inputs_on_host: bool = False
+    outputs_on_host: bool = False
+    repeats: bool = False  # it runs inside a loop
+    # Nodes from this one on compile at once: after a collective, all ranks must round alike.
+    eager_from: float = float("inf")
+
+
+@dataclass(eq=False)
+class Variant:
+    """A segment for one set of input shapes. `explain` and `profile` may compile it before it is hot."""
+
+    specs: Sequence[Spec]
+    results: Sequence[Spec]
+    is_heavy: bool
+    runs: int = 0
+    is_hot: bool = False
+    schedule: Schedule | None = None
+    executable: Executable | None = None
+    dump: Dump | None = None
+    refusal: str | None = None  # why it could not be compiled
+
+
+def should_compile(variant: Variant, streak: int, shapes_met: int, hints: Hints) -> bool:
+    # The more shapes a segment meets, the likelier a repeat is to be chance.
+    recurs = streak >= HOT_STREAK or variant.runs >= min(2 + shapes_met, HOT_RUNS)
+    return variant.is_heavy or (recurs and (not hints.repeats or variant.runs >= HOT_ITERATIONS))
+
+
+class CodeCache:
+    """Bounds the bytes of the variants that are `loaded`, which several may share."""
+
+    def __init__(self, loaded: OrderedDict[Variant, int]) -> None:
+        self._loaded = loaded
+
+    def remember(self, variant: Variant, nbytes: int) -> None:
+        """Count a new executable, and unload the least recently used while over the limit."""
+        self._loaded[variant] = nbytes
+        while len(self._loaded) > 1 and sum(self._loaded.values()) > MAX_BYTES:
+            self.unload(next(iter(self._loaded)))
+
+    def touch(self, variant: Variant) -> None:
+        self._loaded.move_to_end(variant)
+
+    def unload(self, variant: Variant) -> None:
+        self._loaded.pop(variant, None)
+        variant.executable, variant.schedule, variant.runs, variant.is_hot = None, None, 0, False
