@@ -12,8 +12,10 @@ from headrace._src.engine.cuda import routes
 from headrace._src.engine.cuda.device import CudaDevice
 from headrace._src.engine.cuda.libraries import cudnn
 from headrace._src.engine.native.device import CpuDevice
+from headrace._src.engine.runtime import segment
 from tests import gpusim, stubdriver
 from tests.support import BACKENDS
+from tests.support.validation import compile_and_validate
 
 os.environ.setdefault("HEADRACE_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "kernels"))
 
@@ -62,6 +64,11 @@ def graph():
     with hr.Graph().as_default() as fresh, warnings.catch_warnings():
         warnings.simplefilter("error", hr.errors.FallbackWarning)
         yield fresh
+
+
+@pytest.fixture(autouse=True)
+def validated(monkeypatch):
+    monkeypatch.setattr(segment, "compile_region", compile_and_validate)
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def groups():
     if importlib.util.find_spec("xdist"):
         tests += ["-n", str(min(12, os.cpu_count() or 1)), "--max-worker-restart", "200"]
     yield Group("the tests", tests, 6)
-    sample = ["--gpu", "tests/test_training.py", "-k", "nothing_left and cuda and not ops"]
+    sample = ["--gpu", "tests/session/test_training.py", "-k", "nothing_left and cuda and not ops"]
     for tool in ("memcheck", "racecheck"):
         sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
         yield Group(
