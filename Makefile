@@ -55,7 +55,7 @@ format: $(VENV)/.dev$(CUDA)
 	$(BIN)/ruff format --quiet .
 
 docs: $(VENV)/.dev$(CUDA)
-	$(BIN)/python -m docs.reference > docs/api.md
+	$(BIN)/python -m docs.reference
 
 # ONLY picks cases, as pytest's -k does: make bench ONLY="lstm and not large" WITHOUT=torch.compile
 bench: $(VENV)/.dev$(CUDA) $(PEERS)/.done

@@ -7,7 +7,8 @@ import pytest
 from docs import reference
 from tests.support import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+DOCS = ROOT / "docs"
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
@@ -27,5 +28,7 @@ def test_links_lead_to_files():
 
 
 def test_the_reference_is_current_and_every_name_in_it_has_a_docstring():
-    assert (ROOT / "docs" / "api.md").read_text() == reference.page(), "run `make docs`"
+    written = [DOCS / "api.md", *DOCS.glob("api/*")]
+    texts = {page.relative_to(DOCS).as_posix(): page.read_text() for page in written}
+    assert texts == reference.pages(), "run `make docs`"
     assert [path for path, value in reference.members() if not reference.text(value)] == []
