@@ -7,12 +7,13 @@ from types import MappingProxyType
 from typing import Any, Protocol, Self, runtime_checkable
 
 from ..shape.errors import InvalidArgumentError, NotFoundError
-from .primitive import EXAMPLES, Primitive
+from .primitive import OPS
 
 # TensorFlow's names for ops that go by another name here, or are built from several.
 _ALSO_BUILT_IN = {
     "Add",
     "Any",
+    "Assert",
     "Concat",
     "Div",
     "Fill",
@@ -35,14 +36,6 @@ class Definition(Protocol):
     @property
     def callees(self) -> Sequence[tuple[Definition, Definition | None]]: ...
     def copy(self) -> Self: ...
-
-
-def _is_built_in(name: str) -> bool:
-    kinds = [Primitive]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-    types = {kind.__name__ for kind in kinds} | {primitive.type for primitive, _ in EXAMPLES}
-    return name in types or name in _ALSO_BUILT_IN
 
 
 class Library:
@@ -74,7 +67,7 @@ class Library:
                 )
             name = function.name
             known = functions.get(name) or self._functions.get(name)
-            if known is None and _is_built_in(name):
+            if known is None and (name in OPS or name in _ALSO_BUILT_IN):
                 raise InvalidArgumentError(
                     None, None, f"a function cannot be named '{name}': a built-in op is"
                 )

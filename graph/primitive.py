@@ -26,6 +26,8 @@ class Primitive:
     A method returns one result for an op with one output, and a tuple otherwise.
     """
 
+    # Its key in `OPS`, and so its name in saved models.
+    saved_name: str
     # Operands whose values decide the result's shape. They are read on the host, and compiled
     # code is specialised on them.
     static_operands: ClassVar[slice] = slice(0)
@@ -45,9 +47,12 @@ class Primitive:
     # The operands that mixed precision narrows: those that tensor cores multiply.
     narrowed_operands: ClassVar[Sequence[int]] = ()
 
+    def __init_subclass__(cls) -> None:
+        cls.saved_name = cls.__name__
+
     @property
     def type(self) -> str:
-        return self.__class__.__name__
+        return self.saved_name
 
     @property
     def is_stateful(self) -> bool:
@@ -159,17 +164,29 @@ def _exact(values: list[Any]) -> Array:
     return array.astype(np.float32 if array.dtype.kind == "f" and array.size else np.int32)
 
 
+# Every op of the graph by its saved name: a class, or a row of the pointwise table.
+OPS: dict[str, type[Primitive] | Primitive] = {}
 EXAMPLES: list[tuple[Primitive, Case]] = []
 _PrimitiveT = TypeVar("_PrimitiveT", bound=type[Primitive])
 
 
+def register(name: str, op: type[Primitive] | Primitive, cases: Sequence[Case]) -> None:
+    if OPS.setdefault(name, op) is not op:
+        raise ValueError(f"there is already an op named {name!r}")
+    op.saved_name = name
+    EXAMPLES.extend((op(**case.attrs) if isinstance(op, type) else op, case) for case in cases)
+
+
 @dataclass_transform(frozen_default=True)
-def primitive(*cases: Case) -> Callable[[_PrimitiveT], _PrimitiveT]:
-    """Make a class's annotated fields its attributes, and record its test cases."""
+def primitive(*cases: Case, saved_as: str | None = None) -> Callable[[_PrimitiveT], _PrimitiveT]:
+    """Register a class as an op, whose attributes are its annotated fields.
+
+    A class that is renamed gives its former name in `saved_as`.
+    """
 
     def define(cls: _PrimitiveT) -> _PrimitiveT:
         dataclasses.dataclass(frozen=True, eq=False)(cls)
-        EXAMPLES.extend((cls(**case.attrs), case) for case in cases)
+        register(saved_as or cls.__name__, cls, cases)
         return cls
 
     return define

@@ -17,6 +17,15 @@ from .dynamic import Where
 from .elementwise import Pointwise, cast
 from .state import Accumulate
 
+__all__ = [
+    "abs", "add", "add_n", "ceil", "cos", "equal", "erf", "exp", "expm1", "floor", "floordiv",
+    "floormod", "greater", "greater_equal", "is_finite", "is_inf", "is_nan", "less", "less_equal",
+    "log", "log1p", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum",
+    "multiply", "negative", "not_equal", "pow", "reciprocal", "round", "rsqrt", "sigmoid", "sign",
+    "sin", "sqrt", "square", "squared_difference", "subtract", "tanh", "truediv", "where",
+    "where_v2",
+]  # fmt: skip
+
 
 class Unary(Protocol):
     def __call__(self, x: Any, name: str | None = None) -> Tensor: ...

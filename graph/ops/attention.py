@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class LowerTriangle(Primitive):
         return compute(x.shape, x.dtype, value)
 
 
-@primitive()
+@dataclass(frozen=True, eq=False)
 class _Attending(Composite):
     """The first operands are the queries, keys and values, and a bias that is added to the scores."""
 

@@ -20,6 +20,10 @@ from ..primitive import Primitive, primitive
 from ..scopes import graph_of
 from ..tensor import Symbolic, Tensor
 
+__all__ = [
+    "constant", "convert_to_tensor", "get_static_value", "placeholder", "placeholder_with_default",
+]  # fmt: skip
+
 
 @primitive()
 class Const(Primitive):

@@ -14,6 +14,8 @@ from ..tensor import Tensor
 from .constants import emit, static_int, static_ints
 from .views import Flatten, known_rank
 
+__all__ = ["einsum", "tensordot"]
+
 # A tensor, with a label for each axis.
 Term = tuple[Tensor, list[Any]]
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")

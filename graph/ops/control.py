@@ -13,6 +13,8 @@ from ..scopes import graph_of, name_scope
 from ..tensor import Compound, Symbolic
 from .views import identity
 
+__all__ = ["group", "no_op", "tuple"]
+
 
 @primitive()
 class NoOp(Primitive):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ...shape import algebra, dtypes
@@ -29,9 +30,9 @@ _RESULTS = [(2, 7, 6, 5), (2, 4, 2, 5), (2, 5, 7, 5), (2, 2, 3, 5)]
 _EACH = list(zip(SLIDINGS, _RESULTS, strict=True))
 
 
-@primitive()
+@dataclass(frozen=True, eq=False)
 class _Convolution(Primitive):
-    sliding: Sliding = Sliding()
+    sliding: Sliding = Sliding()  # noqa: RUF009 (it is immutable)
     gradient_operand: int | None = None
 
     narrowed_operands = (0, 1)

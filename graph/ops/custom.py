@@ -19,6 +19,8 @@ from ..scopes import graph_of
 from ..tensor import Tensor
 from .constants import convert_to_tensor
 
+__all__ = ["custom_op"]
+
 
 def _thread_for_each_element(*shapes: tuple[int, ...]) -> tuple[int, int, Sequence[Any]]:
     count = math.prod(shapes[-1])

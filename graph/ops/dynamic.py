@@ -18,6 +18,8 @@ from .constants import convert_to_tensor, emit, static_int
 from .elementwise import widened
 from .views import Flatten
 
+__all__ = ["boolean_mask", "unique"]
+
 
 @primitive(
     Case((3, 4), dtypes=[dtypes.bool_, dtypes.int32]), Case((0,)), Case((), dtypes=[dtypes.bool_])

@@ -17,6 +17,8 @@ from ..primitive import Case, CheckFailed, Primitive, primitive, same_dtype
 from ..scopes import graph_of
 from .constants import convert_to_tensor
 
+__all__ = ["Assert", "py_func"]
+
 
 @primitive(Case(np.array(True), (2,), message=("x is", None)))
 class AssertOp(Primitive):

@@ -15,9 +15,11 @@ from ..ir import expr
 from ..ir.expr import Convert, Expr, Literal, Load, ScalarFunction
 from ..ir.operand import Operand, Requirement, from_body, full
 from ..ir.stage import ELEMENT, Map
-from ..primitive import EXAMPLES, Case, CheckFailed, Primitive, primitive, same_dtype
+from ..primitive import Case, CheckFailed, Primitive, primitive, register, same_dtype
 from ..tensor import Tensor
 from .constants import convert_to_tensor, emit, tensors
+
+__all__ = ["cast"]
 
 
 class Pointwise(Primitive):
@@ -48,7 +50,7 @@ class Pointwise(Primitive):
         cases: Sequence[Case] = (),
     ) -> None:
         self.function = ScalarFunction(name, code, integer_code, cost)
-        self._numpy = numpy
+        self.numpy = numpy
         self._slopes = slopes
         self._accepts = accepts
         self._result = result
@@ -57,11 +59,7 @@ class Pointwise(Primitive):
         self._second = second
         shapes = [(3, 1, 5), (4, 5), (1, 5)][: sum(f"{{{n}}}" in code for n in range(3))]
         usual = [] if conditions else [Case(*shapes, dtypes=accepts, domain=domain)]
-        EXAMPLES.extend((self, case) for case in [*usual, *cases])
-
-    @property
-    def type(self) -> str:
-        return self.function.name
+        register(name, self, [*usual, *cases])
 
     def __call__(self, *operands: Any, name: str | None = None) -> Tensor:
         """Add this op to the graph."""
@@ -87,9 +85,9 @@ class Pointwise(Primitive):
         if arrays[-1].dtype.kind == "V":  # bfloat16, which few ufuncs know
             wide = self.reference(xp, *map(widened, arrays))
             return wide if self._result else wide.astype(arrays[-1].dtype)
-        if isinstance(self._numpy, str):
-            return getattr(xp, self._numpy)(*arrays)
-        return self._numpy(xp, *arrays)
+        if isinstance(self.numpy, str):
+            return getattr(xp, self.numpy)(*arrays)
+        return self.numpy(xp, *arrays)
 
     def gradient(self, dy: Tensor, y: Tensor, *inputs: Tensor) -> list[Callable[[], Tensor] | None]:
         return [slope and functools.partial(slope, dy, y, *inputs) for slope in self._slopes]

@@ -12,6 +12,11 @@ from ..tensor import Tensor
 from .constants import convert_to_tensor, tensors
 from .pointwise import SOFTPLUS
 
+__all__ = [
+    "assert_equal", "atanh", "check_numerics", "cosh", "count_nonzero", "div", "divide_no_nan",
+    "log_sigmoid", "reduce_std", "reduce_variance", "sinh", "tan",
+]  # fmt: skip
+
 
 def div(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Python 2's division: true for floats, and rounded down for integers."""

@@ -24,6 +24,8 @@ from .elementwise import converted, widened
 from .pointwise import AND, GREATER_EQUAL, LESS, MAXIMUM, MINIMUM, MUL
 from .views import ExpandDims, Transpose, as_matrix
 
+__all__ = ["one_hot"]
+
 
 def check_range(indices: Array, size: int, what: str) -> None:
     """NumPy wraps negative indices and CuPy wraps all, so references check for themselves."""

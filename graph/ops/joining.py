@@ -21,6 +21,8 @@ from .constants import convert_to_tensor, emit, integers, static_int, tensors
 from .elementwise import converted, unwidened
 from .slicing import Key, StridedSlice
 
+__all__ = ["concat", "split", "stack", "unstack"]
+
 
 def _resized(dims: Sequence[Any], axis: int, size: int | None) -> tuple[Any, ...]:
     return (*dims[:axis], size, *dims[axis + 1 :])

@@ -15,6 +15,11 @@ from .indexing import GatherGrad, GatherV2
 from .scattering import InRange, ScatterRows, checked_rows
 from .views import known_rank
 
+__all__ = [
+    "gather", "gather_nd", "scatter_nd", "segment_sum", "tensor_scatter_nd_add",
+    "tensor_scatter_nd_update", "unsorted_segment_mean", "unsorted_segment_sum",
+]  # fmt: skip
+
 
 def gather(
     params: Any,

@@ -12,6 +12,11 @@ from ..tensor import Tensor
 from .constants import convert_to_tensor, either, static_ints
 from .views import known_rank
 
+__all__ = [
+    "diag", "diag_part", "eye", "linspace", "matrix_band_part", "matrix_diag", "matrix_diag_part",
+    "matrix_transpose", "meshgrid", "norm", "trace",
+]  # fmt: skip
+
 
 def _diagonal_numbers(rows: Any, columns: Any) -> Tensor:
     return ops.range(columns) - ops.range(rows)[:, None]

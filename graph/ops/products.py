@@ -24,6 +24,8 @@ from .pointwise import ADD, MUL
 from .reductions import Sum
 from .views import Transpose, as_matrix
 
+__all__ = ["matmul"]
+
 _TYPES = (*dtypes.FLOATS, dtypes.int32, dtypes.int64)
 
 

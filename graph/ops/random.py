@@ -23,6 +23,11 @@ from .constants import convert_to_tensor, integers
 from .elementwise import cast
 from .pointwise import PHILOX, RIGHT_SHIFT
 
+__all__ = [
+    "multinomial", "random_normal", "random_shuffle", "random_uniform", "set_random_seed",
+    "truncated_normal",
+]  # fmt: skip
+
 _PRECISION = {dtypes.bfloat16: 7, dtypes.float16: 10, dtypes.float32: 24, dtypes.float64: 53}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -39,6 +40,11 @@ from .pointwise import (
 from .shapes import iota
 from .views import ExpandDims
 
+__all__ = [
+    "argmax", "argmin", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean",
+    "reduce_min", "reduce_prod", "reduce_sum",
+]  # fmt: skip
+
 # NumPy adds down a column one element at a time, which loses too much past this length.
 _LONG = 4096
 
@@ -52,7 +58,7 @@ def _cases(types: Sequence[DType] = dtypes.NUMBERS, **more: Any) -> list[Case]:
     ]
 
 
-@primitive()
+@dataclass(frozen=True, eq=False)
 class _Reduction(Primitive):
     axes: tuple[int, ...] | None = None  # None is all
     keep_dims: bool = False

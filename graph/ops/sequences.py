@@ -21,6 +21,8 @@ from .slicing import Pad, StridedSlice
 from .views import known_rank
 from .windows import known
 
+__all__ = ["argsort", "cumsum", "reverse", "reverse_sequence", "sequence_mask", "sort"]
+
 
 def along(axis: int, item: Any) -> tuple[Any, ...]:
     """The subscript that applies `item` to one axis, whatever the rank."""

@@ -22,6 +22,8 @@ from .constants import constant, convert_to_tensor, emit, integers, tensors
 from .elementwise import Cast, cast, converted
 from .pointwise import ADD, MUL
 
+__all__ = ["fill", "ones", "ones_like", "range", "rank", "shape", "size", "zeros", "zeros_like"]
+
 
 @primitive(Case((2, 0, 3)), Case((), out_type=dtypes.int64))
 class Shape(Primitive):

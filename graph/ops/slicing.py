@@ -25,6 +25,8 @@ from .indexing import GatherV2
 from .pointwise import EQUAL, SELECT
 from .views import known_rank
 
+__all__ = ["pad", "slice"]
+
 # A key is a Python subscript in which a slice is the tuple (start, stop, step), and GIVEN stands
 # for a bound that is the op's next operand.
 GIVEN = "given"

@@ -20,6 +20,11 @@ from ..scopes import name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, either, emit, integers, static_int, static_ints
 
+__all__ = [
+    "broadcast_to", "ensure_shape", "expand_dims", "identity", "reshape", "squeeze",
+    "stop_gradient", "tile", "transpose",
+]  # fmt: skip
+
 
 class _Reshaping(Primitive):
     """Keeps the elements and their order. A subclass says only what the new shape is."""

@@ -13,35 +13,16 @@ from typing import Any
 import numpy as np
 
 from .._src.function.function import Function
-from .._src.graph.ops import pointwise
 from .._src.graph.ops.custom import CustomOp
 from .._src.graph.ops.effects import PyFunc
-from .._src.graph.ops.elementwise import Pointwise
 from .._src.graph.ops.windows import Sliding
-from .._src.graph.primitive import Primitive
+from .._src.graph.primitive import OPS, Primitive
 from .._src.graph.tensor import Tensor
 from .._src.shape import dtypes
 from .._src.shape.spec import Spec
 
 RUNS_PYTHON = (PyFunc, CustomOp)
 Stored = np.ndarray | Tensor | Function  # these are kept elsewhere, and referred to
-
-
-@functools.cache
-def op_types() -> dict[str, Callable[..., Primitive]]:
-    kinds = [Primitive]
-    for kind in kinds:
-        kinds += kind.__subclasses__()
-    layers = ("headrace._src.graph.", "headrace._src.function.")
-    found: dict[str, Callable[..., Primitive]] = {
-        kind.__name__: kind
-        for kind in kinds
-        if dataclasses.is_dataclass(kind)
-        and kind.__module__.startswith(layers)
-        and not (kind.__name__.startswith("_") or kind in RUNS_PYTHON)
-    }
-    rows = [row for row in vars(pointwise).values() if isinstance(row, Pointwise)]
-    return found | {row.type: functools.partial(lambda row, /: row, row) for row in rows}
 
 
 @functools.cache
@@ -54,7 +35,7 @@ def attribute_types(kind: Any) -> dict[str, Any]:
 
 def encode_primitive(primitive: Primitive, store: Callable[[Any], Any]) -> dict[str, Any]:
     kind: Any = type(primitive)
-    name = primitive.type if kind is Pointwise else kind.__name__
+    name = primitive.saved_name
     attrs = {key: encode(getattr(primitive, key), store) for key in attribute_types(kind)}
     return {"type": name, "attrs": attrs} if attrs else {"type": name}
 
@@ -157,11 +138,11 @@ def _conforms(value: Any, hint: Any) -> bool:
 
 def decode_primitive(record: Mapping[str, Any], fetch: Callable[[str, Any], Any]) -> Primitive:
     """Attributes are held to their declared types, since they decide what code is generated."""
-    if record["type"] not in op_types():
+    kind: Any = OPS.get(record["type"])
+    if kind is None or kind in RUNS_PYTHON:
         raise ValueError(f"there is no op type {record['type']!r}")
-    kind = op_types()[record["type"]]
     attrs = {name: decode(data, fetch) for name, data in record.get("attrs", {}).items()}
     for name, value in attrs.items():
         if name not in attribute_types(kind) or not _conforms(value, attribute_types(kind)[name]):
             raise TypeError(f"{record['type']} cannot have {name} = {value!r:.80}")
-    return kind(**attrs)
+    return kind(**attrs) if isinstance(kind, type) else kind

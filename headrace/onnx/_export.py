@@ -21,7 +21,6 @@ from .._src.function.function import Function
 from .._src.graph import ops
 from .._src.graph.graph import Graph
 from .._src.graph.operation import Operation
-from .._src.graph.ops.elementwise import Pointwise
 from .._src.graph.primitive import Primitive, as_tuple
 from .._src.graph.tensor import Tensor
 from .._src.shape.dtypes import DType, as_dtype
@@ -128,7 +127,7 @@ class Writer:
         outer, label = self.values, self._label
         values = self.values = dict(given)
         for op in order_ops(wanted, set(given)):
-            kind = op.type if isinstance(op.primitive, Pointwise) else type(op.primitive).__name__
+            kind = op.primitive.saved_name
             inputs, self._label = [values.get(x) for x in op.inputs], op.name
             results: Any = ()
             try:

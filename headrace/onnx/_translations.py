@@ -1,4 +1,4 @@
-"""Ops that are exported as ONNX nodes.
+"""Ops that are exported as ONNX nodes, by their saved names.
 
 A translation takes the writer, the op and ONNX names. It may raise NotImplementedError, saying what
 it cannot do.
@@ -172,7 +172,7 @@ def _transpose(w: Writer, op: Operation, x: str) -> str:
 
 @translates("Sum", "Mean", "Prod", "Max", "Min", "FirstMax", "All", "AnyTrue")
 def _reduce(w: Writer, op: Operation, x: str) -> str:
-    kind, axes = type(op.primitive).__name__, op.get_attr("axes")
+    kind, axes = op.primitive.saved_name, op.get_attr("axes")
     if axes == ():
         return x
     if kind == "FirstMax" and (pooled := _max_pool(w, op.inputs[0].op)):

@@ -15,6 +15,8 @@ from headrace._src.graph.ops import pointwise
 from headrace._src.graph.ops.attention import LowerTriangle
 from headrace._src.graph.ops.constants import emit
 from headrace._src.graph.ops.scattering import LastOccurrence
+from headrace._src.graph.primitive import EXAMPLES
+from tests.support.cases import build, dtypes_of, operand_values
 
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 13, 16, 17, 33, 67, 257, 1031]
 FLOATS = [hr.float32, hr.float32, hr.float32, hr.float64, hr.float64, hr.float16, hr.bfloat16]
@@ -22,6 +24,19 @@ INTEGERS = [hr.int8, hr.int16, hr.int32, hr.int64, hr.uint8, hr.uint16, hr.uint3
 EDGES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, 2.5, 6e4, 1e-7, 3e9]
 ROUNDING = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-23, "float64": 2**-52}
 MAX_ELEMENTS = 6000
+# The ops that the steps below build. Any other is drawn from its own cases.
+_IN_STEPS = """
+    Abs Accumulate AddV2 All AnyTrue ArgMax ArgMin ArgSort Assert Attention AttentionGrad BitwiseAnd
+    BroadcastTo Cast Ceil ConcatV2 Conv2D Conv2DBackpropFilter Conv2DBackpropInput Cos Cumsum
+    EnsureShape Equal Erf Exp ExpandDims Expm1 FirstMax Flatten Floor FloorDiv FloorMod FlushTiny
+    GatherGrad GatherV2 Greater GreaterEqual Identity InRange LastOccurrence Less LessEqual Log
+    Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr LowerTriangle MatMul Max Maximum Mean Min
+    Minimum Mul Neg NotEqual Pad Philox Pow Prod Range RealDiv Relu Reshape RightShift Round Rsqrt
+    ScatterRows SelectV2 Shape Sigmoid Sign Sin Slice Softmax Softplus
+    SparseSoftmaxCrossEntropyWithLogits Split Sqrt Square Squeeze StridedSlice StridedSliceGrad Sub
+    Sum SumTo Tanh Transpose Unique Where Windows WindowsGrad
+"""
+OTHER_CASES = [(op, case) for op, case in EXAMPLES if op.type not in _IN_STEPS.split()]
 
 
 class Value(NamedTuple):
@@ -49,6 +64,9 @@ class Program:
                 self._pick(moves),
                 self._pick(self.pool[-2:] if self._chance(0.8) else self.pool),
             )
+            # By a generator of its own, so that a new op leaves the other steps as they were.
+            if OTHER_CASES and np.random.default_rng([*step, 1]).random() < 0.04:
+                name = "_use_case"
             with hr.control_dependencies([each for each in self.effects if self._chance(0.2)]):
                 y = getattr(self, name)(x)
             if y is not None and math.prod(y.shape) <= MAX_ELEMENTS and len(y.shape) <= 5:
@@ -146,6 +164,15 @@ class Program:
         return self._fed(
             self.random.integers(size or 1, size=shape).astype(self._pick([np.int32, np.int64]))
         )
+
+    def _use_case(self, x):
+        op, case = self._pick(OTHER_CASES)
+        values = operand_values(case, self._pick(dtypes_of(case)), self.random.integers(99))
+        outputs, feeds = build(op, values)
+        self.feeds |= feeds
+        if not outputs or not (y := self._pick(outputs)).shape.is_fully_defined():
+            return None
+        return Value(hr.tanh(y), ROUNDING[y.dtype.name]) if y.dtype.is_floating else Value(y)
 
     def _add_exact_unary(self, x):
         x = self._exact(x).tensor

@@ -5,6 +5,9 @@ import math
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from headrace._src.graph.ops.elementwise import Pointwise
+from headrace._src.graph.primitive import OPS
+
 from .machine import READ, WRITE, Access, Allocation, machine
 from .streams import check_may_allocate, current_stream, stream_of
 
@@ -225,12 +228,13 @@ def _plain_power(x, y):
 
 
 _FUNCTIONS = """
-    abs add arange argsort bitwise_and ceil concatenate copysign cos cumsum divide equal exp expm1
-    flatnonzero floor floor_divide fmod full greater greater_equal isnan less less_equal log log1p
-    logical_and logical_not logical_or matmul maximum minimum multiply negative not_equal ones remainder
-    right_shift rint searchsorted sign sin sqrt square subtract tanh where zeros
+    arange argsort concatenate copysign cumsum flatnonzero floor_divide fmod full isnan matmul
+    maximum minimum ones remainder searchsorted sign zeros
 """
-FUNCTIONS = {name: _computing(name, getattr(np, name)) for name in _FUNCTIONS.split()}
+_UFUNCS = [
+    op.numpy for op in OPS.values() if isinstance(op, Pointwise) and isinstance(op.numpy, str)
+]
+FUNCTIONS = {name: _computing(name, getattr(np, name)) for name in [*_FUNCTIONS.split(), *_UFUNCS]}
 # For a scalar exponent of 0.5, NumPy would take a square root, which differs at -inf and -0.
 FUNCTIONS["power"] = _computing("power", lambda x, y: _plain_power(*np.broadcast_arrays(x, y)))
 FUNCTIONS |= {

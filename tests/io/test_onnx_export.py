@@ -6,11 +6,13 @@ import onnxruntime
 import pytest
 
 import headrace as hr
+from headrace._src.graph.primitive import OPS
 from headrace.onnx import _export
 from tests.support import assert_same, floats, open_session
 from tests.support.cases import build, examples, operand_values
 from tests.support.models import cnn, lstm, mlp, pinn
 
+EXPORTED = {*_export.TRANSLATIONS, *_export.REWRITES}
 ONLY_IN_GRADIENTS = {"Conv2DBackpropFilter", "LastOccurrence", "WindowsGrad"}
 
 
@@ -44,7 +46,15 @@ def is_exported(primitive, case):
 def test_an_op(primitive, case, check):
     dtype = next((x for x in (hr.float32, hr.int32, hr.uint32) if x in case.dtypes), case.dtypes[0])
     outputs, feeds = build(primitive, operand_values(case, dtype))
-    check(outputs, feeds)
+    if primitive.saved_name in EXPORTED:
+        check(outputs, feeds)
+    else:
+        with pytest.raises(hr.errors.UnimplementedError, match=primitive.type):
+            check(outputs, feeds)
+
+
+def test_every_translation_is_of_a_registered_op():
+    assert EXPORTED - OPS.keys() == set()
 
 
 @pytest.mark.parametrize("dtype", [hr.int32, hr.int64, hr.uint32])

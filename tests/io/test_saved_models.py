@@ -10,7 +10,7 @@ import pytest
 
 import headrace as hr
 from headrace._models import attributes, saving
-from headrace._src.graph.primitive import EXAMPLES
+from headrace._src.graph.primitive import EXAMPLES, OPS, primitive
 from tests.support import ROOT, floats, initialized, open_session
 from tests.support.cases import build, operand_values
 from tests.support.models import MODELS, training
@@ -97,8 +97,8 @@ def test_a_training_step_is_the_same_after_loading(model, tmp_path):
 
 def test_every_op_is_saved(tmp_path):
     outputs, feeds = [], {}
-    for primitive, case in EXAMPLES:
-        ys, fed = build(primitive, operand_values(case, case.dtypes[0]))
+    for op, case in EXAMPLES:
+        ys, fed = build(op, operand_values(case, case.dtypes[0]))
         outputs, feeds = outputs + ys, feeds | fed
     hr.save(tmp_path, list(feeds), outputs)
     model = loaded(tmp_path)
@@ -121,9 +121,25 @@ def test_every_op_type_and_attribute_of_format_1_is_still_known():
     """Renaming one needs a migration. A new attribute needs a default."""
     released = json.loads((FORMATS / "model-1" / "op-types.json").read_text())
     for name, fields in released.items():
-        kind = attributes.op_types()[name]
+        kind = OPS[name]
         known = attributes.attribute_types(kind)
         assert set(fields) <= set(known) and all(hasattr(kind, x) for x in set(known) - set(fields))
+
+
+def test_a_renamed_class_keeps_its_saved_name(monkeypatch):
+    former = OPS["Transpose"]
+    with pytest.raises(ValueError, match="already an op named 'Transpose'"):
+        primitive(saved_as="Transpose")(type("Twin", (former,), {}))
+    monkeypatch.delitem(OPS, "Transpose")
+
+    @primitive(saved_as="Transpose")
+    class Permute(former):
+        pass
+
+    record = attributes.encode_primitive(former((1, 0)), None)
+    op = attributes.decode_primitive(record, None)
+    assert isinstance(op, Permute) and op.type == record["type"] == "Transpose"
+    assert attributes.encode_primitive(op, None) == record
 
 
 def test_a_model_loads_twice_into_a_used_graph_and_resaves(saved, tmp_path):

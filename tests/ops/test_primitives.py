@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.graph.ops.composite import Composite
 from headrace._src.graph.ops.custom import CustomOp
-from headrace._src.graph.primitive import EXAMPLES, Primitive
+from headrace._src.graph.primitive import EXAMPLES, OPS, Primitive
 from tests.support import assert_same, open_session
 from tests.support.cases import build, dtypes_of, examples, operand_values, reference
 
@@ -14,17 +13,10 @@ each_example = examples()
 
 
 def test_every_primitive_that_computes_has_cases():
-    def family(kind):
-        return {kind}.union(*map(family, kind.__subclasses__()))
-
-    tested = {type(primitive) for primitive, _ in EXAMPLES} | {
-        Composite,
-        CustomOp,
-    }  # each is a family
-    for kind in family(Primitive):
-        is_op = ".graph.ops." in kind.__module__ and not kind.__name__.startswith("_")
-        if is_op and kind.reference is not Primitive.reference and not kind.forwards:
-            assert kind in tested
+    tested = {primitive.saved_name for primitive, _ in EXAMPLES}
+    for name, op in OPS.items():
+        if op.reference is not Primitive.reference and not op.forwards and op is not CustomOp:
+            assert name in tested
 
 
 @each_example

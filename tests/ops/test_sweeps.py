@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.graph.ops import pointwise
 from headrace._src.graph.ops.elementwise import Pointwise
-from headrace._src.graph.primitive import EXAMPLES, CheckFailed
+from headrace._src.graph.primitive import EXAMPLES, OPS, CheckFailed
 from tests.support import assert_same, floats, initialized, open_session
 from tests.support.cases import build, operand_values, reference
 
 INF, NAN = np.inf, np.nan
 EDGES = np.float32([NAN, INF, -INF, 0.0, -0.0, 1, -1, 0.5, 2, 3, 1e-30, -1e30])
-POINTWISE = [x for x in vars(pointwise).values() if isinstance(x, Pointwise)]
+POINTWISE = [x for x in OPS.values() if isinstance(x, Pointwise)]
 FLOAT_CASES = [
     (primitive, case)
     for primitive, case in EXAMPLES

@@ -6,6 +6,7 @@ from typing import Any as _Any
 import headrace as _hr
 
 from ..._src.graph import initializers as _initializers
+from ..._src.graph.ops import arithmetic as _arithmetic
 from . import _contrib_layers, _contrib_training, _flags, _legacy, _mnist
 from ._namespaces import namespace as _namespace
 from ._namespaces import public_names as _public_names
@@ -70,13 +71,11 @@ train = _namespace(
 )
 math = _namespace(
     "math",
+    **{name: getattr(_hr, name) for name in _arithmetic.__all__ if not name.startswith("where")},
     **_pick(
-        """abs add add_n argmax argmin atanh ceil cos cosh count_nonzero cumsum divide divide_no_nan equal erf
-        exp expm1 floor floordiv floormod greater greater_equal is_finite is_inf is_nan less less_equal log
-        log1p log_sigmoid logical_and logical_not logical_or logical_xor maximum minimum mod multiply negative
-        not_equal pow reciprocal reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean reduce_min
-        reduce_prod reduce_std reduce_sum reduce_variance round rsqrt scalar_mul segment_sum sigmoid sign sin
-        sinh sqrt square squared_difference subtract tan tanh truediv unsorted_segment_mean
+        """argmax argmin atanh cosh count_nonzero cumsum divide divide_no_nan log_sigmoid mod
+        reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean reduce_min reduce_prod
+        reduce_std reduce_sum reduce_variance scalar_mul segment_sum sinh tan unsorted_segment_mean
         unsorted_segment_sum"""
     ),
     **{
