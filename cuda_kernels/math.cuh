@@ -10,7 +10,7 @@ UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(tanh) UNARY(erf) UNARY(sin
 #define BINARY(name)                                            \
   SCALAR f32 name##_f32(f32 x, f32 y) { return name##f(x, y); } \
   SCALAR f64 name##_f64(f64 x, f64 y) { return name(x, y); }
-BINARY(pow) BINARY(fmod)
+BINARY(pow) BINARY(fmod) BINARY(atan2)
 
 SCALAR f32 sigmoid_f32(f32 x) { return 1 / (1 + exp_f32(-x)); }
 SCALAR f64 sigmoid_f64(f64 x) { return 1 / (1 + exp_f64(-x)); }

@@ -12,7 +12,7 @@ FROM_LIBRARY(tanh, f64, ) FROM_LIBRARY(erf, f64, ) FROM_LIBRARY(sin, f64, ) FROM
 #define BINARY(name)                                                        \
   SCALAR f32 name##_f32(f32 x, f32 y) { return __builtin_##name##f(x, y); } \
   SCALAR f64 name##_f64(f64 x, f64 y) { return __builtin_##name(x, y); }
-BINARY(pow) BINARY(fmod)
+BINARY(pow) BINARY(fmod) BINARY(atan2)
 FLOOR_MOD(f32)
 FLOOR_MOD(f64)
 

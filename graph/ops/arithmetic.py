@@ -18,12 +18,12 @@ from .elementwise import Pointwise, cast
 from .state import Accumulate
 
 __all__ = [
-    "abs", "add", "add_n", "ceil", "cos", "equal", "erf", "exp", "expm1", "floor", "floordiv",
-    "floormod", "greater", "greater_equal", "is_finite", "is_inf", "is_nan", "less", "less_equal",
-    "log", "log1p", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum",
-    "multiply", "negative", "not_equal", "pow", "reciprocal", "round", "rsqrt", "sigmoid", "sign",
-    "sin", "sqrt", "square", "squared_difference", "subtract", "tanh", "truediv", "where",
-    "where_v2",
+    "abs", "add", "add_n", "atan2", "ceil", "cos", "equal", "erf", "exp", "expm1", "floor",
+    "floordiv", "floormod", "greater", "greater_equal", "is_finite", "is_inf", "is_nan", "less",
+    "less_equal", "log", "log1p", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "maximum", "minimum", "multiply", "negative", "not_equal", "pow", "reciprocal", "round",
+    "rsqrt", "sigmoid", "sign", "sin", "sqrt", "square", "squared_difference", "subtract", "tanh",
+    "truediv", "where", "where_v2",
 ]  # fmt: skip
 
 
@@ -94,6 +94,11 @@ def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
         dtype = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
         x, y = cast(x, dtype), cast(y, dtype)
     return table.DIV(x, y, name=name or "truediv")
+
+
+def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
+    """The angle of the point (x, y), from -pi to pi."""
+    return table.ATAN2(y, x, name=name)
 
 
 def round(x: Any, name: str | None = None) -> Tensor:

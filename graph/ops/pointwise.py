@@ -162,6 +162,10 @@ ERF = Pointwise(
 SIN = Pointwise("Sin", "sin", "sin_{t}({0})", lambda dy, y, x: dy * COS(x), accepts=FLOATS, cost=30)
 COS: Pointwise = Pointwise(
     "Cos", "cos", "cos_{t}({0})", lambda dy, y, x: -dy * SIN(x), accepts=FLOATS, cost=30)
+ATAN2 = Pointwise(
+    "Atan2", "arctan2", "atan2_{t}({0}, {1})",
+    lambda dz, _, y, x: x * (dz / (x * x + y * y)), lambda dz, _, y, x: -y * (dz / (x * x + y * y)),
+    accepts=FLOATS, cost=40)
 
 BITWISE_AND = Pointwise("BitwiseAnd", "bitwise_and", "{0} & {1}", accepts=SIGNED + UNSIGNED)
 RIGHT_SHIFT = Pointwise(

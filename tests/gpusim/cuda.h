@@ -35,7 +35,7 @@ extern "C" {
 #define SIM_MATH2(name) float name##f(float, float) noexcept; double name(double, double) noexcept;
 SIM_MATH1(fabs) SIM_MATH1(floor) SIM_MATH1(ceil) SIM_MATH1(rint) SIM_MATH1(sqrt) SIM_MATH1(exp)
 SIM_MATH1(expm1) SIM_MATH1(log) SIM_MATH1(log1p) SIM_MATH1(tanh) SIM_MATH1(erf) SIM_MATH1(sin)
-SIM_MATH1(cos) SIM_MATH2(pow) SIM_MATH2(fmod)
+SIM_MATH1(cos) SIM_MATH2(pow) SIM_MATH2(fmod) SIM_MATH2(atan2)
 float fmaf(float, float, float) noexcept;
 double fma(double, double, double) noexcept;
 }
