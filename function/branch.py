@@ -8,7 +8,7 @@ from typing import Any
 from ..graph import nest, ops
 from ..graph.operation import Operation
 from ..graph.ops.tapes import TAPE, zero_gradient
-from ..graph.primitive import primitive, same_dtype
+from ..graph.primitive import Gradients, Vjp, primitive, same_dtype
 from ..graph.scopes import graph_of, name_scope
 from ..graph.tensor import Tensor
 from ..shape import algebra, dtypes
@@ -16,7 +16,7 @@ from ..shape.errors import ShapeError
 from ..shape.spec import Spec
 from .backward import Backward
 from .body import Body, add_caller
-from .function import Caller, Function, Gradients
+from .function import Caller, Function
 
 
 def check_predicate(predicate: Spec) -> None:
@@ -47,9 +47,8 @@ class If(Caller):
             results.append(Spec(a.dtype, algebra.common(a.dims, b.dims)))
         return *results, TAPE
 
-    def backward(
-        self, dys: Gradients, ys: Sequence[Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool]
-    ) -> Gradients:
+    def gradient(self, vjp: Vjp) -> Gradients:
+        inputs, ys, dys, wanted = vjp.inputs, vjp.outputs, vjp.dys, vjp.wanted
         bodies, found = [], []
         for branch, positions in self.bindings(range(len(inputs))):
             pairs = list(zip(branch.inputs, positions, strict=True))
@@ -65,7 +64,7 @@ class If(Caller):
                 outputs = [mine[n] if n in mine else zero_gradient(inputs[n]) for n in reached]
             branches.append(body.finish("cond_gradient", outputs))
         if not reached:
-            return []
+            return [None] * len(inputs)
         op = add_caller(graph_of([]), If(*branches), inputs[:1], branches, None)
         results = dict(zip(reached, op.results, strict=False))
         return [results.get(n) for n in range(len(inputs))]

@@ -8,7 +8,7 @@ from typing import Any
 from ..graph import ops
 from ..graph.operation import Operation
 from ..graph.ops.tapes import TAPE, zero_gradient
-from ..graph.primitive import as_tuple, primitive
+from ..graph.primitive import Gradients, Vjp, as_tuple, primitive
 from ..graph.scopes import graph_of
 from ..graph.tensor import Symbolic, Tensor
 from ..graph.variables import Variable
@@ -17,7 +17,7 @@ from ..shape.errors import ShapeError
 from ..shape.spec import Spec
 from .backward import Backward
 from .body import Body, add_caller
-from .function import Caller, Function, Gradients
+from .function import Caller, Function
 
 
 @primitive()
@@ -46,9 +46,8 @@ class Call(Caller):
                 specs[y] = spec.refined(y.dims) if algebra.compatible(spec.shape, y.dims) else spec
         return *[specs[y].with_shape(specs[y].shape) for y in self.f.outputs], TAPE
 
-    def backward(
-        self, dys: Gradients, ys: Sequence[Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool]
-    ) -> Gradients:
+    def gradient(self, vjp: Vjp) -> Gradients:
+        inputs, ys, dys, wanted = vjp.inputs, vjp.outputs, vjp.dys, vjp.wanted
         custom = graph_of([]).outermost._library.gradient_of(self.f.name) or self.f._gradient
         if custom is not None:
             return self._custom(custom, dys[:-1], ys[-1].op, wanted)
@@ -93,7 +92,7 @@ class Call(Caller):
                     op.describe(f"its gradient gave {slope.spec} for an argument of {x.spec}")
                 )
             checked.append(slope)
-        return checked
+        return [*checked, *[None] * (len(op.inputs) - len(checked))]
 
 
 def _declared(function: Function) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
@@ -13,12 +12,11 @@ from ..graph.graph import Graph
 from ..graph.operation import NodeDef, Operation, freeze
 from ..graph.ops.effects import PyFunc
 from ..graph.ops.state import AssignVariableOp, ReadVariableOp, VarHandleOp
-from ..graph.primitive import Primitive, as_tuple
+from ..graph.primitive import Primitive
 from ..graph.tensor import Tensor
 from ..shape.errors import InvalidArgumentError
 from . import hashing
 
-Gradients = Sequence[Tensor | None]
 _FUNCTION_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 
@@ -36,15 +34,6 @@ class Caller(Primitive):
     @property
     def is_stateful(self) -> bool:
         return any(function.is_stateful for function in self.functions)
-
-    def gradient(self, dys: Any, ys: Any, *inputs: Tensor) -> Callable[..., Gradients]:
-        return functools.partial(self.backward, as_tuple(dys), as_tuple(ys), inputs)
-
-    def backward(
-        self, dys: Gradients, ys: Sequence[Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool]
-    ) -> Gradients:
-        """Build the gradients of the wanted inputs, all at once."""
-        raise NotImplementedError
 
     @cached_property
     def taped(self) -> dict[Tensor, None]:

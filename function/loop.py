@@ -7,7 +7,7 @@ from typing import Any
 
 from ..graph import nest, ops
 from ..graph.ops.tapes import TAPE, add_gradients, zero_gradient
-from ..graph.primitive import primitive
+from ..graph.primitive import Gradients, Vjp, primitive
 from ..graph.scopes import graph_of, name_scope
 from ..graph.tensor import Symbolic, Tensor
 from ..shape import algebra
@@ -18,7 +18,7 @@ from ..shape.tensor_shape import as_dims
 from .backward import Backward, dependencies, slots_of
 from .body import Body, add_caller
 from .branch import check_predicate
-from .function import Caller, Function, Gradients
+from .function import Caller, Function
 
 
 @primitive()
@@ -60,14 +60,13 @@ class While(Caller):
                 affects |= bits[y] * (affects >> n & 1)
         return [n for n in range(len(self.body.inputs)) if (varies & affects) >> n & 1]
 
-    def backward(
-        self, dys: Gradients, ys: Sequence[Tensor], inputs: Sequence[Tensor], wanted: Sequence[bool]
-    ) -> Gradients:
+    def gradient(self, vjp: Vjp) -> Gradients:
         """A loop in the other direction, which also carries the sums for the steady arguments."""
+        inputs, ys, dys, wanted = vjp.inputs, vjp.outputs, vjp.dys, vjp.wanted
         arguments, first_steady = self.body.inputs, self.carried + self.scanned
         active = self._active(dys, wanted)
         if not active:
-            return []
+            return [None] * len(inputs)
         moving = [n for n in active if n < self.carried]
         steady = [n for n in active if n >= first_steady]
         scanned = [n for n in active if self.carried <= n < first_steady]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..shape import algebra, dtypes
@@ -15,6 +15,7 @@ from .ops.state import Accumulate
 from .ops.tapes import add_gradients
 from .ops.views import EnsureShape, Identity
 from .ordering import topological_order
+from .primitive import Gradients, NoGradient, Vjp
 from .scopes import name_scope
 from .slices import as_slices
 from .tensor import Tensor
@@ -115,16 +116,13 @@ def backpropagate(
         if all(dy is None for dy in dys):
             continue
         with ops.graph_of([]).name_scope(f"{op.name}_grad"):
-            rules = zip(_inputs(op), _apply_rule(op, dys, varying), strict=False)
-            for position, (x, dx) in enumerate(rules):
-                if x in varying and (dx := dx() if callable(dx) else dx) is not None:
-                    is_pointwise = _is_pointwise(op)
-                    flow = (
-                        _pointwise_flow(op, position, dx, parts[op.results[0]][0])
-                        if is_pointwise
-                        else _Flow(dx)
-                    )
-                    parts[x].append(flow)
+            inputs = _inputs(op)
+            for position, dx in _input_gradients(op, dys, [x in varying for x in inputs]):
+                if _is_pointwise(op):
+                    flow = _pointwise_flow(op, position, dx, parts[op.results[0]][0])
+                else:
+                    flow = _Flow(dx)
+                parts[inputs[position]].append(flow)
     return [total(source) for source in sources]
 
 
@@ -165,13 +163,23 @@ def _pointwise_flow(op: Operation, position: int, dx: Tensor, incoming: _Flow) -
     return _Flow(summed, live)
 
 
-def _apply_rule(op: Operation, dys: Sequence[Tensor | None], varying: set[Tensor]) -> Any:
-    results = (dys[0], op.results[0]) if len(dys) == 1 else (tuple(dys), op.results)
-    try:
-        found = op.primitive.gradient(*results, *op.inputs)
-    except LookupError as error:
-        raise LookupError(op.describe(str(error))) from None
-    return found([x in varying for x in _inputs(op)]) if callable(found) else found
+def _input_gradients(
+    op: Operation, dys: Gradients, wanted: Sequence[bool]
+) -> Iterator[tuple[int, Tensor]]:
+    """The position and the gradient of each wanted input that has one."""
+    requests = [wanted]
+    if op.primitive.is_elementwise:
+        # One input at a time, so that each gradient is next to the sum that undoes its broadcast.
+        positions = range(len(wanted))
+        requests = [[n == chosen for n in positions] for chosen in positions if wanted[chosen]]
+    for request in requests:
+        try:
+            found = op.primitive.gradient(Vjp(op.inputs, op.results, dys, request))
+        except NoGradient as error:
+            raise LookupError(op.describe(str(error))) from None
+        for position, (dx, is_wanted) in enumerate(zip(found, request, strict=True)):
+            if is_wanted and dx is not None:
+                yield position, dx
 
 
 def _between(

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -15,15 +15,54 @@ from ..shape.dtypes import DType
 from ..shape.spec import Array, Spec
 from .ir.operand import Operand, Requirement
 
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
 
 class CheckFailed(Exception):
     """Raised by a reference that meets a bad value. The runtime adds which op it was."""
 
 
+Gradients: TypeAlias = "Sequence[Tensor | None]"
+
+
+class NoGradient(LookupError):
+    """Raised by an op that has no gradient rule. `backpropagate` adds which op it was."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Vjp:
+    """The vector-Jacobian product that a gradient rule is asked for."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    dys: Gradients  # of each output, or None if nothing flows to it. At least one is given.
+    wanted: Sequence[bool]  # whether each input needs its gradient
+
+    @property
+    def y(self) -> Tensor:
+        """The output of an op that has one."""
+        (y,) = self.outputs
+        return y
+
+    @property
+    def dy(self) -> Tensor:
+        """The gradient of `y`."""
+        (dy,) = self.dys
+        assert dy is not None
+        return dy
+
+    def only_first(self, dx: Tensor | None) -> Gradients:
+        """The gradients of an op through whose other inputs nothing flows."""
+        return [dx, *[None] * (len(self.inputs) - 1)]
+
+
 class Primitive:
     """What an op computes. Its dataclass fields are the op's attributes.
 
-    A method returns one result for an op with one output, and a tuple otherwise.
+    A method returns one result for an op with one output, and a tuple otherwise. Each op names
+    its own operands, which a type checker allows only where the base has `*args: Any`; so it is
+    `@primitive` that holds its methods to their types.
     """
 
     # Its key in `OPS`, and so its name in saved models.
@@ -85,14 +124,9 @@ class Primitive:
         """`(xp, *arrays)` to the results, where `xp` is NumPy or CuPy. It never writes an operand."""
         raise NotImplementedError
 
-    def gradient(self, *args: Any, **kwargs: Any) -> Any:
-        """`(dy, y, *inputs)` to a sequence with the gradient of each input.
-
-        An entry is None if nothing flows, and may be a function that builds the gradient, which is
-        called only if it is wanted. Trailing Nones may be left out. A rule that builds them all at
-        once returns instead a function of one flag for each input, saying whether it is wanted.
-        """
-        raise LookupError(f"{self.type} has no gradient")
+    def gradient(self, vjp: Vjp) -> Gradients:
+        """One entry for each input: its gradient, or None if nothing flows or it is not wanted."""
+        raise NoGradient(f"{self.type} has no gradient")
 
     def lower(self, *args: Any, **kwargs: Any) -> Any:
         """`(*operands)` to the results as `Operand`s. It stays in bounds whatever the values are."""
@@ -164,10 +198,17 @@ def _exact(values: list[Any]) -> Array:
     return array.astype(np.float32 if array.dtype.kind == "f" and array.size else np.int32)
 
 
+class _Rules(Protocol):
+    """What a type checker asks of a class under `@primitive`."""
+
+    def infer(self, *args: Any, **kwargs: Any) -> Spec | tuple[Spec, ...]: ...
+    def lower(self, *args: Any, **kwargs: Any) -> Operand | tuple[Operand, ...]: ...
+
+
 # Every op of the graph by its saved name: a class, or a row of the pointwise table.
 OPS: dict[str, type[Primitive] | Primitive] = {}
 EXAMPLES: list[tuple[Primitive, Case]] = []
-_PrimitiveT = TypeVar("_PrimitiveT", bound=type[Primitive])
+_PrimitiveT = TypeVar("_PrimitiveT", bound=type[_Rules])
 
 
 def register(name: str, op: type[Primitive] | Primitive, cases: Sequence[Case]) -> None:
@@ -185,8 +226,9 @@ def primitive(*cases: Case, saved_as: str | None = None) -> Callable[[_Primitive
     """
 
     def define(cls: _PrimitiveT) -> _PrimitiveT:
-        dataclasses.dataclass(frozen=True, eq=False)(cls)
-        register(saved_as or cls.__name__, cls, cases)
+        kind: Any = cls
+        dataclasses.dataclass(frozen=True, eq=False)(kind)
+        register(saved_as or kind.__name__, kind, cases)
         return cls
 
     return define

@@ -18,7 +18,7 @@ from .. import ops
 from ..ir import expr
 from ..ir.index import Index
 from ..ir.operand import Operand, compute
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..scopes import name_scope
 from ..tensor import Tensor
 from .composite import ON_TENSORS, Composite, Evaluator
@@ -43,9 +43,10 @@ class LowerTriangle(Primitive):
         rows, columns = (xp.arange(size) for size in x.shape[-2:])
         return SELECT.reference(xp, columns <= rows[:, None] + self.diagonal, x, fill)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, fill: Tensor) -> Any:
+    def gradient(self, vjp: Vjp) -> Gradients:
+        dy = vjp.dy
         kept = emit(self, dy, ops.zeros([], dy.dtype))
-        return kept, lambda: ops.reduce_sum(dy - kept)
+        return [kept, ops.reduce_sum(dy - kept) if vjp.wanted[1] else None]
 
     def lower(self, x: Operand, fill: Operand) -> Operand:
         def value(index: list[Index]) -> expr.Expr:
@@ -124,18 +125,17 @@ class Attention(_Attending):
         y = do(MatMul(), do(DIV, powers, total), do.cast(v, bias.dtype))
         return do.cast(y, v.dtype), top, total
 
-    def gradient(self, dys: Any, ys: Any, *inputs: Tensor) -> Any:
+    def gradient(self, vjp: Vjp) -> Gradients:
         """No result that is used depends on the highest score, so that counts as a constant."""
-        (dy, _, dtotal), (y, top, total) = dys, ys
+        (dy, _, dtotal), (y, top, total) = vjp.dys, vjp.outputs
         dy = ops.zeros_like(y) if dy is None else dy
         pull = [] if dtotal is None else [dtotal * total]
-        operands = [*inputs, y, ops.stop_gradient(top), total, dy, *pull]
+        operands = [*vjp.inputs, y, ops.stop_gradient(top), total, dy, *pull]
         backward = AttentionGrad(self.scale, self.is_causal)
-
-        def by_bias() -> Tensor:
-            return ops.sum_like(backward.by_scores(ON_TENSORS, *operands)[1], inputs[3])
-
-        return *ops.graph_of(operands).add_op(backward, operands).outputs, by_bias
+        found = ops.graph_of(operands).add_op(backward, operands).outputs
+        if not any(vjp.wanted[3:]):
+            return [*found, *[None] * len(vjp.inputs[3:])]
+        return [*found, ops.sum_like(backward.by_scores(ON_TENSORS, *operands)[1], vjp.inputs[3])]
 
 
 def _backward_case(batch: int, queries: int, keys: int, **attrs: Any) -> Case:

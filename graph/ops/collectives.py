@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...shape import dtypes
 from ...shape.spec import Spec
 from .. import ops
-from ..primitive import Primitive, primitive, same_dtype
+from ..primitive import Gradients, Primitive, Vjp, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import emit
 
@@ -40,8 +40,9 @@ class AllReduce(Collective):
     def infer(self, x: Spec) -> Spec:
         return Spec(same_dtype([x], SUMMED), x.shape)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        return (self._total(ops.ensure_shape(dy, x.dims)),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (x,) = vjp.inputs
+        return [self._total(ops.ensure_shape(vjp.dy, x.dims))]
 
 
 @primitive()
@@ -51,8 +52,8 @@ class AllGather(Collective):
     def infer(self, x: Spec) -> Spec:
         return x.with_shape(None if x.shape is None else (self.ranks, *x.shape))
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        return (self._total(ops.ensure_shape(dy, y.dims))[self.rank],)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [self._total(ops.ensure_shape(vjp.dy, vjp.y.dims))[self.rank]]
 
 
 @primitive()
@@ -62,5 +63,8 @@ class Broadcast(Collective):
     root: int = 0
     is_state: bool = False
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        return (ops.where_v2(self.rank == self.root, self._total(ops.ensure_shape(dy, x.dims)), 0),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (x,) = vjp.inputs
+        return [
+            ops.where_v2(self.rank == self.root, self._total(ops.ensure_shape(vjp.dy, x.dims)), 0)
+        ]

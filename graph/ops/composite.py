@@ -9,8 +9,7 @@ import numpy as np
 
 from ...shape.dtypes import DType, as_dtype
 from ..ir.operand import full
-from ..primitive import Primitive, as_tuple, from_host
-from ..tensor import Tensor
+from ..primitive import Gradients, Primitive, Vjp, as_tuple, from_host
 from .constants import constant, emit
 from .elementwise import Cast
 from .views import identity
@@ -57,10 +56,10 @@ class Composite(Primitive):
     def lower(self, *operands: Any) -> Any:
         return self.formula(ON_OPERANDS, *operands)
 
-    def gradient(self, dys: Any, ys: Any, *inputs: Tensor) -> Any:
+    def gradient(self, vjp: Vjp) -> Gradients:
         from ..gradients import backpropagate  # it is itself written with the ops
 
-        copies = [identity(x) for x in inputs]  # one input may have been made from another
+        copies = [identity(x) for x in vjp.inputs]  # one input may have been made from another
         results = as_tuple(self.formula(ON_TENSORS, *copies))
-        seeds = [pair for pair in zip(results, as_tuple(dys), strict=True) if pair[1] is not None]
+        seeds = [(y, dy) for y, dy in zip(results, vjp.dys, strict=True) if dy is not None]
         return backpropagate(seeds, copies, copies)

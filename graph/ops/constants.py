@@ -16,7 +16,7 @@ from ...shape.spec import Array, Spec, frozen_array
 from ...shape.tensor_shape import TensorShape, as_dims
 from .. import nest, ops
 from ..graph import Graph
-from ..primitive import Primitive, primitive
+from ..primitive import Gradients, Primitive, Vjp, primitive
 from ..scopes import graph_of
 from ..tensor import Symbolic, Tensor
 
@@ -56,8 +56,8 @@ class PlaceholderWithDefault(Primitive):
         algebra.merge(default.shape, self.shape)
         return default.with_shape(self.shape)
 
-    def gradient(self, dy: Tensor, y: Tensor, default: Tensor) -> tuple[Tensor]:
-        return (dy,)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [vjp.dy]
 
 
 def emit(primitive: Primitive, *inputs: Tensor, name: str | None = None) -> Tensor:

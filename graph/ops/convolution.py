@@ -16,7 +16,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from .. import ops
 from ..ir.operand import Operand, full
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import emit
 from .elementwise import widened
@@ -79,8 +79,12 @@ class Conv2D(_Convolution):
         product = MatMul().reference(xp, self._patches(xp, x, filters.shape), as_matrix(filters, 3))
         return product.reshape(self._result(x.shape, filters.shape))
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, filters: Tensor) -> Any:
-        return lambda: self._by_image(dy, filters, x, 0), lambda: self._by_filter(x, dy, filters, 1)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, filters = vjp.inputs
+        return [
+            self._by_image(vjp.dy, filters, x, 0) if vjp.wanted[0] else None,
+            self._by_filter(x, vjp.dy, filters, 1) if vjp.wanted[1] else None,
+        ]
 
     def lower(self, x: Operand, filters: Operand) -> Operand:
         product = MatMul().lower(self._lowered_patches(x, filters.shape), as_matrix(filters, 3))
@@ -110,11 +114,13 @@ class Conv2DBackpropInput(_Convolution):
             .astype(dy.dtype, copy=False)
         )
 
-    def gradient(self, dz: Tensor, z: Tensor, dy: Tensor, filters: Tensor, shape: Tensor) -> Any:
-        return (
-            lambda: emit(Conv2D(self.sliding, 0), dz, filters),
-            lambda: self._by_filter(dz, dy, filters, 0),
-        )
+    def gradient(self, vjp: Vjp) -> Gradients:
+        dy, filters, _ = vjp.inputs
+        return [
+            emit(Conv2D(self.sliding, 0), vjp.dy, filters) if vjp.wanted[0] else None,
+            self._by_filter(vjp.dy, dy, filters, 0) if vjp.wanted[1] else None,
+            None,
+        ]
 
     def lower(self, dy: Operand, filters: Operand, shape: Operand) -> Operand:
         image = tuple(shape.value.tolist())
@@ -145,8 +151,13 @@ class Conv2DBackpropFilter(_Convolution):
             .reshape(tuple(shape.tolist()))
         )
 
-    def gradient(self, dz: Tensor, z: Tensor, x: Tensor, dy: Tensor, shape: Tensor) -> Any:
-        return lambda: self._by_image(dy, dz, x, 1), lambda: emit(Conv2D(self.sliding, 1), x, dz)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, dy, _ = vjp.inputs
+        return [
+            self._by_image(dy, vjp.dy, x, 1) if vjp.wanted[0] else None,
+            emit(Conv2D(self.sliding, 1), x, vjp.dy) if vjp.wanted[1] else None,
+            None,
+        ]
 
     def lower(self, x: Operand, dy: Operand, shape: Operand) -> Operand:
         sizes = shape.value.tolist()

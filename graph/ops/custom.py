@@ -14,9 +14,8 @@ from ...shape import algebra
 from ...shape.dtypes import DType, as_dtype
 from ...shape.spec import Array, Spec
 from ...shape.tensor_shape import as_dims
-from ..primitive import CheckFailed, Primitive, from_host, primitive
+from ..primitive import CheckFailed, Gradients, Primitive, Vjp, from_host, primitive
 from ..scopes import graph_of
-from ..tensor import Tensor
 from .constants import convert_to_tensor
 
 __all__ = ["custom_op"]
@@ -35,7 +34,7 @@ class CustomOp(Primitive):
     source: str
     numpy: Callable[..., Any]
     shape: Callable[..., Any]
-    slopes: Callable[..., Any] | None
+    gradient_rule: Callable[..., Any] | None
     launch: Callable[..., tuple[int, int, Sequence[Any]]]
     input_dtypes: tuple[DType, ...]
     output_dtypes: tuple[DType, ...]
@@ -81,10 +80,14 @@ class CustomOp(Primitive):
                 raise CheckFailed(f"its NumPy version returned {found}, where {spec} is due")
         return tuple(from_host(xp, y) for y in results)
 
-    def gradient(self, dy: Any, y: Any, *inputs: Tensor) -> Any:
-        if self.slopes is None:
-            return super().gradient()
-        found = self.slopes(dy, y, *inputs)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        if self.gradient_rule is None:
+            return super().gradient(vjp)
+        inputs = vjp.inputs
+        if len(vjp.outputs) == 1:
+            found = self.gradient_rule(vjp.dy, vjp.y, *inputs)
+        else:
+            found = self.gradient_rule(tuple(vjp.dys), vjp.outputs, *inputs)
         found = list(found) if isinstance(found, list | tuple) else [found]
         if len(found) != len(inputs):
             raise ValueError(f"the gradient of {self.kernel} must give {len(inputs)} results")

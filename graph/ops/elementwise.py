@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,16 @@ from ..ir import expr
 from ..ir.expr import Convert, Expr, Literal, Load, ScalarFunction
 from ..ir.operand import Operand, Requirement, from_body, full
 from ..ir.stage import ELEMENT, Map
-from ..primitive import Case, CheckFailed, Primitive, primitive, register, same_dtype
+from ..primitive import (
+    Case,
+    CheckFailed,
+    Gradients,
+    Primitive,
+    Vjp,
+    primitive,
+    register,
+    same_dtype,
+)
 from ..tensor import Tensor
 from .constants import convert_to_tensor, emit, tensors
 
@@ -26,8 +36,8 @@ class Pointwise(Primitive):
     """An op on broadcast elements, defined by one row of a table.
 
     `numpy` is the name of a ufunc, or a function of `(xp, *arrays)`. `code` is the same in C (see
-    `ScalarFunction`). `slopes` has one function of `(dy, y, *inputs)` for each input. `shortcut`
-    may return a simpler expression with the same value. `second` is a requirement on the second
+    `ScalarFunction`). `gradients` has one function of `(dy, y, *inputs)` for each input. `shortcut`
+    may return a simpler expression with the same value. `rhs_check` is a requirement on the second
     operand if it is an integer: a comparison with 0, and the message for when it fails.
     """
 
@@ -38,25 +48,25 @@ class Pointwise(Primitive):
         name: str,
         numpy: str | Callable[..., Array],
         code: str,
-        *slopes: Callable[..., Tensor] | None,
+        *gradients: Callable[..., Tensor] | None,
         integer_code: str | None = None,
         accepts: Sequence[DType] = dtypes.NUMBERS,
         result: DType | None = None,
         conditions: int = 0,
         cost: int = 1,
         shortcut: Callable[..., Expr | None] | None = None,
-        second: tuple[Pointwise, str] | None = None,
+        rhs_check: tuple[Pointwise, str] | None = None,
         domain: tuple[float, float] = (-3, 3),
         cases: Sequence[Case] = (),
     ) -> None:
         self.function = ScalarFunction(name, code, integer_code, cost)
         self.numpy = numpy
-        self._slopes = slopes
+        self._gradients = gradients
         self._accepts = accepts
         self._result = result
         self._conditions = conditions
         self._shortcut = shortcut
-        self._second = second
+        self._rhs_check = rhs_check
         shapes = [(3, 1, 5), (4, 5), (1, 5)][: sum(f"{{{n}}}" in code for n in range(3))]
         usual = [] if conditions else [Case(*shapes, dtypes=accepts, domain=domain)]
         register(name, self, [*usual, *cases])
@@ -75,8 +85,8 @@ class Pointwise(Primitive):
         return Spec(self._result or dtype, shape)
 
     def reference(self, xp: Any, *arrays: Array) -> Array:
-        if self._second and arrays[1].dtype.kind in "iu":
-            comparison, message = self._second
+        if self._rhs_check and arrays[1].dtype.kind in "iu":
+            comparison, message = self._rhs_check
             if (
                 not comparison.reference(xp, arrays[1], arrays[1].dtype.type(0)).all()
                 and arrays[0].size
@@ -89,8 +99,11 @@ class Pointwise(Primitive):
             return getattr(xp, self.numpy)(*arrays)
         return self.numpy(xp, *arrays)
 
-    def gradient(self, dy: Tensor, y: Tensor, *inputs: Tensor) -> list[Callable[[], Tensor] | None]:
-        return [slope and functools.partial(slope, dy, y, *inputs) for slope in self._slopes]
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [
+            rule(vjp.dy, vjp.y, *vjp.inputs) if rule and is_wanted else None
+            for rule, is_wanted in itertools.zip_longest(self._gradients, vjp.wanted)
+        ]
 
     def scalar(self, *args: Expr) -> Expr:
         """This op on scalar expressions."""
@@ -111,11 +124,11 @@ class Pointwise(Primitive):
         return from_body(shape, self.scalar(*[x.broadcast(shape).body for x in operands]))
 
     def can_fail(self, operands: Sequence[DType]) -> bool:
-        return self._second is not None and operands[1].is_integer
+        return self._rhs_check is not None and operands[1].is_integer
 
     def requirements(self, x: Operand, y: Operand) -> list[Requirement]:
-        assert self._second
-        comparison, message = self._second
+        assert self._rhs_check
+        comparison, message = self._rhs_check
         return [Requirement(comparison.lower(y, full((), 0, y.dtype)), message)] if x.size else []
 
 
@@ -153,8 +166,9 @@ class Cast(Primitive):
         inside = xp.where(too_high | xp.isnan(x), 0.0, xp.maximum(x, float(to.min)))
         return xp.where(too_high, to.numpy.type(to.max), inside.astype(to.numpy))
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        return (cast(dy, x.dtype),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (x,) = vjp.inputs
+        return [cast(vjp.dy, x.dtype)]
 
     def lower(self, x: Operand) -> Operand:
         if isinstance(x.body, Literal):

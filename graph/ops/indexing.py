@@ -16,7 +16,7 @@ from .. import ops
 from ..ir import expr
 from ..ir.index import Index, flatten
 from ..ir.operand import Operand, Requirement, compute, full, scatter
-from ..primitive import Case, CheckFailed, Primitive, primitive, same_dtype
+from ..primitive import Case, CheckFailed, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..scopes import name_scope
 from ..tensor import Symbolic, Tensor
 from .constants import convert_to_tensor, emit, integers
@@ -84,8 +84,11 @@ class GatherV2(Primitive):
         check_range(indices, params.shape[self.axis], "an index")
         return xp.take(params, indices.astype(np.int64, copy=False), axis=self.axis)
 
-    def gradient(self, dy: Tensor, y: Tensor, params: Tensor, indices: Tensor) -> tuple[Tensor]:
-        return (emit(GatherGrad(self.axis, self.is_lookup), dy, indices, ops.shape(params)),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        params, indices = vjp.inputs
+        return vjp.only_first(
+            emit(GatherGrad(self.axis, self.is_lookup), vjp.dy, indices, ops.shape(params))
+        )
 
     def lower(self, params: Operand, indices: Operand) -> Operand:
         axis = self.axis % len(params.shape)
@@ -143,8 +146,9 @@ class GatherGrad(Primitive):
             result[:, xp.take(rows, starts)] = xp.take(sums, starts, axis=1).astype(result.dtype)
         return result.reshape(tuple(shape.tolist()))
 
-    def gradient(self, dy: Tensor, y: Tensor, updates: Tensor, indices: Tensor, _: Tensor) -> Any:
-        return (emit(GatherV2(self.axis), dy, indices),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        _, indices, _ = vjp.inputs
+        return vjp.only_first(emit(GatherV2(self.axis), vjp.dy, indices))
 
     def lower(self, updates: Operand, indices: Operand, shape: Operand) -> Operand:
         before, size, after = _around(shape.value.tolist(), self.axis)

@@ -14,7 +14,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import MOST_ENTRIES, Array, Spec
 from .. import ops
 from ..ir.operand import Operand, assemble
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..scopes import graph_of, name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, emit, integers, static_int, tensors
@@ -54,12 +54,13 @@ class ConcatV2(Primitive):
     def reference(self, xp: Any, *parts: Array) -> Array:
         return xp.concatenate(parts, axis=self.axis)
 
-    def gradient(self, dy: Tensor, y: Tensor, *parts: Tensor) -> list[Tensor]:
+    def gradient(self, vjp: Vjp) -> Gradients:
+        parts = vjp.inputs
         sizes = [part.dims and part.dims[self.axis] for part in parts]
         found = [
             ops.shape(p)[self.axis] if n is None else n for p, n in zip(parts, sizes, strict=True)
         ]
-        pieces = split(dy, found, self.axis)
+        pieces = split(vjp.dy, found, self.axis)
         for piece, part in zip(pieces, parts, strict=True):
             piece.set_shape(part.dims)
         return pieces
@@ -122,11 +123,10 @@ class Split(Primitive):
     def reference(self, xp: Any, x: Array, *given: Array) -> tuple[Array, ...]:
         return tuple(part.reference(xp, x) for part in self._slices(x.shape, given))
 
-    def gradient(self, dys: Any, ys: Any, x: Tensor, *given: Tensor) -> tuple[Tensor]:
-        if self.num_split == 1:
-            return (dys,)
-        parts = [ops.zeros_like(y) if dy is None else dy for dy, y in zip(dys, ys, strict=True)]
-        return (concat(parts, self.axis),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        pairs = zip(vjp.dys, vjp.outputs, strict=True)
+        parts = [ops.zeros_like(y) if dy is None else dy for dy, y in pairs]
+        return vjp.only_first(parts[0] if self.num_split == 1 else concat(parts, self.axis))
 
     def lower(self, x: Operand, *given: Operand) -> tuple[Operand, ...]:
         return tuple(part.lower(x) for part in self._slices(x.shape, [g.value for g in given]))

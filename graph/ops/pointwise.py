@@ -93,15 +93,15 @@ DIV = Pointwise(
     accepts=FLOATS, cost=4, shortcut=_shorter_quotient, domain=_POSITIVE)
 FLOOR_DIV = Pointwise(
     "FloorDiv", reference.floor_divide, "floor_{t}({0} / {1})", integer_code="floordiv_{t}({0}, {1})",
-    cost=8, second=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
+    cost=8, rhs_check=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
 FLOOR_MOD = Pointwise(
     "FloorMod", reference.floor_mod, "floormod_{t}({0}, {1})",
     lambda dy, *_: dy, lambda dy, _, x, y: -dy * (x // y),
-    cost=8, second=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
+    cost=8, rhs_check=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
 POW = Pointwise(
     "Pow", reference.power, "pow_{t}({0}, {1})", _power_by_base, _power_by_exponent,
     cost=40, shortcut=_shorter_power, domain=_POSITIVE,
-    second=(GREATER_EQUAL, "an integer cannot be raised to a negative power"))
+    rhs_check=(GREATER_EQUAL, "an integer cannot be raised to a negative power"))
 MAXIMUM = Pointwise(
     "Maximum", lambda xp, x, y: xp.where((x >= y) | (x != x), x, y),
     "({0} >= {1}) | ({0} != {0}) ? {0} : {1}",

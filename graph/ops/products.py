@@ -16,7 +16,7 @@ from ..ir import expr
 from ..ir.index import unflatten
 from ..ir.operand import Operand, contract, full
 from ..ir.stage import element, reduced
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import emit, tensors
 from .elementwise import converted, widened
@@ -79,7 +79,9 @@ class MatMul(Primitive):
             product = xp.matmul(left, right)
         return product.astype(a.dtype, copy=False)
 
-    def gradient(self, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
+    def gradient(self, vjp: Vjp) -> Gradients:
+        dy = vjp.dy
+        a, b = vjp.inputs
         ta, tb = self.transpose_a, self.transpose_b
 
         def unbatched(gradient: Tensor, x: Tensor) -> Tensor:
@@ -98,7 +100,7 @@ class MatMul(Primitive):
                 return unbatched(emit(MatMul(True, ta, grad_a=True), dz, x), b)
             return unbatched(emit(MatMul(not ta, False, grad_b=True), x, dz), b)
 
-        return by_a, by_b
+        return [by_a() if vjp.wanted[0] else None, by_b() if vjp.wanted[1] else None]
 
     def lower(self, a: Operand, b: Operand) -> Operand:
         a, b = swapped(a) if self.transpose_a else a, swapped(b) if self.transpose_b else b

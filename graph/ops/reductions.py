@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -17,7 +17,7 @@ from ...shape.spec import Array, Spec
 from .. import ops
 from ..ir.expr import literal
 from ..ir.operand import Operand, full, reduce
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..scopes import name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, either, emit, static_int, static_ints
@@ -126,8 +126,9 @@ class Sum(_Reduction):
     def _extent(self, shape: Sequence[int]) -> int:
         return math.prod(shape if self.axes is None else [shape[axis] for axis in self.axes])
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        return (ops.broadcast_to(self._aligned(dy), ops.shape(x)),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (x,) = vjp.inputs
+        return [ops.broadcast_to(self._aligned(vjp.dy), ops.shape(x))]
 
 
 @primitive(*_cases(), Case((70001,), domain=(1, 3)))
@@ -142,10 +143,13 @@ class Mean(Sum):
         total = self._nonempty(widened(x)) if x.size else super().reference(xp, widened(x))
         return (total / extent).astype(x.dtype, copy=False)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (x,) = vjp.inputs
         wide = dtypes.accumulator(x.dtype)
-        extent = cast(ops.size(x, out_type=dtypes.int64) / ops.size(y, out_type=dtypes.int64), wide)
-        return super().gradient(cast(cast(dy, wide) / extent, x.dtype), y, x)
+        extent = cast(
+            ops.size(x, out_type=dtypes.int64) / ops.size(vjp.y, out_type=dtypes.int64), wide
+        )
+        return super().gradient(replace(vjp, dys=[cast(cast(vjp.dy, wide) / extent, x.dtype)]))
 
     def lower(self, x: Operand) -> Operand:
         extent = self._extent(x.shape)
@@ -170,22 +174,21 @@ class Prod(_Reduction):
     def _nonempty(self, x: Array) -> Array:
         return x.prod(axis=self.axes, keepdims=self.keep_dims, dtype=x.dtype)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (x,) = vjp.inputs
         # The product of the others, with zeros kept out of the division. A lone other zero stays
         # in as a factor, which keeps the second derivative right.
         if x.dtype is not dtypes.float64:  # whose range the whole product is less likely to leave
-            return (
-                cast(
-                    self.gradient(cast(dy, dtypes.float64), y, cast(x, dtypes.float64))[0], x.dtype
-                ),
-            )
+            wide_dy, wide_x = cast(vjp.dy, dtypes.float64), cast(x, dtypes.float64)
+            (dx,) = self.gradient(replace(vjp, inputs=[wide_x], dys=[wide_dy]))
+            return [cast(dx, x.dtype)]
         is_zero = ops.equal(x, 0)
         nonzero, zeros = ops.where_v2(is_zero, 1, x), ops.where_v2(is_zero, x, 0)
         flags = cast(is_zero, dtypes.int32)
         others = self._total(flags) - flags
         factor = ops.where_v2(ops.equal(others, 1), self._total(zeros) - zeros, 0)
         factor = ops.where_v2(ops.equal(others, 0), 1, factor)
-        return (self._aligned(dy) * factor * (emit(Prod(self.axes, True), nonzero) / nonzero),)
+        return [self._aligned(vjp.dy) * factor * (emit(Prod(self.axes, True), nonzero) / nonzero)]
 
 
 @primitive(*_cases(), Case([[1, np.nan, 3], [-np.inf, -np.inf, -np.inf]], axes=(1,)))
@@ -195,9 +198,10 @@ class Max(_Reduction):
     def identity(self, dtype: DType) -> Any:
         return -np.inf if dtype.is_floating else dtype.min
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        winners = cast(ops.equal(x, self._aligned(y)), x.dtype)
-        return (winners * (self._aligned(dy) / self._total(winners)),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (x,) = vjp.inputs
+        winners = cast(ops.equal(x, self._aligned(vjp.y)), x.dtype)
+        return [winners * (self._aligned(vjp.dy) / self._total(winners))]
 
 
 @primitive(*_cases())
@@ -248,8 +252,9 @@ class SumTo(Primitive):
             x if wanted == x.shape else self._sum(x.shape, wanted).reference(xp, x).reshape(wanted)
         )
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, shape: Tensor) -> tuple[Tensor]:
-        return (ops.broadcast_to(dy, ops.shape(x)),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, _ = vjp.inputs
+        return vjp.only_first(ops.broadcast_to(vjp.dy, ops.shape(x)))
 
     def lower(self, x: Operand, shape: Operand) -> Operand:
         wanted = tuple(shape.value.tolist())

@@ -13,7 +13,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from .. import ops
 from ..ir.operand import Operand, Requirement, full, scatter
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import emit
 from .indexing import GatherGrad, GatherV2, check_range, clamped, require_range
@@ -114,13 +114,15 @@ class ScatterRows(Primitive):
             updates = ADD.reference(xp, xp.take(x, rows, axis=0), totals)
         x[rows] = xp.take(updates, last, axis=0)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor, updates: Tensor) -> Any:
+    def gradient(self, vjp: Vjp) -> Gradients:
+        dy = vjp.dy
+        x, indices, _ = vjp.inputs
         picked = emit(GatherV2(), dy, indices)
         if self.adds:
-            return dy, None, picked
+            return [dy, None, picked]
         last = emit(LastOccurrence(), indices, ops.shape(x)[0])
         stays = ops.equal(last, ops.range(ops.size(last, out_type=dtypes.int64)))
-        return emit(self, dy, indices, ops.zeros_like(picked)), None, ops.where(stays, picked, 0)
+        return [emit(self, dy, indices, ops.zeros_like(picked)), None, ops.where(stays, picked, 0)]
 
     def lower(self, x: Operand, indices: Operand, updates: Operand) -> Operand:
         if not updates.size or not x.size:

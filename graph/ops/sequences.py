@@ -11,7 +11,7 @@ from ...shape.algebra import resolve_axes, resolve_axis
 from ...shape.spec import Array, Spec
 from .. import ops
 from ..ir.operand import Operand, full
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..scopes import name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, either, emit, integers, static_int, static_ints
@@ -48,8 +48,8 @@ class Cumsum(Primitive):
         wide = np.float64 if dtypes.as_dtype(x.dtype).is_floating else x.dtype
         return xp.cumsum(widened(x), axis=self.axis, dtype=wide).astype(x.dtype)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        return (cumsum(dy, self.axis, reverse=True),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [cumsum(vjp.dy, self.axis, reverse=True)]
 
     def lower(self, x: Operand) -> Operand:
         """Each round adds the sums from twice as far back."""

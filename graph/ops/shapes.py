@@ -15,7 +15,7 @@ from .. import ops
 from ..ir import expr
 from ..ir.operand import Operand, from_body
 from ..ir.stage import element
-from ..primitive import Case, Primitive, from_host, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, from_host, primitive, same_dtype
 from ..scopes import graph_of, name_scope
 from ..tensor import Symbolic, Tensor
 from .constants import constant, convert_to_tensor, emit, integers, tensors
@@ -45,8 +45,8 @@ class Shape(Primitive):
     def reference(self, xp: Any, x: Array) -> Array:
         return np.array(x.shape, self.out_type.numpy)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[()]:
-        return ()
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [None]
 
     @property
     def can_lower(self) -> bool:
@@ -85,8 +85,8 @@ class Range(Primitive):
         offsets = MUL.reference(xp, steps, from_host(xp, delta))
         return ADD.reference(xp, offsets, from_host(xp, start))
 
-    def gradient(self, dy: Tensor, y: Tensor, *bounds: Tensor) -> tuple[()]:
-        return ()
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [None] * len(vjp.inputs)
 
     def lower(self, start: Operand, limit: Operand, delta: Operand) -> Operand:
         steps = converted(iota(self._length(start.value, limit.value, delta.value)), start.dtype)

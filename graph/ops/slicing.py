@@ -17,7 +17,7 @@ from .. import ops
 from ..ir import expr
 from ..ir.index import Index
 from ..ir.operand import Operand, assemble, compute, full
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..scopes import name_scope
 from ..tensor import Symbolic, Tensor
 from .constants import convert_to_tensor, emit, integers, tensors
@@ -118,8 +118,9 @@ class StridedSlice(Primitive):
     def reference(self, xp: Any, x: Array, *bounds: Array) -> Array:
         return x[tuple(_per_axis(self.key, x.ndim, bounds))]
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, *bounds: Tensor) -> tuple[Tensor]:
-        return (emit(StridedSliceGrad(self.key), dy, ops.shape(x), *bounds),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, *bounds = vjp.inputs
+        return vjp.only_first(emit(StridedSliceGrad(self.key), vjp.dy, ops.shape(x), *bounds))
 
     def lower(self, x: Operand, *bounds: Operand) -> Operand:
         values = [bound.value for bound in bounds]
@@ -147,8 +148,9 @@ class StridedSliceGrad(Primitive):
         result[tuple(_per_axis(self.key, result.ndim, bounds))] = dy
         return result
 
-    def gradient(self, dz: Tensor, z: Tensor, dy: Tensor, shape: Tensor, *bounds: Tensor) -> Any:
-        return (emit(StridedSlice(self.key), dz, *bounds),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        _, _, *bounds = vjp.inputs
+        return vjp.only_first(emit(StridedSlice(self.key), vjp.dy, *bounds))
 
     def lower(self, dy: Operand, shape: Operand, *bounds: Operand) -> Operand:
         sizes, zero = tuple(shape.value.tolist()), full((), 0, dy.dtype)
@@ -203,11 +205,12 @@ class Slice(Primitive):
     def reference(self, xp: Any, x: Array, begin: Array, size: Array) -> Array:
         return x[tuple(builtins.slice(r.start, r.stop) for r in self._ranges(x.shape, begin, size))]
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, begin: Tensor, size: Tensor) -> Any:
-        after = ops.shape(x, out_type=begin.dtype) - ops.shape(y, out_type=begin.dtype) - begin
-        result = pad(dy, ops.stack([begin, after], 1))
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, begin, _ = vjp.inputs
+        after = ops.shape(x, out_type=begin.dtype) - ops.shape(vjp.y, out_type=begin.dtype) - begin
+        result = pad(vjp.dy, ops.stack([begin, after], 1))
         result.set_shape(x.dims)
-        return (result,)
+        return vjp.only_first(result)
 
     def lower(self, x: Operand, begin: Operand, size: Operand) -> Operand:
         return _window(x, self._ranges(x.shape, begin.value, size.value))
@@ -241,11 +244,15 @@ class Pad(Primitive):
         result[tuple(builtins.slice(before, before + size) for size, (before, _) in pairs)] = x
         return result
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, value: Tensor, paddings: Tensor) -> Any:
-        return (
-            lambda: slice(dy, paddings[:, 0], ops.shape(x)),
-            lambda: ops.reduce_sum(dy * pad(ops.zeros_like(x), paddings, constant_values=1)),
-        )
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, _, paddings = vjp.inputs
+        return [
+            slice(vjp.dy, paddings[:, 0], ops.shape(x)) if vjp.wanted[0] else None,
+            ops.reduce_sum(vjp.dy * pad(ops.zeros_like(x), paddings, constant_values=1))
+            if vjp.wanted[1]
+            else None,
+            None,
+        ]
 
     def lower(self, x: Operand, value: Operand, paddings: Operand) -> Operand:
         shape = (paddings.value.sum(axis=1, dtype=np.int64) + np.array(x.shape, np.int64)).tolist()

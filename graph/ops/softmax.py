@@ -16,8 +16,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from .. import ops
 from ..ir.operand import Operand, Requirement, full
-from ..primitive import Case, Primitive, primitive, same_dtype
-from ..tensor import Tensor
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from .constants import emit
 from .elementwise import converted, widened
 from .indexing import check_range, require_range
@@ -63,8 +62,8 @@ class Softmax(Primitive):
         _, powers, total = _shifted_array(xp, x, self.axis)
         return (powers / total).astype(x.dtype, copy=False)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        return ((dy - ops.reduce_sum(dy * y, self.axis, True)) * y,)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [(vjp.dy - ops.reduce_sum(vjp.dy * vjp.y, self.axis, True)) * vjp.y]
 
     def lower(self, x: Operand) -> Operand:
         _, powers, total = _shifted_operand(x, self.axis)
@@ -77,8 +76,9 @@ class LogSoftmax(Softmax):
         shifted, _, total = _shifted_array(xp, x, self.axis)
         return (shifted - xp.log(total)).astype(x.dtype, copy=False)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        return (dy - ops.reduce_sum(dy, self.axis, True) * emit(Softmax(self.axis), x),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (x,) = vjp.inputs
+        return [vjp.dy - ops.reduce_sum(vjp.dy, self.axis, True) * emit(Softmax(self.axis), x)]
 
     def lower(self, x: Operand) -> Operand:
         shifted, _, total = _shifted_operand(x, self.axis)
@@ -107,10 +107,12 @@ class SparseSoftmaxCrossEntropyWithLogits(Primitive):
         picked = xp.take(shifted.reshape(-1), starts + labels.astype(np.int64))
         return (xp.log(total).reshape(labels.shape) - picked).astype(logits.dtype, copy=False)
 
-    def gradient(self, dy: Tensor, y: Tensor, logits: Tensor, labels: Tensor) -> tuple[Tensor]:
-        with ops.graph_of([y]).control_dependencies([y]):  # a bad label must stop the update too
+    def gradient(self, vjp: Vjp) -> Gradients:
+        logits, labels = vjp.inputs
+        # A bad label must stop the update too.
+        with ops.graph_of([vjp.y]).control_dependencies([vjp.y]):
             wanted = ops.one_hot(labels, ops.shape(logits)[-1], dtype=logits.dtype)
-        return ((emit(Softmax(), logits) - wanted) * ops.expand_dims(dy, -1),)
+        return vjp.only_first((emit(Softmax(), logits) - wanted) * ops.expand_dims(vjp.dy, -1))
 
     def lower(self, logits: Operand, labels: Operand) -> Operand:
         shifted, _, total = _shifted_operand(logits, -1)

@@ -11,7 +11,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from ..ir.operand import Operand
 from ..operation import Operation
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..tensor import Tensor
 from .pointwise import ADD, SUB
 
@@ -45,8 +45,8 @@ class ReadVariableOp(Primitive):
     def infer(self, variable: Spec) -> Spec:
         return variable.with_shape(variable.shape)
 
-    def gradient(self, dy: Tensor, y: Tensor, variable: Tensor) -> tuple[Tensor]:
-        return (dy,)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [vjp.dy]
 
 
 def _check_write(variable: Spec, value: Spec) -> None:
@@ -67,8 +67,9 @@ class Accumulate(Primitive):
     def reference(self, xp: Any, value: Array, delta: Array) -> Array:
         return (SUB if self.subtract else ADD).reference(xp, value, delta)
 
-    def gradient(self, dy: Tensor, y: Tensor, value: Tensor, delta: Tensor) -> Any:
-        return dy, -dy if self.subtract else dy
+    def gradient(self, vjp: Vjp) -> Gradients:
+        dy = vjp.dy
+        return [dy, -dy if self.subtract else dy]
 
     def lower(self, value: Operand, delta: Operand) -> Operand:
         return (SUB if self.subtract else ADD).lower(value, delta)

@@ -7,12 +7,9 @@ any order, and never run a stateful op again.
 
 from __future__ import annotations
 
-import functools
-from typing import Any
-
 from ...shape import dtypes
 from ...shape.spec import Spec
-from ..primitive import Primitive, primitive
+from ..primitive import Gradients, Primitive, Vjp, primitive
 from ..tensor import Tensor
 from .constants import emit
 from .pointwise import ADD
@@ -30,8 +27,8 @@ class TapeRead(Primitive):
     def infer(self, tape: Spec, *default: Spec) -> Spec:
         return self.slot.spec.with_shape(self.slot.dims)
 
-    def gradient(self, dy: Tensor, y: Tensor, tape: Tensor, *zero: Tensor) -> tuple[Tensor]:
-        return (emit(TapePack((self.slot,)), dy),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return vjp.only_first(emit(TapePack((self.slot,)), vjp.dy))
 
 
 @primitive()
@@ -41,8 +38,9 @@ class TapePack(Primitive):
     def infer(self, *values: Spec) -> Spec:
         return TAPE
 
-    def gradient(self, dy: Tensor, y: Tensor, *values: Tensor) -> list[Tensor]:
-        return [read_gradient(dy, slot, x) for slot, x in zip(self.slots, values, strict=True)]
+    def gradient(self, vjp: Vjp) -> Gradients:
+        pairs = zip(self.slots, vjp.inputs, strict=True)
+        return [read_gradient(vjp.dy, slot, x) for slot, x in pairs]
 
 
 @primitive()
@@ -50,8 +48,8 @@ class TapeAdd(Primitive):
     def infer(self, a: Spec, b: Spec) -> Spec:
         return TAPE
 
-    def gradient(self, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-        return dy, dy
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [vjp.dy, vjp.dy]
 
 
 @primitive()
@@ -63,9 +61,11 @@ class TapeUnstack(Primitive):
     def infer(self, *stacks: Spec) -> Spec:
         return TAPE
 
-    def gradient(self, dy: Tensor, y: Tensor, *stacks: Tensor) -> Any:
-        pairs = zip(self.slots, stacks, strict=True)
-        return [functools.partial(emit, TapeStack(slot), dy, x) for slot, x in pairs]
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [
+            emit(TapeStack(slot), vjp.dy, x) if is_wanted else None
+            for slot, x, is_wanted in zip(self.slots, vjp.inputs, vjp.wanted, strict=True)
+        ]
 
 
 @primitive()
@@ -79,8 +79,8 @@ class TapeStack(Primitive):
         dims = None if self.slot.dims is None else (self.length, *self.slot.dims)
         return Spec(self.slot.dtype, like[0].shape if like else dims)
 
-    def gradient(self, dy: Tensor, y: Tensor, tape: Tensor, *like: Tensor) -> tuple[Tensor]:
-        return (emit(TapeUnstack((self.slot,)), dy),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return vjp.only_first(emit(TapeUnstack((self.slot,)), vjp.dy))
 
 
 def read_gradient(tape: Tensor, slot: Tensor, like: Tensor) -> Tensor:

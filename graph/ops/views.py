@@ -15,7 +15,7 @@ from ...shape.spec import Array, Spec
 from ...shape.tensor_shape import as_dims
 from .. import ops
 from ..ir.operand import Operand, compute
-from ..primitive import Case, Primitive, primitive
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive
 from ..scopes import name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, either, emit, integers, static_int, static_ints
@@ -43,8 +43,9 @@ class _Reshaping(Primitive):
     def reference(self, xp: Any, x: Array, *static: Array) -> Array:
         return x.reshape(self.target(x.shape, *[tuple(s.reshape(-1).tolist()) for s in static]))
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, *static: Tensor) -> tuple[Tensor | None]:
-        return (reshape(dy, ops.shape(x)),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, *_ = vjp.inputs
+        return vjp.only_first(reshape(vjp.dy, ops.shape(x)))
 
     def lower(self, x: Operand, *static: Operand) -> Operand:
         return x.reshape(self.target(x.shape, *[Spec.of(s.value).entries() for s in static]))
@@ -54,16 +55,16 @@ class _Reshaping(Primitive):
 class Identity(_Reshaping):
     forwards = True
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, *static: Tensor) -> tuple[Tensor]:
-        return (dy,)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return vjp.only_first(vjp.dy)
 
 
 @primitive()
 class StopGradient(_Reshaping):
     forwards = True
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, *static: Tensor) -> tuple[None]:
-        return (None,)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [None]
 
 
 @primitive(Case((2, 3), shape=(None, 3)))
@@ -153,9 +154,9 @@ class Transpose(Primitive):
     def reference(self, xp: Any, x: Array) -> Array:
         return x.transpose(self._order(x.ndim))
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+    def gradient(self, vjp: Vjp) -> Gradients:
         back = self.perm and algebra.inverse_permutation(self._order(len(self.perm)))
-        return (transpose(dy, back),)
+        return [transpose(vjp.dy, back)]
 
     def lower(self, x: Operand) -> Operand:
         order = self._order(len(x.shape))
@@ -183,8 +184,9 @@ class BroadcastTo(Primitive):
     def reference(self, xp: Any, x: Array, shape: Array) -> Array:
         return xp.broadcast_to(x, tuple(shape.reshape(-1).tolist()))
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, shape: Tensor) -> tuple[Tensor]:
-        return (ops.sum_like(dy, x),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, _ = vjp.inputs
+        return vjp.only_first(ops.sum_like(vjp.dy, x))
 
     def lower(self, x: Operand, shape: Operand) -> Operand:
         return x.broadcast(tuple(shape.value.reshape(-1).tolist()))

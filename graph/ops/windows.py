@@ -17,8 +17,7 @@ from .. import ops
 from ..ir.expr import Expr, convert, literal, position
 from ..ir.index import Index
 from ..ir.operand import Operand, compute, full
-from ..primitive import Case, Primitive, primitive, same_dtype
-from ..tensor import Tensor
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from .constants import emit
 from .elementwise import converted, widened
 from .pointwise import ADD, AND, EQUAL, SELECT
@@ -160,11 +159,16 @@ class Windows(Primitive):
         padded = Pad().reference(xp, x, fill, _paddings(axes))
         return xp.concatenate([padded[at][:, :, :, None] for at in _taps(axes)], axis=3)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, fill: Tensor) -> Any:
-        return (
-            lambda: emit(WindowsGrad(self.taps, self.sliding), dy, ops.shape(x)),
-            lambda: ops.reduce_sum(dy * emit(self, ops.zeros_like(x), ops.ones_like(fill))),
-        )
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, fill = vjp.inputs
+        return [
+            emit(WindowsGrad(self.taps, self.sliding), vjp.dy, ops.shape(x))
+            if vjp.wanted[0]
+            else None,
+            ops.reduce_sum(vjp.dy * emit(self, ops.zeros_like(x), ops.ones_like(fill)))
+            if vjp.wanted[1]
+            else None,
+        ]
 
     def lower(self, x: Operand, fill: Operand) -> Operand:
         down, across = axes = self.sliding.axes(x.shape, self.taps)
@@ -213,8 +217,10 @@ class WindowsGrad(Primitive):
             dy.dtype
         )
 
-    def gradient(self, dz: Tensor, z: Tensor, dy: Tensor, shape: Tensor) -> tuple[Tensor]:
-        return (emit(Windows(self.taps, self.sliding), dz, ops.zeros([], dz.dtype)),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return vjp.only_first(
+            emit(Windows(self.taps, self.sliding), vjp.dy, ops.zeros([], vjp.dy.dtype))
+        )
 
     def lower(self, dy: Operand, shape: Operand) -> Operand:
         image = tuple(shape.value.tolist())
@@ -265,8 +271,9 @@ class WindowsGrad(Primitive):
 class FirstMax(Max):
     """A maximum over one axis whose gradient all goes to the first of equals, as in max pooling."""
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (x,) = vjp.inputs
         (axis,) = self.axes or ()
         winner = ops.expand_dims(ops.argmax(x, axis, output_type=dtypes.int32), axis)
         places = ops.expand_dims(ops.range(ops.shape(x)[axis]), -1)
-        return (ops.where_v2(ops.equal(winner, places), self._aligned(dy), 0),)
+        return [ops.where_v2(ops.equal(winner, places), self._aligned(vjp.dy), 0)]

@@ -145,4 +145,5 @@ def decode_primitive(record: Mapping[str, Any], fetch: Callable[[str, Any], Any]
     for name, value in attrs.items():
         if name not in attribute_types(kind) or not _conforms(value, attribute_types(kind)[name]):
             raise TypeError(f"{record['type']} cannot have {name} = {value!r:.80}")
-    return kind(**attrs) if isinstance(kind, type) else kind
+    op: Primitive = kind(**attrs) if isinstance(kind, type) else kind
+    return op
