@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import re
 import sys
 
@@ -106,6 +107,7 @@ def test_the_stand_in_has_real_cupys_names_and_parameters(module, name, member):
         ours = [n for n in parameter_names(member) if n not in ("self", "args", "kwargs")]
         theirs = [n for n in parameter_names(real) if n != "self"]
         assert [n for n in theirs if n in ours] == ours
+        assert not {"args", "kwargs"} <= set(inspect.signature(member).parameters) or not theirs
 
 
 def test_a_users_kernel_may_use_cudas_headers_and_plain_helpers():

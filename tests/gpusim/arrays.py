@@ -1,5 +1,6 @@
 """Stand-ins for CuPy's arrays and array functions. NumPy does the arithmetic."""
 
+import inspect
 import math
 
 import numpy as np
@@ -73,15 +74,30 @@ def _on_device(name, function, operands, target=None):
     return results[0]
 
 
-def _computing(name, function):
+def _computing(name, function, parameters=None):
+    """It takes only `parameters`, which a test holds against CuPy's. NumPy often takes more."""
+    names = (parameters or "").split()
+
     def call(*args, **kwargs):
+        if names and not (len(args) <= len(names) and set(kwargs) <= set(names)):
+            raise TypeError(f"{name} takes only {names}")
         return _adopt(_on_device(name, lambda *views: function(*views, **kwargs), args))
 
+    if names:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        call.__signature__ = inspect.Signature([inspect.Parameter(x, kind) for x in names])
     return call
 
 
-def _method(name):
-    return _computing(name, getattr(np.ndarray, name))
+def _method(name, parameters=None):
+    return _computing(name, getattr(np.ndarray, name), parameters)
+
+
+def _function(name):
+    function = getattr(np, name)
+    if name in _PARAMETERS:
+        return _computing(name, function, _PARAMETERS[name])
+    return _computing(name, function, "x dtype" if function.nin == 1 else "x1 x2 dtype")
 
 
 def _wrapped_key(key, shape):
@@ -184,11 +200,15 @@ class ndarray:
         return self if self.dtype == dtype and not copy else _method("astype")(self, dtype)
 
 
-_METHODS = "copy sum prod max min all any argmax argmin"
+_METHODS = {
+    "copy": "self order",
+    **dict.fromkeys(("sum", "prod"), "self axis dtype keepdims"),
+    **dict.fromkeys(("max", "min", "all", "any", "argmax", "argmin"), "self axis keepdims"),
+}
 _BINARY = "add sub mul truediv floordiv and or xor lshift rshift"
 _OTHER_OPERATORS = "neg invert eq ne lt le gt ge"
-for _name in _METHODS.split():
-    setattr(ndarray, _name, _method(_name))
+for _name, _parameters in _METHODS.items():
+    setattr(ndarray, _name, _method(_name, _parameters))
 for _name in [
     *_BINARY.split(),
     *[f"r{name}" for name in _BINARY.split()],
@@ -227,16 +247,28 @@ def _plain_power(x, y):
     return np.power(np.resize(x, x.size + 2), np.resize(y, y.size + 2))[:-2].reshape(x.shape)
 
 
-_FUNCTIONS = """
-    arange argsort concatenate copysign cumsum flatnonzero floor_divide fmod full isnan matmul
-    maximum minimum ones remainder searchsorted sign zeros
-"""
+_PARAMETERS = {
+    "arange": "start stop step dtype",
+    "argsort": "a axis kind",
+    "concatenate": "tup axis",
+    "cumsum": "a axis dtype",
+    "flatnonzero": "a",
+    "full": "shape fill_value dtype",
+    "matmul": "x1 x2",
+    "ones": "shape dtype",
+    "searchsorted": "a v side",
+    "where": "condition x y",
+    "zeros": "shape dtype",
+}
+_OTHER_UFUNCS = "copysign floor_divide fmod isnan maximum minimum remainder sign"
 _UFUNCS = [
     op.numpy for op in OPS.values() if isinstance(op, Pointwise) and isinstance(op.numpy, str)
 ]
-FUNCTIONS = {name: _computing(name, getattr(np, name)) for name in [*_FUNCTIONS.split(), *_UFUNCS]}
+FUNCTIONS = {name: _function(name) for name in [*_PARAMETERS, *_UFUNCS, *_OTHER_UFUNCS.split()]}
 # For a scalar exponent of 0.5, NumPy would take a square root, which differs at -inf and -0.
-FUNCTIONS["power"] = _computing("power", lambda x, y: _plain_power(*np.broadcast_arrays(x, y)))
+FUNCTIONS["power"] = _computing(
+    "power", lambda x, y: _plain_power(*np.broadcast_arrays(x, y)), "x1 x2"
+)
 FUNCTIONS |= {
     each.__name__: each
     for each in (asarray, ascontiguousarray, from_dlpack, empty, broadcast_to, take)

@@ -1,6 +1,7 @@
 """ONNX's own node cases: each gives the right result, or is refused."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,6 +10,10 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 import headrace as hr
+
+REFUSED = {
+    f"test_{name}" for name in Path(__file__).with_name("onnx_refused.txt").read_text().split()
+}
 
 
 def array(value):
@@ -39,14 +44,16 @@ def cases():
         return load_model_tests(kind="node")
 
 
-def test_most_cases_pass_and_none_is_wrong():
-    assert sum(passes(case, compile="never") for case in cases()) >= 1850
+def refused(sample, **options):
+    return {case.name for case in sample if not passes(case, **options)}
+
+
+def test_every_case_passes_but_those_listed_as_refused():
+    assert refused(cases(), compile="never") == REFUSED
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("device", "spacing"), [("CPU", 5), ("CUDA", 19)])
 def test_a_sample_passes_compiled(device, spacing, gpu):
     sample = cases()[::spacing]
-    assert sum(passes(case, device=device, compile="always") for case in sample) > 0.75 * len(
-        sample
-    )
+    assert refused(sample, device=device, compile="always") <= REFUSED

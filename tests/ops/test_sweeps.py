@@ -1,6 +1,7 @@
 """Each kind of fault that other engines have shipped, tried on every op that could have it."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -69,19 +70,22 @@ def test_integers_wrap_and_never_trap(session, dtype):
 
 
 def run_cases(session, cases):
-    """Each is a primitive and its operands. Those that the op refuses are left out."""
+    """Each is a primitive and its operands. Returns the numbers of the cases that each op refuses."""
     fetches, feeds, expected = [], {}, []
+    seen, refused = Counter(), {}
     for primitive, values in cases:
+        seen[primitive.type] += 1
         try:
             outputs, fed = build(primitive, values)
             expected += reference(primitive, values)
         except (hr.errors.ShapeError, CheckFailed):
+            refused.setdefault(primitive.type, []).append(seen[primitive.type] - 1)
             continue
         fetches += outputs
         feeds |= fed
-    assert len(fetches) > 40
     for y, actual, wanted in zip(fetches, session.run(fetches, feeds), expected, strict=True):
         assert_same(np.asarray(actual), wanted, f"{y.op} of {[x.spec for x in y.op.inputs]}")
+    return refused
 
 
 @pytest.mark.slow
@@ -95,7 +99,27 @@ def test_every_op_passes_on_a_row_of_nan_or_inf(session, edge):
 
     # A GPU skips what a causal mask hides, so there a NaN spreads less far than through 0 * NaN.
     cases = [pair for pair in FLOAT_CASES if not pair[1].attrs.get("is_causal")]
-    run_cases(session, [(primitive, spoiled(case)) for primitive, case in cases])
+    assert run_cases(session, [(primitive, spoiled(case)) for primitive, case in cases]) == {}
+
+
+# By axis, the float32 cases whose operands no longer fit together once that axis of each is empty.
+REFUSED_IF_EMPTY = {
+    0: {
+        "AddV2": [1], "ArgMin": [0], "Attention": [0, 2], "AttentionGrad": [0, 1],
+        "BroadcastTo": [0], "Conv2D": [0, 1, 2, 3, 4, 5], "Conv2DBackpropInput": [0, 1, 2, 3],
+        "Flatten": [0], "GatherGrad": [0, 1, 3], "GatherV2": [0, 2],
+        "MatMul": [0, 1, 3, 4, 5, 6, 8], "Reshape": [1], "ScatterRows": [0, 1], "SelectV2": [0],
+        "Slice": [0], "SparseSoftmaxCrossEntropyWithLogits": [0, 1], "Split": [1],
+        "StridedSliceGrad": [0, 1], "SumTo": [1], "WindowsGrad": [0, 1, 2, 3, 4],
+    },
+    -1: {
+        "Attention": [0], "AttentionGrad": [0, 1], "BroadcastTo": [0], "Conv2D": [0, 1, 2, 3, 4, 5],
+        "Conv2DBackpropFilter": [0, 1, 2, 3], "EnsureShape": [0], "Flatten": [0],
+        "GatherGrad": [0, 1, 2, 3], "GatherV2": [2], "MatMul": [0, 1, 3, 5, 6, 8], "Reshape": [1],
+        "Slice": [0], "SparseSoftmaxCrossEntropyWithLogits": [0, 1], "Squeeze": [0],
+        "StridedSliceGrad": [0, 1, 2], "SumTo": [1], "WindowsGrad": [0, 1, 2, 3, 4],
+    },
+}  # fmt: skip
 
 
 @pytest.mark.parametrize("axis", [0, -1])
@@ -107,7 +131,8 @@ def test_every_op_takes_empty_tensors(session, axis):
             for x, given in zip(values, case.operands, strict=True)
         ]
 
-    run_cases(session, [(primitive, emptied(case)) for primitive, case in FLOAT_CASES])
+    cases = [(primitive, emptied(case)) for primitive, case in FLOAT_CASES]
+    assert run_cases(session, cases) == REFUSED_IF_EMPTY[axis]
 
 
 VIEWS = [
