@@ -43,14 +43,14 @@ def test_irregular_steps(pytestconfig, tmp_path, capsys):
     ]
     rounds = [
         [
-            json.loads(subprocess.check_output([*each, script], stderr=subprocess.DEVNULL))
-            for each in commands
+            json.loads(subprocess.check_output([*command, script], stderr=subprocess.DEVNULL))
+            for command in commands
         ]
         for _ in range(3)
     ]
     with capsys.disabled():
         for case in rounds[0][0]:
-            ours, theirs = (min(each[side][case] for each in rounds) for side in range(2))
+            ours, theirs = (min(timings[side][case] for timings in rounds) for side in range(2))
             print(
                 f"\n{case}: {ours:.3f} ms, against TensorFlow's {theirs:.3f} ms: {ours / theirs:.2f} times"
             )

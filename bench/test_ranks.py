@@ -28,7 +28,7 @@ def headrace_steps(model, folder):
         frameworks.headrace("cpu"),
         frameworks.headrace("cpu", wrap=hr.distribute.DistributedOptimizer),
     )
-    return [each(model) for each in build], hr.distribute.barrier
+    return [builder(model) for builder in build], hr.distribute.barrier
 
 
 def pytorch_steps(model, folder):
@@ -59,7 +59,7 @@ def job(framework, folder):
 
     seconds(alone, 4), seconds(together, 4)
     rounds = [
-        [seconds(alone, STEPS * (not rank)), seconds(alone, STEPS), seconds(together, STEPS)]
+        [seconds(alone, STEPS if not rank else 0), seconds(alone, STEPS), seconds(together, STEPS)]
         for _ in range(ROUNDS)
     ]
     if not rank:

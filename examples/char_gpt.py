@@ -21,7 +21,7 @@ def block(x):
     parts = hr.split(hr.layers.dense(norm(x, "before_attention"), 3 * WIDTH, name="qkv"), 3, -1)
     heads = [hr.reshape(part, [-1, CONTEXT, HEADS, WIDTH // HEADS]) for part in parts]
     mixed = hr.nn.scaled_dot_product_attention(
-        *[hr.transpose(each, [0, 2, 1, 3]) for each in heads], is_causal=True
+        *[hr.transpose(head, [0, 2, 1, 3]) for head in heads], is_causal=True
     )
     x += hr.layers.dense(
         hr.reshape(hr.transpose(mixed, [0, 2, 1, 3]), hr.shape(x)), WIDTH, name="mix"

@@ -36,7 +36,7 @@ def main():
     mean_loss, saver = distribute.all_reduce(loss, average=True), hr.train.Saver()
 
     def share(number):
-        return dict(zip((x, y), [each[rank::size] for each in batch_of(number)], strict=True))
+        return dict(zip((x, y), [array[rank::size] for array in batch_of(number)], strict=True))
 
     with hr.Session() as session:
         session.run(hr.global_variables_initializer())

@@ -96,11 +96,12 @@ def slots_of(caller: Caller, function: Function) -> list[Tensor]:
 def dependencies(function: Function) -> dict[Tensor, int]:
     """For each tensor of the body, a bit for each argument that a gradient could reach from it."""
     bits = {
-        x: (1 << position) * x.dtype.is_differentiable for position, x in enumerate(function.inputs)
+        x: 1 << position if x.dtype.is_differentiable else 0
+        for position, x in enumerate(function.inputs)
     }
     for op in function.operations:
         reached = 0
         for x in op.inputs:
             reached |= bits[x]
-        bits.update({y: reached * y.dtype.is_differentiable for y in op.results})
+        bits.update({y: reached if y.dtype.is_differentiable else 0 for y in op.results})
     return bits

@@ -126,5 +126,5 @@ def call(function: Function, args: Sequence[Any], name: str | None = None) -> Op
                 inputs.append(
                     ops.convert_to_tensor(given, None if isinstance(given, Symbolic) else x.dtype)
                 )
-    traced = [function] * isinstance(function.body, Body)
+    traced = [function] if isinstance(function.body, Body) else []
     return add_caller(graph, Call(function.copy()), inputs, traced, name)

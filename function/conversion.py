@@ -30,7 +30,7 @@ class Namespace:
 
     def take(self, wanted: str) -> str:
         candidates = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count()))
-        name = next(each for each in candidates if each not in self._taken)
+        name = next(candidate for candidate in candidates if candidate not in self._taken)
         self._taken.add(name)
         return name
 
@@ -65,7 +65,7 @@ def graph_to_function(
     wanted = check.output_names(output_names, outputs) or [
         argument_name(y.op.name) for y in outputs
     ]
-    output_names = [names.take(each) for each in wanted]
+    output_names = [names.take(output_name) for output_name in wanted]
     body = Graph()
     arguments = {}
     for x in inputs:

@@ -198,7 +198,7 @@ class Function:
     @property
     def callees(self) -> list[tuple[Function, Function | None]]:
         """The functions that the body runs, each with the gradient function that it comes with."""
-        return [(each, each.gradient_function) for each in self._called]
+        return [(callee, callee.gradient_function) for callee in self._called]
 
     @property
     def gradient_function(self) -> Function | None:
@@ -225,7 +225,9 @@ class Function:
     def shares_variables(self) -> bool:
         """Whether it, or a callback in it, may touch a variable that was not passed by value."""
         direct = any(isinstance(op.primitive, PyFunc | VarHandleOp) for op in self._ops)
-        return direct or bool(self.writes) or any(each.shares_variables for each in self._called)
+        return (
+            direct or bool(self.writes) or any(callee.shares_variables for callee in self._called)
+        )
 
 
 def written_by(caller: Caller, inputs: Sequence[Tensor]) -> list[Tensor]:

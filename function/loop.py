@@ -57,7 +57,8 @@ class While(Caller):
         for _ in range(self.carried):  # an influence may pass through every carried value in turn
             for n, y in enumerate(outputs[: self.carried]):
                 varies |= bool(bits[y] & varies) << n
-                affects |= bits[y] * (affects >> n & 1)
+                if affects >> n & 1:
+                    affects |= bits[y]
         return [n for n in range(len(self.body.inputs)) if (varies & affects) >> n & 1]
 
     def gradient(self, vjp: Vjp) -> Gradients:

@@ -62,7 +62,7 @@ def _loop(
     function = body.finish("scan_body", outputs)
     loop = While(function, len(starts), None, 1)
     op = add_caller(graph, loop, [*starts, emit(TapeUnstack(sources), *stacks)], [function], None)
-    stacked = [emit(TapeStack(each, length), op.results[len(starts)]) for each in results]
+    stacked = [emit(TapeStack(result, length), op.results[len(starts)]) for result in results]
     return nest.rebuild(state, iter(op.results)), nest.rebuild(output, iter(stacked))
 
 

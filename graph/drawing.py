@@ -110,18 +110,10 @@ def graph_picture(
             else inside[0].type
         )
         name = "/".join(box[cuts[-1] :])
-        lines = [
-            shortened(name),
-            ", ".join(
-                filter(
-                    None,
-                    [
-                        summary * (not name.endswith(summary)),
-                        f"{weights:,} parameters" * bool(weights),
-                    ],
-                )
-            ),
-        ]
+        details = [summary] if not name.endswith(summary) else []
+        if weights:
+            details.append(f"{weights:,} parameters")
+        lines = [shortened(name), ", ".join(details)]
         tip = f"{'/'.join(box)}: " + ", ".join(
             f"{count} {kind}" for kind, count in kinds.most_common()
         )
@@ -129,8 +121,8 @@ def graph_picture(
             box, lines, _INPUT if is_input else _SCOPE if len(inside) > 1 else _OP, tip, frames
         )
     for op, box in boxes.items():
-        edges = [(x.op, algebra.show(x.dims) * bool(x.dims and any(x.dims))) for x in op.inputs]
-        for source, label in [*edges, *[(each, None) for each in op.control_inputs]]:
+        edges = [(x.op, algebra.show(x.dims) if x.dims and any(x.dims) else "") for x in op.inputs]
+        for source, label in [*edges, *[(control, None) for control in op.control_inputs]]:
             if boxes.get(source, box) != box:
                 picture.edges.setdefault((boxes[source], box), label)
     for name, y in (outputs or {}).items():

@@ -129,7 +129,7 @@ def orthogonal_initializer(
 
 def named(name: str) -> Any:
     """The initializer that Keras knows by a name such as "zeros" or "he_normal"."""
-    known = {each.__name__.removesuffix("_initializer"): each for each in FACTORIES}
+    known = {factory.__name__.removesuffix("_initializer"): factory for factory in FACTORIES}
     if name not in known:
         raise ValueError(f"there is no initializer {name!r}; use one of {', '.join(known)}")
     small: dict[str, Any] = {

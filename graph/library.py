@@ -45,7 +45,9 @@ class Library:
 
     @property
     def functions(self) -> Mapping[str, Any]:
-        return MappingProxyType({name: each.copy() for name, each in self._functions.items()})
+        return MappingProxyType(
+            {name: function.copy() for name, function in self._functions.items()}
+        )
 
     def copy(self) -> Library:
         duplicate = Library()

@@ -28,9 +28,8 @@ def _text(value: str) -> str:
 class Picture:
     title: str = ""
     boxes: dict[Hashable, tuple[dict[str, str], tuple[str, ...]]] = field(default_factory=dict)
-    edges: dict[tuple[Hashable, Hashable], str | None] = field(
-        default_factory=dict
-    )  # None is dashed
+    # None is dashed.
+    edges: dict[tuple[Hashable, Hashable], str | None] = field(default_factory=dict)
 
     def add(
         self,
@@ -95,7 +94,7 @@ class Picture:
             look = (
                 {"style": "dashed"}
                 if label is None
-                else {"label": f" {_text(label)}" * bool(label)}
+                else {"label": f" {_text(label)}" if label else ""}
             )
             top.add_edge(names[source], names[target], **look)
         text: str = top.draw(format="svg", prog="dot").decode()

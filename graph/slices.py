@@ -58,7 +58,8 @@ class IndexedSlices(Symbolic, Compound):
 
     @property
     def components(self) -> list[Tensor]:
-        return [self.values, self.indices, *[self.dense_shape] * (self.dense_shape is not None)]  # type: ignore[list-item]
+        parts = [self.values, self.indices]
+        return parts if self.dense_shape is None else [*parts, self.dense_shape]
 
     def assemble(self, values: Sequence[Array]) -> IndexedSlicesValue:
         return IndexedSlicesValue(*[*values, None][:3])

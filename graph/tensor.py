@@ -20,7 +20,9 @@ def _operator(function: str, name: str, reflected: bool = False) -> Callable[...
     def method(*operands: Any) -> Tensor:
         from . import ops  # the ops are themselves written with these operators
 
-        result: Tensor = getattr(ops, function)(*operands[:: -1 if reflected else 1], name=name)
+        result: Tensor = getattr(ops, function)(
+            *(operands[::-1] if reflected else operands), name=name
+        )
         return result
 
     return method

@@ -54,7 +54,7 @@ class VariableScope:
 
     def get_collection(self, name: Any) -> list[Any]:
         return get_default_graph().get_collection(
-            name, re.escape(_inside(self, "") + "/" * bool(self.name))
+            name, re.escape(_inside(self, "") + ("/" if self.name else ""))
         )
 
     def trainable_variables(self) -> list[Variable]:

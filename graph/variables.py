@@ -75,7 +75,9 @@ class Variable(Symbolic):
         self.initial_value, self.constraint = value, constraint
         self.trainable = trainable is None or bool(trainable)
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
-        for key in dict.fromkeys(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable):
+        for key in dict.fromkeys(
+            keys + ([GraphKeys.TRAINABLE_VARIABLES] if self.trainable else [])
+        ):
             graph.add_to_collection(key, self)
 
     @classmethod

@@ -289,11 +289,11 @@ class DistributedOptimizer(Optimizer):
             }
             buckets = _buckets(flat, self._bucket_bytes)
             # On a CPU, each of these three rounds is one piece of the step.
-            packed = [ops.concat([flat[n] for n in each], 0) for each in buckets]
+            packed = [ops.concat([flat[n] for n in bucket], 0) for bucket in buckets]
             packed = [ops.cast(x, dtypes.accumulator(x.dtype)) for x in packed]
             totals = [
-                _sum(x, "\n".join(contents[n] for n in each))
-                for x, each in zip(packed, buckets, strict=True)
+                _sum(x, "\n".join(contents[n] for n in bucket))
+                for x, bucket in zip(packed, buckets, strict=True)
             ]
             for total, bucket in zip(totals, buckets, strict=True):
                 parts = ops.split(total, [flat[n].spec.sizes[0] for n in bucket])

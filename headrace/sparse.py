@@ -150,9 +150,8 @@ def sparse_dense_matmul(
         b = ops.transpose(b) if adjoint_b else b
         sizes = ops.cast(ops.ensure_shape(sp_a.dense_shape, [2]), dtypes.int32)
         width = ops.shape(b)[1]
-        fitting = ops.reshape(
-            b, [sizes[across], width]
-        )  # it fails unless the inner sizes are equal
+        # It fails unless the inner sizes are equal.
+        fitting = ops.reshape(b, [sizes[across], width])
         terms = values[:, None] * emit(GatherV2(), fitting, indices[:, across])
         terms = terms if present is None else ops.where_v2(present[:, None], terms, 0)
         y = emit(GatherGrad(), terms, indices[:, down], ops.stack([sizes[down], width]), name=name)

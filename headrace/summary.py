@@ -92,10 +92,9 @@ def _record_histogram(entry: Any, values: Array) -> None:
         raise InvalidArgumentError(None, None, f"the histogram '{entry.tag}' has a NaN or an inf")
     found = entry.histo
     found.min, found.max = (values.min(), values.max()) if values.size else (0, 0)
-    margin = 0.5 * (found.min == found.max)
-    shares = np.linspace(
-        0, 1, _BUCKETS + 1
-    )  # NumPy's own edges fail on a range that is too narrow or wide
+    margin = 0.5 if found.min == found.max else 0.0
+    # NumPy's own edges fail on a range that is too narrow or wide.
+    shares = np.linspace(0, 1, _BUCKETS + 1)
     edges = np.sort((found.min - margin) * (1 - shares) + (found.max + margin) * shares)
     counts = np.bincount(np.searchsorted(edges[1:-1], values.ravel(), "right"), minlength=_BUCKETS)
     found.num, found.sum, found.sum_squares = values.size, values.sum(), np.square(values).sum()
@@ -116,9 +115,9 @@ def histogram(name: str, values: Any, collections: Any = None, family: str | Non
 def merge(inputs: Iterable[Any], collections: Any = None, name: str | None = None) -> Any:
     """One summary of several."""
     summaries = list(inputs)
-    if not summaries or not all(isinstance(each, _Summary) for each in summaries):
+    if not summaries or not all(isinstance(summary, _Summary) for summary in summaries):
         raise TypeError(f"merge needs a list of one or more summaries, but got {summaries!r}")
-    entries = list(dict.fromkeys(entry for each in summaries for entry in each.entries))
+    entries = list(dict.fromkeys(entry for summary in summaries for entry in summary.entries))
     return _collected(_Summary(entries), collections or ())
 
 

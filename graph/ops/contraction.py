@@ -121,7 +121,7 @@ def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
         if not hasattr(axes, "__len__"):
             count = static_int(axes, "axes")
             axes = list(range(-count, 0)), list(range(count))
-        of_a, of_b = (static_ints(each, "axes") for each in axes)
+        of_a, of_b = (static_ints(side, "axes") for side in axes)
         if len(of_a) != len(of_b):
             raise ValueError(
                 f"tensordot needs as many axes of one operand as of the other, not {axes}"

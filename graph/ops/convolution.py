@@ -27,7 +27,7 @@ from .windows import SLIDINGS, Sliding, Windows, WindowsGrad, four_sizes, spread
 
 _IMAGE, _FILTER = (2, 7, 6, 3), (3, 2, 3, 5)
 _RESULTS = [(2, 7, 6, 5), (2, 4, 2, 5), (2, 5, 7, 5), (2, 2, 3, 5)]
-_EACH = list(zip(SLIDINGS, _RESULTS, strict=True))
+_RESULT_SHAPES = list(zip(SLIDINGS, _RESULTS, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class _Convolution(Primitive):
 
 
 @primitive(
-    *[Case(_IMAGE, _FILTER, sliding=each) for each in SLIDINGS],
+    *[Case(_IMAGE, _FILTER, sliding=sliding) for sliding in SLIDINGS],
     Case((1, 4, 4, 2), (1, 1, 2, 9)),
     Case((0, 3, 3, 1), (2, 2, 1, 2)),
 )
@@ -94,7 +94,9 @@ class Conv2D(_Convolution):
         return 2 * math.prod(results[0].sizes) * math.prod(operands[1].sizes[:3])
 
 
-@primitive(*[Case(result, _FILTER, list(_IMAGE), sliding=each) for each, result in _EACH])
+@primitive(
+    *[Case(result, _FILTER, list(_IMAGE), sliding=sliding) for sliding, result in _RESULT_SHAPES]
+)
 class Conv2DBackpropInput(_Convolution):
     static_operands = slice(2, 3)
 
@@ -135,7 +137,9 @@ class Conv2DBackpropInput(_Convolution):
         return 2 * math.prod(operands[0].sizes) * math.prod(operands[1].sizes[:3])
 
 
-@primitive(*[Case(_IMAGE, result, list(_FILTER), sliding=each) for each, result in _EACH])
+@primitive(
+    *[Case(_IMAGE, result, list(_FILTER), sliding=sliding) for sliding, result in _RESULT_SHAPES]
+)
 class Conv2DBackpropFilter(_Convolution):
     static_operands = slice(2, 3)
 

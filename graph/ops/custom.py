@@ -123,7 +123,7 @@ def custom_op(
         raise ValueError(f"the source of a custom op must be text that defines the kernel {name}")
     if not all(map(callable, (numpy, shape, launch, gradient or numpy))):
         raise TypeError("`numpy`, `shape`, `gradient` and `launch` must be functions")
-    ins, outs = (tuple(map(as_dtype, each)) for each in (input_dtypes, output_dtypes))
+    ins, outs = (tuple(map(as_dtype, given)) for given in (input_dtypes, output_dtypes))
     if not outs:
         raise ValueError("a custom op needs at least one output")
     op = CustomOp(name, source, numpy, shape, gradient, launch, ins, outs)

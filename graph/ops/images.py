@@ -254,7 +254,7 @@ def avg_pool(
         wide = ops.cast(_channels_last(x, data_format), dtypes.accumulator(x.dtype))
         windows, zero = Windows(_window(ksize, data_format), sliding), ops.constant(0, wide.dtype)
         plane = ops.ones([1, ops.shape(wide)[1], ops.shape(wide)[2], 1], wide.dtype)
-        total, count = (ops.reduce_sum(emit(windows, each, zero), 3) for each in (wide, plane))
+        total, count = (ops.reduce_sum(emit(windows, image, zero), 3) for image in (wide, plane))
         return _named(ops.cast(total / count, x.dtype), data_format, name)
 
 

@@ -137,8 +137,8 @@ def unsorted_segment_mean(
         data = convert_to_tensor(data)
         wide = ops.cast(data, dtypes.accumulator(data.dtype))
         total, count = (
-            unsorted_segment_sum(each, segment_ids, num_segments)
-            for each in (wide, ops.ones_like(wide))
+            unsorted_segment_sum(values, segment_ids, num_segments)
+            for values in (wide, ops.ones_like(wide))
         )
         mean = total / ops.maximum(count, 1)
         return ops.identity(ops.cast(mean, data.dtype) if data.dtype.is_floating else mean, name)

@@ -107,7 +107,8 @@ def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") ->
         raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
     with name_scope(name, "meshgrid", args):
         axes = list(range(len(args)))
-        axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
+        if indexing == "xy":
+            axes[:2] = reversed(axes[:2])
         shape = [ops.size(args[axis]) for axis in axes]
         return [
             ops.broadcast_to(

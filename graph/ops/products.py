@@ -60,8 +60,8 @@ class MatMul(Primitive):
         if a.rank in (0, 1) or b.rank in (0, 1):
             raise ShapeError("needs operands of rank 2 or more")
         left, right = a.shape or (None, None), b.shape or (None, None)
-        rows, inner = left[-2:][:: -1 if self.transpose_a else 1]
-        other, columns = right[-2:][:: -1 if self.transpose_b else 1]
+        rows, inner = (left[-1], left[-2]) if self.transpose_a else left[-2:]
+        other, columns = (right[-1], right[-2]) if self.transpose_b else right[-2:]
         if None not in (inner, other) and inner != other:
             hint = "; it would fit with the second transposed" if inner == columns else ""
             raise ShapeError(f"needs equal inner sizes, but got {inner} and {other}{hint}")

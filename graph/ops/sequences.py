@@ -56,7 +56,7 @@ class Cumsum(Primitive):
         axis, total, step = self.axis % len(x.shape), converted(x, dtypes.accumulator(x.dtype)), 1
         while step < x.shape[axis]:
             earlier = StridedSlice((*[(None,) * 3] * axis, (None, -step, None))).lower(total)
-            margins = known([(step * (n == axis), 0) for n in range(len(x.shape))])
+            margins = known([(step if n == axis else 0, 0) for n in range(len(x.shape))])
             total = ADD.lower(total, Pad().lower(earlier, full((), -0.0, total.dtype), margins))
             step *= 2
         return converted(total, x.dtype)
@@ -158,8 +158,8 @@ def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
     """`tensor` backwards along each of a list of axes."""
     with name_scope(name, "ReverseV2", [tensor]) as name:
         x, axes = convert_to_tensor(tensor), static_ints(axis, "axis")
-        for each in axes if x.dims is None else resolve_axes(axes, len(x.dims)):
-            x = x[along(each, slice(None, None, -1))]
+        for flipped in axes if x.dims is None else resolve_axes(axes, len(x.dims)):
+            x = x[along(flipped, slice(None, None, -1))]
         return ops.identity(x, name)
 
 

@@ -157,7 +157,9 @@ class StridedSliceGrad(Primitive):
         if not dy.size:
             return zero.broadcast(sizes)
         ranges = _ranges(self.key, sizes, [bound.value for bound in bounds])
-        rising = [range(len(picked))[:: 1 if picked.step > 0 else -1] for picked in ranges]
+        rising = [
+            range(len(picked)) if picked.step > 0 else range(len(picked))[::-1] for picked in ranges
+        ]
         dense = _window(dy.reshape([len(picked) for picked in ranges]), rising)
         steps = [abs(picked.step) for picked in ranges]
 

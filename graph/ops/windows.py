@@ -140,7 +140,7 @@ SLIDINGS = [
 
 
 @primitive(
-    *[Case((2, 7, 6, 3), (), taps=(3, 2), sliding=each) for each in SLIDINGS],
+    *[Case((2, 7, 6, 3), (), taps=(3, 2), sliding=sliding) for sliding in SLIDINGS],
     Case((0, 2, 2, 1), (), taps=(1, 1)),
 )
 class Windows(Primitive):

@@ -57,7 +57,7 @@ class Checkpoint:
         self.path = path = file_of(prefix)
         if not path.is_file():
             is_foreign = Path(f"{os.fspath(prefix)}.index").exists()
-            hint = "; headrace cannot read TensorFlow's own checkpoints" * is_foreign
+            hint = "; headrace cannot read TensorFlow's own checkpoints" if is_foreign else ""
             raise NotFoundError(None, None, f"there is no checkpoint {path}{hint}")
         try:
             self._file = cast(Any, safetensors.safe_open(path, "np"))

@@ -54,7 +54,11 @@ def encode(value: Any, store: Callable[[Any], Any]) -> Any:
         return value
     if isinstance(value, list | tuple | frozenset):
         items = [encode(item, store) for item in value]
-        tag = "sliding" if isinstance(value, Sliding) else "set" * isinstance(value, frozenset)
+        tag = (
+            "sliding"
+            if isinstance(value, Sliding)
+            else ("set" if isinstance(value, frozenset) else "")
+        )
         return {tag: items} if tag else items
     if isinstance(value, Mapping):
         return {"map": encode(list(value.items()), store)}

@@ -41,7 +41,7 @@ def signature_of(graph: Graph, inputs: Any, outputs: Any) -> Signature:
             return {element.name.removesuffix(":0"): element for element in elements}
         if not all(isinstance(name, str) and name for name in given):
             raise TypeError(f"inputs and outputs are named by strings, but got {list(given)}")
-        return {name: graph.as_graph_element(each) for name, each in given.items()}
+        return {name: graph.as_graph_element(element) for name, element in given.items()}
 
     signature = Signature(named(inputs), named(outputs))
     if any(isinstance(x, Operation) for x in signature.inputs.values()):

@@ -203,7 +203,7 @@ def _describe(
         for key, items in graph._collections.items()
         if isinstance(key, str)
     }
-    named = {x for each in signatures.values() for side in each for x in side.values()}
+    named = {x for signature in signatures.values() for side in signature for x in side.values()}
     named.update(x for items in collections.values() for x in items)
     description = {
         "format": FORMAT,
@@ -286,8 +286,8 @@ def save(
     graph._check_acyclic()
     pairs = {**(signatures or {}), DEFAULT_SIGNATURE: (inputs, outputs)}
     resolved = {key: signature_of(graph, *pair) for key, pair in pairs.items()}
-    needed = {op for each in resolved.values() for op in needed_ops(each)}
+    needed = {op for signature in resolved.values() for op in needed_ops(signature)}
     values = variable_values(graph, needed, session)
-    needed.update(x.op for each in resolved.values() for x in each.inputs.values())
+    needed.update(x.op for signature in resolved.values() for x in signature.inputs.values())
     needed.update(values)
     _write(Path(path), *_describe(graph, resolved, _savable(graph, needed), values))

@@ -75,7 +75,7 @@ class _Convolution(_Sliding, Biased):
         padding: Any = self.padding.upper()
         if padding == "CAUSAL" and self.rank == 1:
             before = (self._sizes(self.kernel_size)[0] - 1) * dilations[1]
-            padding = [[before * (axis == "W"), 0] for axis in self._layout]
+            padding = [[before if axis == "W" else 0, 0] for axis in self._layout]
         y = self._on_images(
             lambda x: nn.conv2d(x, kernel, strides, padding, True, self._layout, dilations), inputs
         )
@@ -126,7 +126,9 @@ class Conv2DTranspose(_Sliding, Biased):
             zip(self._layout, ops.unstack(ops.shape(inputs), 4), strict=True)
         )
         for axis, taps, stride in zip("HW", self._sizes(self.kernel_size), strides, strict=True):
-            sizes[axis] = sizes[axis] * stride + max(taps - stride, 0) * (padding == "VALID")
+            sizes[axis] = sizes[axis] * stride + (
+                max(taps - stride, 0) if padding == "VALID" else 0
+            )
         shape = list((sizes | {"C": int(self.filters)}).values())
         y = nn.conv2d_transpose(inputs, self.kernel, shape, strides, padding, self._layout)
         return self._finish(y, self._layout)

@@ -182,9 +182,11 @@ class BatchNormalization(Configured):
     def call(self, inputs: Tensor, training: Any = False) -> Tensor:
         x, mode = ops.cast(inputs, self.dtype), _mode(training)
         running = [self.moving_mean, self.moving_variance]
-        statistics = [each.read_value() for each in running]
+        statistics = [variable.read_value() for variable in running]
         if mode is not False:
-            found = [ops.reshape(each, running[0].shape) for each in nn.moments(x, self._reduced)]
+            found = [
+                ops.reshape(moment, running[0].shape) for moment in nn.moments(x, self._reduced)
+            ]
             count = ops.cast(ops.size(x) // math.prod(self._spread), x.dtype)
             targets = (
                 found[0],
@@ -201,8 +203,8 @@ class BatchNormalization(Configured):
                 else [ops.where_v2(mode, *pair) for pair in zip(found, statistics, strict=True)]
             )
         mean, variance, beta, gamma = (
-            each if each is None else ops.reshape(each, self._spread)
-            for each in (*statistics, self.beta, self.gamma)
+            vector if vector is None else ops.reshape(vector, self._spread)
+            for vector in (*statistics, self.beta, self.gamma)
         )
         epsilon = max(self.epsilon, 1.001e-5) if self._is_fused else self.epsilon
         return ops.cast(

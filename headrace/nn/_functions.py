@@ -265,7 +265,9 @@ def moments(
         x = ops.convert_to_tensor(x)
         wide = ops.cast(x, dtypes.accumulator(x.dtype))
         centred = wide - ops.reduce_mean(wide, axes, True)
-        mean, variance = (ops.reduce_mean(each, axes, keep) for each in (wide, ops.square(centred)))
+        mean, variance = (
+            ops.reduce_mean(values, axes, keep) for values in (wide, ops.square(centred))
+        )
         return ops.cast(mean, x.dtype), ops.cast(variance, x.dtype)
 
 

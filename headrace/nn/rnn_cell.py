@@ -158,7 +158,7 @@ class LSTMCell(_Recurrence):
         self._gates = self._affine("", input_shape, 4 * units, initializer)
         self._peepholes = {
             gate: self.add_weight(f"w_{gate}_diag", [units], initializer=initializer)
-            for gate in "fio" * self._has_peepholes
+            for gate in ("fio" if self._has_peepholes else "")
         }
         if self._is_projected:
             self._projection = self.add_weight(
@@ -285,7 +285,7 @@ class DropoutWrapper(_Wrapper):
         if isinstance(value, LSTMStateTuple):
             return value._replace(h=self._dropped(where, value.h))
         if isinstance(value, list | tuple):
-            return type(value)(self._dropped(where, each) for each in value)
+            return type(value)(self._dropped(where, part) for part in value)
         self._uses += 1  # ops with one seed would drop the same elements
         return dropout(
             value, keep, seed=None if self._seed is None else mix(self._seed, self._uses)

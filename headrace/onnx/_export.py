@@ -235,7 +235,8 @@ def export(
             f"cannot export {'; '.join(writer.refusals) or 'the gradient of a function'} to ONNX",
         )
     for name, y in zip(signature.outputs, results, strict=True):
-        writer.nodes += [onnx.helper.make_node("Identity", [y], [name])] * (y != name)
+        if y != name:
+            writer.nodes.append(onnx.helper.make_node("Identity", [y], [name]))
     body = _graph(
         writer.nodes,
         "headrace",

@@ -80,7 +80,7 @@ class Importer:
     def __init__(self, model: onnx.ModelProto, path: Path | None, trainable: Trainable) -> None:
         survey.check_size(model)
         self._model, self._path, self._trainable = model, path, trainable
-        self._functions = {survey.function_key(each): each for each in model.functions}
+        self._functions = {survey.function_key(function): function for function in model.functions}
         self._untrained = survey.untrained_names(model)
         self._variables: dict[bytes | str, Variable] = {}
         self._refusals = dict.fromkeys(survey.unsupported_ops(model))
@@ -360,7 +360,7 @@ def _body(
             schema.get_context_dependent_function_with_opset_version(
                 nearest(schema.context_dependent_function_opset_versions),
                 call.SerializeToString(),
-                [each.SerializeToString() for each in types],
+                [proto.SerializeToString() for proto in types],
             )
         )
     except Exception as error:  # C++ raises several kinds

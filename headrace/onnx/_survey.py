@@ -116,7 +116,7 @@ def refusal(node: onnx.NodeProto, opsets: Opsets) -> str | None:
     ):
         return None
     is_only_version = schema and not schema.domain and schema.name in CONVERTERS
-    return label_of(node) + f" of opset {opsets.get('')}" * bool(is_only_version)
+    return label_of(node) + (f" of opset {opsets.get('')}" if is_only_version else "")
 
 
 def untrained_names(model: onnx.ModelProto) -> set[str]:

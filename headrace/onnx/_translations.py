@@ -250,7 +250,9 @@ def _subscript(w: Writer, op: Operation, x: str, *given: str) -> str:
                 first = w("Mul", w("Sign", step), [-_FARTHEST])
                 ends: list[Any] = [first, w("Neg", first)]
             else:
-                ends = [[-_FARTHEST], [_FARTHEST]][:: -1 if step and step[0] < 0 else 1]
+                ends = [[-_FARTHEST], [_FARTHEST]]
+                if step and step[0] < 0:
+                    ends.reverse()
             stop = stop or ends[1]
             if start and step and (isinstance(step, str) or step[0] < 0):
                 # Going backwards from before the first element, ONNX would still take that one.
@@ -322,7 +324,7 @@ def _sliding(sliding: Sliding, image: Tensor, taps: Sequence[Any]) -> dict[str, 
 
 
 def _channels_first(w: Writer, kind: str, x: str, *filters: str, **attributes: Any) -> str:
-    weights = [w("Transpose", each, perm=[3, 2, 0, 1]) for each in filters]
+    weights = [w("Transpose", kernel, perm=[3, 2, 0, 1]) for kernel in filters]
     return w(
         "Transpose",
         w(kind, w("Transpose", x, perm=[0, 3, 1, 2]), *weights, **attributes),

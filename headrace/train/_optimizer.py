@@ -115,7 +115,7 @@ class Optimizer:
 
     def variables(self) -> list[Variable]:
         """All of the optimizer's own variables, sorted by name."""
-        slots = [slot for each in self._slots.values() for slot in each.values()]
+        slots = [slot for by_variable in self._slots.values() for slot in by_variable.values()]
         return sorted([*slots, *self._non_slots.values()], key=lambda variable: variable.name)
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:

@@ -107,11 +107,11 @@ class Saver:
         old = {x: kept.pop(x) for x in list(kept)[: -self._max_to_keep if self._max_to_keep else 0]}
         write_state(state, kept)
         self._kept = kept
-        for each, saved_at in old.items():
+        for old_path, saved_at in old.items():
             if saved_at > self._next_spared:
                 self._next_spared += self._period
             else:
-                file_of(each).unlink(missing_ok=True)
+                file_of(old_path).unlink(missing_ok=True)
 
     def restore(self, sess: Session, save_path: PathLike | None) -> None:
         """Load the variables, which need no initializer. If anything is amiss, nothing changes."""

@@ -148,7 +148,7 @@ def test_sequence_losses():
     random = np.random.default_rng(0)
     logits, targets = random.normal(size=(2, 3, 4)), random.integers(4, size=(2, 3))
     weights = np.array([[1, 1, 0], [1, 0.5, 1]])
-    each = (
+    step_losses = (
         np.logaddexp.reduce(logits, 2) - np.take_along_axis(logits, targets[..., None], 2)[..., 0]
     ) * weights
     loss, by_steps = (
@@ -161,7 +161,7 @@ def test_sequence_losses():
         tf.contrib.legacy_seq2seq.sequence_loss_by_example(*by_steps),
     ]
     for value, axis in zip(evaluated(found), (None, 0, 1), strict=True):
-        np.testing.assert_allclose(value, each.sum(axis) / weights.sum(axis))
+        np.testing.assert_allclose(value, step_losses.sum(axis) / weights.sum(axis))
 
 
 def test_hparams_keep_their_types():

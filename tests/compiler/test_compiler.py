@@ -94,9 +94,8 @@ def test_simplifying_keeps_nan_inf_and_negative_zero(session):
             session.run([form(x) for form in forms], {x: values[:7]}), forms, strict=True
         ):
             wanted = form(values)
-            np.testing.assert_allclose(
-                got, wanted, rtol=0, atol=1e-38
-            )  # CuPy's own ops flush subnormals
+            # CuPy's own ops flush subnormals.
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-38)
             assert (np.signbit(got) == np.signbit(wanted))[~np.isnan(wanted)].all()
 
 
@@ -253,7 +252,7 @@ def test_the_gradient_of_a_weight_used_many_times_is_one_product(session):
         for k in open_session("native").explain(slope, feeds).kernels
         if k.template == "gemm"
     ]
-    assert [each for each in extents if each[1] == 20] == [(1, 20, 20, 12)]
+    assert [extent for extent in extents if extent[1] == 20] == [(1, 20, 20, 12)]
 
 
 @pytest.mark.parametrize("flips", [False, True])

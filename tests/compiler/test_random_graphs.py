@@ -16,7 +16,10 @@ BATCH = 20
 
 
 def batches(backend, quick, full):
-    return [pytest.param(backend, n, marks=[pytest.mark.slow] * (n >= quick)) for n in range(full)]
+    return [
+        pytest.param(backend, n, marks=[pytest.mark.slow] if n >= quick else [])
+        for n in range(full)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -51,9 +54,9 @@ def test_a_planted_fault_is_found_and_shrunk_to_its_step(monkeypatch):
 
     planted = {x.type: x for x in (pointwise.TANH, pointwise.SIN, pointwise.ERF, pointwise.SIGMOID)}
     seed = next(filter(ends_in_a_function, itertools.count()))
-    for each in planted.values():
-        wrong = dataclasses.replace(each.function, code=pointwise.COS.function.code)
-        monkeypatch.setattr(each, "function", wrong)
+    for row in planted.values():
+        wrong = dataclasses.replace(row.function, code=pointwise.COS.function.code)
+        monkeypatch.setattr(row, "function", wrong)
     (report,) = fuzz.failures([seed], "native")
     assert any(name in report for name in planted)
     assert report.count(f"({seed}, ") < len(steps_of(seed))

@@ -100,8 +100,8 @@ def test_cross_entropy_of_an_empty_batch(session):
     fetches = [losses, total, tf.gradients(total, w)[0]]
     session.run(tf.global_variables_initializer())
     session.run(fetches, {x: np.ones((2, 3)), labels: [0, 3]})  # leaves buffers dirty
-    each, summed, grad = session.run(fetches, {x: np.ones((0, 3)), labels: []})
-    assert each.shape == (0,) and summed == 0.0
+    unreduced, summed, grad = session.run(fetches, {x: np.ones((0, 3)), labels: []})
+    assert unreduced.shape == (0,) and summed == 0.0
     assert_array_equal(grad, np.zeros((3, 4)))
 
 

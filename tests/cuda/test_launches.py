@@ -126,8 +126,8 @@ def test_aligned_kernels_load_and_store_16_bytes_at_a_time(dtype, function, cuda
 def train_under_schedules(name, simulator, count):
     fetches, feeds = step_of(TINY[name]())
     with open_session("numpy") as reference, open_session("cuda") as session:
-        for each in (reference, session):
-            each.run(hr.global_variables_initializer())
+        for runner in (reference, session):
+            runner.run(hr.global_variables_initializer())
         for seed in range(count):
             simulator.random.seed(seed)
             before = simulator.counts.copy()

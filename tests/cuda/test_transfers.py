@@ -125,7 +125,7 @@ def test_a_failed_check_is_sticky_and_says_which_step(session, bad, counts_first
         hr.placeholder(hr.int32, []),
     )
     counted = count.assign_add(1)
-    with hr.control_dependencies([counted] * counts_first):
+    with hr.control_dependencies([counted] if counts_first else []):
         picked = hr.gather([1.0, 10.0], i, name="pick")
     step, indices = hr.group(total.assign_add(picked), counted), np.ones(8, np.int32)
     indices[bad] = 2

@@ -21,7 +21,7 @@ def test_captured_feeds_are_always_required_and_shapes_keep_what_is_agreed(sessi
     assert y.shape == [2, None]
     pytest.raises(Invalid, session.run, y, {p: True, a: np.ones((2, 3))})
     feeds = {a: np.ones((2, 3)), b: np.ones((2, 4))}
-    assert [session.run(hr.reduce_sum(y), {p: each, **feeds}) for each in (True, False, True)] == [
+    assert [session.run(hr.reduce_sum(y), {p: flag, **feeds}) for flag in (True, False, True)] == [
         6,
         8,
         6,
@@ -50,7 +50,7 @@ def test_a_write_that_no_result_needs_does_not_run_but_a_returned_op_does(sessio
     session.run(repeat(3, lambda i, x: [v.assign_add(1), x][1:], 0))
     assert session.run(v) == 0
     step = hr.cond(p, lambda: v.assign_add(1).op, hr.no_op)
-    assert [session.run([step, v], {p: each})[1] for each in (True, False, True, True)] == [
+    assert [session.run([step, v], {p: flag})[1] for flag in (True, False, True, True)] == [
         0,
         1,
         1,
@@ -163,8 +163,8 @@ def test_nested_control_flow_has_the_derivatives_of_its_unrolled_form(name, orde
     x, w = hr.placeholder(hr.float64, [None]), hr.Variable(np.float64(0.7))
     actual, expected = (derivatives(form(x, w), [x, w], orders) for form in (looped, unrolled))
     with open_session(name) as session, open_session("numpy") as reference:
-        for each in (session, reference):
-            each.run(w.initializer)
+        for runner in (session, reference):
+            runner.run(w.initializer)
         pairs = zip(
             session.run(actual, {x: [0.3, -0.8]}),
             reference.run(expected, {x: [0.3, -0.8]}),
@@ -229,7 +229,7 @@ def test_a_function_that_captures_a_variable_can_be_called_from_any_body(session
     v, p = initialized(session, 3.0), hr.placeholder(hr.bool, [])
     scale, x = hr.function(lambda a: a * v), hr.constant(1.0)
     y = scale(hr.cond(p, lambda: scale(x), lambda: hr.while_loop(lambda a: a < 9, scale, [x])))
-    assert [session.run([y, *hr.gradients(y, v)], {p: each}) for each in (True, False)] == [
+    assert [session.run([y, *hr.gradients(y, v)], {p: flag}) for flag in (True, False)] == [
         [9, 6],
         [27, 27],
     ]
@@ -239,4 +239,4 @@ def test_a_gradient_taken_inside_a_branch_goes_through_outer_tensors(session):
     v, p = initialized(session, 3.0), hr.placeholder(hr.bool, [])
     loss = v * v
     step = hr.cond(p, lambda: hr.train.GradientDescentOptimizer(0.25).minimize(loss + v), hr.no_op)
-    assert [session.run(step, {p: each}) and session.run(v) for each in (False, True)] == [3, 1.25]
+    assert [session.run(step, {p: flag}) and session.run(v) for flag in (False, True)] == [3, 1.25]

@@ -271,8 +271,8 @@ def test_the_decorator_traces_once_for_each_signature(session):
     a, b = floats([2]), floats([2])
     results = [scale(a), scale(x=b, factor=2), scale(a, 3), scale(np.float32([1]))]
     assert traces == [[2], [2], [1]] and re.fullmatch(r"scale_\w{11}", results[0]["scaled"].op.type)
-    got = session.run([each["scaled"] for each in results], {a: [1, 2], b: [3, 4]})
-    assert [each.tolist() for each in got] == [[2, 4], [6, 8], [3, 6], [2]]
+    got = session.run([result["scaled"] for result in results], {a: [1, 2], b: [3, 4]})
+    assert [array.tolist() for array in got] == [[2, 4], [6, 8], [3, 6], [2]]
     assert hr.function(func_name="Named")(hr.negative)(a).op.type == "Named"
 
 

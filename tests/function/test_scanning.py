@@ -33,7 +33,7 @@ def test_no_steps_and_misfits(session):
     x, y = floats([None, 2]), floats([None])
     mapped = hr.map_fn(lambda pair: pair[0] * pair[1], (x, y), hr.float32)
     found = session.run([mapped, *hr.gradients(mapped, x)], {x: np.ones((0, 2)), y: []})
-    assert [each.shape for each in found] == [(0, 2), (0, 2)]
+    assert [array.shape for array in found] == [(0, 2), (0, 2)]
     with pytest.raises(hr.errors.InvalidArgumentError, match="one length"):
         session.run(mapped, {x: np.ones((3, 2)), y: [1]})
     pytest.raises(TypeError, hr.map_fn, hr.tanh, x, hr.int32)

@@ -13,8 +13,8 @@ ROUNDINGS_ALLOWED = 24  # on values of about 1
 
 def _trace(programs, backend):
     """Each program's results in two runs, and then its variables."""
-    feeds = {x: value for each in programs for x, value in each.feeds.items()}
-    fetches = [[y.tensor for y in each.results] for each in programs]
+    feeds = {x: value for program in programs for x, value in program.feeds.items()}
+    fetches = [[y.tensor for y in program.results] for program in programs]
     with open_session(backend) as session:
         # An initializer is only a copy, which is not worth compiling.
         write_state(session, [(x, x.initial_value.spec.value) for x in hr.global_variables()], {})
@@ -90,4 +90,4 @@ def failures(seeds, backend):
         if _problem(steps_of(seed), backend):
             steps = shrunk(steps_of(seed), lambda fewer: _problem(fewer, backend))
             reports.append(f"{backend}, steps {steps}: {_problem(steps, backend)}")
-    return reports or [f"{backend}, seeds {seeds}: {together}"] * bool(suspects)
+    return reports or ([f"{backend}, seeds {seeds}: {together}"] if suspects else [])

@@ -67,7 +67,7 @@ class Program:
             # By a generator of its own, so that a new op leaves the other steps as they were.
             if OTHER_CASES and np.random.default_rng([*step, 1]).random() < 0.04:
                 name = "_use_case"
-            with hr.control_dependencies([each for each in self.effects if self._chance(0.2)]):
+            with hr.control_dependencies([effect for effect in self.effects if self._chance(0.2)]):
                 y = getattr(self, name)(x)
             if y is not None and math.prod(y.shape) <= MAX_ELEMENTS and len(y.shape) <= 5:
                 self.log.append(
@@ -86,6 +86,9 @@ class Program:
 
     def _chance(self, probability):
         return self.random.random() < probability
+
+    def _either_order(self, a, b):
+        return self._pick([[a, b], [b, a]])
 
     def _dtype(self):
         return self._pick(FLOATS if self._chance(0.7) else [*INTEGERS, hr.bool])
@@ -113,7 +116,7 @@ class Program:
                 np.array([0, 1] if dtype.is_bool else [dtype.min, dtype.max], dtype.numpy), shape
             )
         with np.errstate(over="ignore"):
-            values, edges = (np.asarray(each).astype(dtype.numpy) for each in (values, edges))
+            values, edges = (np.asarray(array).astype(dtype.numpy) for array in (values, edges))
         return values if is_tame else np.where(self.random.random(shape) < 0.15, edges, values)
 
     def _fed(self, array):
@@ -191,19 +194,23 @@ class Program:
             ]
         if not (x.dtype.is_bool or x.dtype.is_unsigned):
             options += [hr.negative, hr.abs, hr.sign]
-        return Value(self._pick(options + [pointwise.FLUSH] * (x.dtype is hr.float32))(x))
+        if x.dtype is hr.float32:
+            options.append(pointwise.FLUSH)
+        return Value(self._pick(options)(x))
 
     def _add_exact_binary(self, x):
         x = self._exact(x)
-        a, b = [x.tensor, self._beside(x)][:: self._pick([1, -1])]
+        a, b = self._either_order(x.tensor, self._beside(x))
         options = [hr.equal, hr.not_equal]
         if x.dtype.is_bool:
             return Value(self._pick([*options, hr.logical_and, hr.logical_or])(a, b))
         options += [hr.less, hr.less_equal, hr.greater, hr.greater_equal, hr.maximum, hr.minimum]
         options += [hr.add, hr.subtract, hr.multiply] * 3 + [hr.floordiv, hr.floormod]
         options += [hr.truediv] if x.dtype.is_floating else [lambda a, b: a ** (b % 5)]
-        options += [pointwise.BITWISE_AND] * x.dtype.is_integer
-        options += [pointwise.RIGHT_SHIFT] * x.dtype.is_unsigned
+        if x.dtype.is_integer:
+            options.append(pointwise.BITWISE_AND)
+        if x.dtype.is_unsigned:
+            options.append(pointwise.RIGHT_SHIFT)
         return Value(
             self._pick(options)(a, hr.where_v2(hr.equal(b, 0), 3, b) if x.dtype.is_integer else b)
         )
@@ -263,7 +270,7 @@ class Program:
         factor = self._pick([n for n in range(1, 70) if count % n == 0])
         views = [
             lambda: hr.transpose(t, self.random.permutation(len(x.shape))),
-            lambda: hr.reshape(t, [factor, count // factor][:: self._pick([1, -1])]),
+            lambda: hr.reshape(t, self._either_order(factor, count // factor)),
             lambda: t[tuple(map(part, x.shape))],
             lambda: hr.slice(t, [n // 3 for n in x.shape], [n // 2 for n in x.shape]),
             lambda: hr.tile(t, self.random.integers(1, 3, len(x.shape))) if x.shape else t[None],
@@ -298,14 +305,11 @@ class Program:
             return Value(self._pick([hr.reduce_all, hr.reduce_any])(x.tensor, axes))
         if x.shape and x.shape[axis := self._axis(x)] and self._chance(0.3):
             return Value(self._pick([hr.argmax, hr.argmin, hr.argsort])(x.tensor, axis))
-        options = [hr.reduce_max, hr.reduce_min] + [
-            hr.reduce_sum,
-            hr.reduce_prod,
-            hr.reduce_mean,
-        ] * x.dtype.is_integer
-        return Value(
-            self._pick(options)(x.tensor, axes, self._chance(0.5)) + 0
-        )  # which zero wins is open
+        options = [hr.reduce_max, hr.reduce_min]
+        if x.dtype.is_integer:
+            options += [hr.reduce_sum, hr.reduce_prod, hr.reduce_mean]
+        # Which zero wins is open.
+        return Value(self._pick(options)(x.tensor, axes, self._chance(0.5)) + 0)
 
     def _add_reduction(self, x):
         y, rounding = self._tame(x)
@@ -339,7 +343,8 @@ class Program:
         y, rounding = (x.tensor, 0) if is_whole else self._tame(x)
         flips = self._chance(0.3), self._chance(0.3)
         depth, width = x.shape[-2 if flips[0] else -1], self._pick(SIZES[:-2])
-        shape = x.shape[:-2] * self._chance(0.5) + [depth, width][:: -1 if flips[1] else 1]
+        batch = x.shape[:-2] if self._chance(0.5) else []
+        shape = [*batch, width, depth] if flips[1] else [*batch, depth, width]
         if math.prod(shape) > 4 * MAX_ELEMENTS:
             return None
         product = hr.matmul(y, self._input(shape, y.dtype, not is_whole).tensor, *flips)

@@ -62,7 +62,9 @@ def _on_device(name, function, operands, target=None):
     def run():
         with np.errstate(all="ignore"):
             results.append(function(*views))
-        touched = [(array, READ) for array in read] + [(target, WRITE)] * (target is not None)
+        touched = [(array, READ) for array in read] + (
+            [(target, WRITE)] if target is not None else []
+        )
         return [
             Access.of(x._allocation, kind, *byte_bounds(x._view)) for x, kind in touched if x.size
         ]
@@ -270,6 +272,6 @@ FUNCTIONS["power"] = _computing(
     "power", lambda x, y: _plain_power(*np.broadcast_arrays(x, y)), "x1 x2"
 )
 FUNCTIONS |= {
-    each.__name__: each
-    for each in (asarray, ascontiguousarray, from_dlpack, empty, broadcast_to, take)
+    function.__name__: function
+    for function in (asarray, ascontiguousarray, from_dlpack, empty, broadcast_to, take)
 }

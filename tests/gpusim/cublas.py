@@ -62,7 +62,9 @@ def _destroy(kind, target):
 def _fits(product, layouts):
     def shape(layout, flips):
         _, rows, columns, leading = layout.args
-        return (rows, columns)[:: -1 if flips else 1] if leading >= rows else (None, None)
+        if leading < rows:
+            return None, None
+        return (columns, rows) if flips else (rows, columns)
 
     flags = product.attributes[3], product.attributes[4], 0, 0
     (m, k), (depth, n), c, d = map(shape, layouts, flags)
@@ -125,8 +127,12 @@ def _matmul(
     def run():
         touched = [matrices(0, READ), matrices(1, READ), matrices(3, WRITE)]
         (x, _), (y, _), (out, _) = touched
-        x, y = (each.swapaxes(1, 2) if attributes[n] else each for each, n in ((x, 3), (y, 4)))
-        x, y = (tf32(each) if product.args[0] == 77 else each.astype(scalar) for each in (x, y))
+        x, y = (
+            matrix.swapaxes(1, 2) if attributes[n] else matrix for matrix, n in ((x, 3), (y, 4))
+        )
+        x, y = (
+            tf32(matrix) if product.args[0] == 77 else matrix.astype(scalar) for matrix in (x, y)
+        )
         with np.errstate(all="ignore"):
             total = alpha * (x @ y) + (beta * matrices(2, READ)[0] if beta else 0)
             if attributes[7] == 4:

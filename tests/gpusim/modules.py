@@ -120,8 +120,8 @@ def destroyProgram(prog):
 
 
 NVRTC = {
-    each.__name__: each
-    for each in (
+    member.__name__: member
+    for member in (
         NVRTCError,
         getVersion,
         createProgram,
@@ -167,13 +167,13 @@ class Function:
         self._widths = list(itertools.takewhile(bool, widths()))
 
     def __call__(self, grid, block, args, *, stream=None):
-        if not all(type(each) is tuple for each in (grid, block, args)):
+        if not all(type(group) is tuple for group in (grid, block, args)):
             raise TypeError("grid, block and args must be tuples")
         (blocks,), (threads,) = grid, block
         if not 0 < threads <= self._bound or not 0 <= blocks < 2**31:
             raise CUDARuntimeError(9)
         passed = [_argument_bytes(value) for value in args]
-        if [len(each) for each in passed] != [abs(width) for width in self._widths]:
+        if [len(argument) for argument in passed] != [abs(width) for width in self._widths]:
             raise Fault(f"the arguments of {self.name} do not have the widths of its parameters")
         machine.counts["kernel launches"] += 1
         (stream or current_stream()).submit(
@@ -187,11 +187,13 @@ class Function:
             if width < 0
         ]
         allocations = list(dict.fromkeys(machine.find(address) for address in pointers if address))
-        for each in allocations:
-            if each.shadow is None:
-                each.shadow = np.zeros((each.end - each.start) * _SHADOW_BYTES, np.uint8)
+        for allocation in allocations:
+            if allocation.shadow is None:
+                allocation.shadow = np.zeros(
+                    (allocation.end - allocation.start) * _SHADOW_BYTES, np.uint8
+                )
         regions = np.array([(x.start, x.end, x.shadow.ctypes.data) for x in allocations], np.uint64)
-        slots = b"".join(each.ljust(8, b"\0") for each in passed)
+        slots = b"".join(argument.ljust(8, b"\0") for argument in passed)
         fault = _runtime().sim_launch(
             self._entry,
             slots,

@@ -46,9 +46,8 @@ class NcclCommunicator:
 
         machine.counts["collectives"] += 1
         stream.submit(f"NCCL {name}", machine.keeping_memory(run))
-        if (
-            not stream.capture
-        ):  # a real GPU would get on with it while the host waits for another rank
+        # A real GPU would get on with it while the host waits for another rank.
+        if not stream.capture:
             machine.run_until(stream.queue.clock)
 
     def check_async_error(self):

@@ -180,7 +180,7 @@ class Graph:
                     raise Fault(f"race between {self.nodes[other].name} and {node.name} in a graph")
             accesses[number] = mine
             done |= 1 << number
-        return [access for each in accesses.values() for access in each]
+        return [access for group in accesses.values() for access in group]
 
 
 class Device:
@@ -251,8 +251,8 @@ def driverGetVersion():
 RUNTIME = {
     "streamCaptureModeThreadLocal": 1,
     **{
-        each.__name__: each
-        for each in (
+        member.__name__: member
+        for member in (
             CUDARuntimeError,
             memcpyAsync,
             getDeviceCount,

@@ -164,14 +164,14 @@ def test_shapes_that_depend_on_the_data(session):
     fetches = [rows * 2, hr.where(x > 4), values, places, hr.gradients(rows, x)[0]]
     assert (rows.shape, fetches[1].shape) == ([None, 2], [None, 2])
     got = session.run(fetches, {x: [[1, 7], [-1, 3], [2, 7]]})
-    assert [each.tolist() for each in got] == [
+    assert [array.tolist() for array in got] == [
         [[2, 14], [4, 14]],
         [[0, 1], [2, 1]],
         [7, 3],
         [0, 1, 0],
         [[1, 1], [0, 0], [1, 1]],
     ]
-    assert [each.shape for each in session.run(fetches, {x: -np.ones((3, 2))})] == [
+    assert [array.shape for array in session.run(fetches, {x: -np.ones((3, 2))})] == [
         (0, 2),
         (0, 2),
         (1,),

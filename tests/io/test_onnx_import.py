@@ -109,9 +109,8 @@ def test_a_weight_inside_a_loop_has_its_gradient():
     model = hr.onnx.load(loop_model(), trainable=True)
     assert [v.name for v in model.variables] == ["w:0"]
     (slope,) = hr.gradients(model.outputs["totals"], model.variables)
-    assert model.session().run(slope, {"x:0": [1], "limit:0": 3}) == [
-        7
-    ]  # of 1 + (1 + w) + (1 + w)**2
+    # The slope of 1 + (1 + w) + (1 + w)**2.
+    assert model.session().run(slope, {"x:0": [1], "limit:0": 3}) == [7]
 
 
 NETWORK = """(float[n,1,4,4] x) => (float[n,3] y) {
@@ -247,7 +246,7 @@ def test_a_missing_foreign_or_newer_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n > 1)) for n in range(10)]
+    "seed", [pytest.param(n, marks=[pytest.mark.slow] if n > 1 else []) for n in range(10)]
 )
 def test_random_damage_loads_or_is_an_op_error(seed):
     original, random = (
@@ -283,7 +282,7 @@ def test_random_damage_loads_or_is_an_op_error(seed):
 )
 def test_an_edge(node, x, opset):
     x, numbers = np.float32(x), {"scale": [1.2], "zero": 0, "tenth": 0.1}
-    sizes = f"[{','.join('?' * x.ndim)}]" * bool(x.ndim)
+    sizes = f"[{','.join('?' * x.ndim)}]" if x.ndim else ""
     weights = {name: np.float32(value) for name, value in numbers.items() if name in node}
     text = f"(float{sizes} x) => (float{sizes or '[?]'} y) {{ y = {node} }}".replace("'", '"')
     agrees(model_of(text, opset, **weights), {"x": np.asarray(x)})

@@ -276,7 +276,7 @@ JUNK = [
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n > 0)) for n in range(6)]
+    "seed", [pytest.param(n, marks=[pytest.mark.slow] if n > 0 else []) for n in range(6)]
 )
 def test_random_damage_loads_or_is_an_op_error(tmp_path, seed):
     shutil.copytree(FORMATS / "model-1", tmp_path, dirs_exist_ok=True)
@@ -290,8 +290,8 @@ def test_random_damage_loads_or_is_an_op_error(tmp_path, seed):
         for holder, key in places:
             if isinstance(inner := holder[key], list | dict):
                 places += [
-                    (inner, each)
-                    for each in (inner if isinstance(inner, dict) else range(len(inner)))
+                    (inner, child)
+                    for child in (inner if isinstance(inner, dict) else range(len(inner)))
                 ]
         (holder, key), (donor, other) = (places[n] for n in random.integers(1, len(places), size=2))
         holder[key] = copy.deepcopy(

@@ -123,7 +123,9 @@ def test_a_failure_removes_all_delegates_and_restores_the_plan(make, allows_dyna
     with pytest.raises(lite.DelegateError):
         interpreter.modify_graph_with_delegate(second, allows_dynamic)
     assert first.log.count("free") == 1
-    assert second.log.count("free") == second.log.count("init") * (second.fails_in != "init")
+    assert second.log.count("free") == (
+        second.log.count("init") if second.fails_in != "init" else 0
+    )
     assert (interpreter.state, interpreter.execution_plan, interpreter.num_nodes) == (
         State.INVOKABLE,
         [0, 1, 2, 3],

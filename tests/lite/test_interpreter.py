@@ -130,7 +130,7 @@ def test_preparation_stops_at_a_dynamic_output_and_resumes_when_its_shape_change
     for values, prepares in [([1, -1, 2], True), ([3, 4, -1], False), ([5, 6, 7], True)]:
         log.clear()
         assert run(interpreter, values) == [[value for value in values if value > 0]]
-        assert log == ["invoke a", "invoke b", *["prepare c"] * prepares, "invoke c"]
+        assert log == ["invoke a", "invoke b", *(["prepare c"] if prepares else []), "invoke c"]
     del interpreter
     assert log[-3:] == ["free a", "free b", "free c"]
 
@@ -330,7 +330,9 @@ def test_a_signature_runner_resizes_as_needed():
 def test_a_swapped_constant_reaches_a_branch():
     x, c = floats([]), hr.constant(1.0, name="c")
     interpreter = lite.Interpreter.from_graph([x], [hr.cond(x > 0, lambda: x * c, lambda: x)])
-    (index,) = [each["index"] for each in interpreter.get_tensor_details() if each["name"] == "c:0"]
+    (index,) = [
+        details["index"] for details in interpreter.get_tensor_details() if details["name"] == "c:0"
+    ]
     interpreter.set_tensor_parameters_read_only(index, hr.float32, "c", [], 5)
     assert run(interpreter, 2) == [10]
 

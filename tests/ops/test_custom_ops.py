@@ -60,7 +60,7 @@ def test_several_outputs_a_launch_of_its_own_and_a_name_in_common(session):
     low, at = lowest(x)
     assert at.shape.as_list() == [None]
     found = session.run([cube()(hr.cast(low, hr.float32)), at], {x: [[3, 2, 4], [1, 5, 5]]})
-    assert [each.tolist() for each in found] == [[8, 1], [1, 0]]
+    assert [array.tolist() for array in found] == [[8, 1], [1, 0]]
     with pytest.raises(LookupError, match="no gradient"):
         hr.gradients(low, x)
 

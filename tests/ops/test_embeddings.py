@@ -28,9 +28,9 @@ def lookup_step(optimizer, rows):
 def test_every_tier_moves_only_the_rows_looked_up(session, optimizer):
     table, ids, step = lookup_step(optimizer, 6)
     reference = open_session("numpy")
-    for each in (session, reference):
-        each.run(hr.global_variables_initializer())
-        each.run(step, {ids: [4, 1, 4, 4]})
+    for runner in (session, reference):
+        runner.run(hr.global_variables_initializer())
+        runner.run(step, {ids: [4, 1, 4, 4]})
     before = session.run(table)
     old, _ = session.run([table, step], {ids: [2, 1, 1, 2]})
     reference.run(step, {ids: [2, 1, 1, 2]})

@@ -44,7 +44,7 @@ def test_no_rewrite_of_a_pointwise_op_changes_an_edge_value(session):
     pairs = [(x, x), (x, column), *[(x, c) for c in constants], *[(c, x) for c in constants]]
     ys = [op(x) for op in on_floats(1)] + [op(*pair) for op in on_floats(2) for pair in pairs]
     for y, actual in zip(ys, session.run(ys, known), strict=True):
-        operands = [(known | constants)[each] for each in y.op.inputs]
+        operands = [(known | constants)[operand] for operand in y.op.inputs]
         assert_same_edges(actual, reference(y.op.primitive, operands)[0], f"{y.op} of {operands}")
 
 
@@ -161,8 +161,8 @@ def test_views_share_no_memory_with_feeds_results_or_variables(session):
     for a, b in itertools.combinations([fed, *results], 2):
         assert not np.shares_memory(a, b)
     np.testing.assert_array_equal(results, expected * 2)
-    for each in results:
-        each[...] = NAN
+    for array in results:
+        array[...] = NAN
     np.testing.assert_array_equal(session.run(variables), expected)
 
 

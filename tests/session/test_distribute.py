@@ -22,7 +22,7 @@ def launch(ranks, *arguments, device="cpu"):
     """The job's status, and all that it printed. With 1 rank there is no launcher."""
     simulator = gpusim.launcher() if device == "cuda" else ()
     command = [
-        *[*LAUNCHER, "-n", str(ranks)] * (ranks > 1),
+        *([*LAUNCHER, "-n", str(ranks)] if ranks > 1 else []),
         sys.executable,
         *simulator,
         *map(str, arguments),
@@ -68,7 +68,7 @@ def alone(tmp_path_factory):
 def test_ranks_reach_the_weights_of_one_process_on_the_joined_batch(ranks, device, alone, tmp_path):
     first, *others = trained(tmp_path, ranks, device=device)
     np.testing.assert_allclose(first, alone, 0, 1e-5)
-    assert all(each.tobytes() == first.tobytes() for each in others)
+    assert all(other.tobytes() == first.tobytes() for other in others)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)])

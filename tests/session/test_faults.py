@@ -52,9 +52,8 @@ def test_a_worker_that_is_forked_during_a_run_does_not_hang(graph):
             session.run(slow, {x: 500})
 
     with ThreadPoolExecutor(1) as pool, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            "warnings.showwarning", lambda *_: None
-        )  # Python warns of forking with threads
+        # Python warns of forking with threads.
+        patch.setattr("warnings.showwarning", lambda *_: None)
         session.run(slow, {x: 1})
         busy = pool.submit(keep_busy)
         time.sleep(0.05)
@@ -85,7 +84,8 @@ for number in range(10**6):
 
 
 @pytest.mark.parametrize(
-    "delay", [pytest.param(n * 0.0073, marks=[pytest.mark.slow] * (n > 2)) for n in range(16)]
+    "delay",
+    [pytest.param(n * 0.0073, marks=[pytest.mark.slow] if n > 2 else []) for n in range(16)],
 )
 def test_a_kill_during_a_save_leaves_a_whole_checkpoint(tmp_path, delay):
     command = [sys.executable, "-c", SAVES_FOR_EVER, tmp_path / "modèle 1"]

@@ -105,7 +105,7 @@ def test_attention_is_scaled_with_its_mask_and_stays_on_cudnn(gpu, libraries_at_
     random = np.random.default_rng(0)
     x, mask = (hr.Variable(np.float32(random.normal(size=(8, 8)))) for _ in range(2))
     slopes = [hr.Variable(hr.zeros([8, 8])) for _ in range(2)]
-    outputs = [hr.nn.scaled_dot_product_attention(x, x, x, each) for each in (None, mask)]
+    outputs = [hr.nn.scaled_dot_product_attention(x, x, x, given) for given in (None, mask)]
     steps = [
         slope.assign(hr.gradients(hr.sin(y) * 2.0**-27, source)[0] * 2.0**27)
         for slope, y, source in zip(slopes, outputs, (x, mask), strict=True)

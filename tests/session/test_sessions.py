@@ -385,7 +385,7 @@ def test_a_callback_shares_no_memory_and_must_return_its_declared_type(session):
         return buffer
 
     doubled = x * 2
-    a, b = (hr.py_func(scribble, [each], hr.float32) for each in (doubled, x))
+    a, b = (hr.py_func(scribble, [tensor], hr.float32) for tensor in (doubled, x))
     assert a.shape.rank is None
     assert np.array(session.run([a, b, a + doubled], {x: [1, 2]})).tolist() == [
         [2, 4],

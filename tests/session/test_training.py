@@ -128,8 +128,8 @@ def test_a_loss_with_no_gradient_is_refused():
 @pytest.mark.parametrize("label", [3, -1])
 def test_a_bad_label_names_its_op_and_changes_nothing(session, label):
     w, labels = initialized(session, np.ones((2, 3), np.float32)), hr.placeholder(hr.int32, [2])
-    each = hr.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=w, name="xent")
-    step = hr.train.AdamOptimizer(0.1).minimize(each)
+    entropies = hr.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=w, name="xent")
+    step = hr.train.AdamOptimizer(0.1).minimize(entropies)
     session.run(hr.global_variables_initializer())
     session.run(step, {labels: [0, 1]})
     before = session.run(hr.global_variables())
@@ -137,7 +137,7 @@ def test_a_bad_label_names_its_op_and_changes_nothing(session, label):
         hr.errors.InvalidArgumentError, match=rf"'xent'.*{label} is not in \[0, 3\)"
     ) as caught:
         session.run(step, {labels: [0, label]})
-    assert caught.value.op is each.op
+    assert caught.value.op is entropies.op
     np.testing.assert_equal(session.run(hr.global_variables()), before)
     session.run(step, {labels: [0, 1]})
     assert session.run(w)[0, 0] > before[0][0, 0]

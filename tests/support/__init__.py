@@ -67,4 +67,4 @@ def python(*arguments, cwd=ROOT, **environment):
 
 def quickly(cases, *chosen):
     """As parameters, of which all but `chosen` are left to `make test-full`."""
-    return [pytest.param(x, marks=[pytest.mark.slow] * (x not in chosen)) for x in cases]
+    return [pytest.param(x, marks=[pytest.mark.slow] if x not in chosen else []) for x in cases]

@@ -22,4 +22,4 @@ def built(tensors, nodes, inputs=(0,), outputs=(-1,), **options):
 
 
 def run(interpreter, *values):
-    return [each.tolist() for each in interpreter.run([np.float32(value) for value in values])]
+    return [result.tolist() for result in interpreter.run([np.float32(value) for value in values])]

@@ -62,7 +62,8 @@ def train(folder, tiers="auto"):
             )
             for tokens, y, loss, step in steps:
                 session.run(
-                    [step, *[loss] * (rank == number == 0)], {tokens: batch[0], y: batch[1]}
+                    [step, *([loss] if rank == number == 0 else [])],
+                    {tokens: batch[0], y: batch[1]},
                 )
         np.savez(f"{folder}/{rank}.npz", *session.run(hr.global_variables()))
 
@@ -84,7 +85,7 @@ def collectives(folder):
         distribute.all_gather(ragged): np.repeat(ranks, ranks)[:, None] * [1, 1],
         distribute.broadcast(x, size - 1): [size - 1, 1],
         hr.gradients(weighted[0], x)[0]: [sum(ranks + 1)] * 2,
-        hr.gradients(weighted[1], x)[0]: [sum(ranks + 1) * (rank == size - 1)] * 2,
+        hr.gradients(weighted[1], x)[0]: [sum(ranks + 1) if rank == size - 1 else 0] * 2,
         hr.gradients(weighted[2], x)[0]: [2 * rank * size, (2 * rank + 1) * size],
         hr.while_loop(lambda n: n < 20, lambda n: distribute.all_reduce(n) + 1, [0]): {
             1: 20,
@@ -220,7 +221,7 @@ def fault(folder, kind):
     session.run(hr.global_variables_initializer())
     session.run(distribute.broadcast_variables(0))
     if kind == "late":
-        session.run(metric, {index: 7 * is_odd})
+        session.run(metric, {index: 7 if is_odd else 0})
     for number in range(10**9):
         if is_odd and number == 4:
             if kind == "caught":

@@ -112,7 +112,10 @@ random = _namespace(
 )
 initializers = _namespace(
     "initializers",
-    **{each.__name__.removesuffix("_initializer"): each for each in _initializers.FACTORIES},
+    **{
+        factory.__name__.removesuffix("_initializer"): factory
+        for factory in _initializers.FACTORIES
+    },
     global_variables=_hr.global_variables_initializer,
     local_variables=_hr.local_variables_initializer,
     variables=_hr.variables_initializer,

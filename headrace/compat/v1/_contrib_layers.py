@@ -38,7 +38,7 @@ def arg_scope(list_ops_or_scope: Any, **kwargs: Any) -> Iterator[dict[Any, Any]]
     outer = getattr(_scoped, "defaults", {})
     inner = list_ops_or_scope
     if not isinstance(inner, dict):
-        inner = outer | {each: outer.get(each, {}) | kwargs for each in inner}
+        inner = outer | {function: outer.get(function, {}) | kwargs for function in inner}
     _scoped.defaults = inner
     try:
         yield inner

@@ -117,7 +117,7 @@ def sequence_loss(
     rows = hr.reshape(logits, [-1, hr.shape(logits)[2]])
     losses = _weighted_losses(rows, targets, hr.reshape(weights, [-1]), softmax_loss_function)
     losses = hr.reshape(losses, hr.shape(logits)[:2])
-    axes = [0] * average_across_batch + [1] * average_across_timesteps
+    axes = ([0] if average_across_batch else []) + ([1] if average_across_timesteps else [])
     total = hr.reduce_sum(losses, axes) / (hr.reduce_sum(weights, axes) + 1e-12) if axes else losses
     return hr.identity(total, name or "sequence_loss")
 

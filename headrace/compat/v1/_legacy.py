@@ -83,7 +83,7 @@ def Print(
             left -= 1
             parts = [
                 " ".join(map(str, np.ravel(x)[: shown if shown >= 0 else None]))
-                + "..." * (0 <= shown < np.size(x))
+                + ("..." if 0 <= shown < np.size(x) else "")
                 for x in values
             ]
             print((message or "") + "".join(f"[{part}]" for part in parts), file=sys.stderr)
@@ -135,7 +135,9 @@ def fused_batch_norm(
             count = hr.cast(hr.size(x) // hr.size(mean), mean.dtype)
             reported = variance * count / hr.maximum(count - 1, 1)
         spread = [-1 if n == axis else 1 for n in range(4)]
-        m, v, beta, gamma = (hr.reshape(each, spread) for each in (mean, variance, offset, scale))
+        m, v, beta, gamma = (
+            hr.reshape(vector, spread) for vector in (mean, variance, offset, scale)
+        )
         y = hr.nn.batch_normalization(x, m, v, beta, gamma, max(epsilon, 1.001e-5))
         return y, hr.identity(mean), hr.identity(reported)
 
@@ -158,7 +160,7 @@ def mean(values: Any, weights: Any = None, name: str | None = None) -> tuple[hr.
     """The mean so far, and an op that counts a batch in and gives the new mean."""
     with hr.variable_scope(name, "mean"):
         keys = [hr.GraphKeys.LOCAL_VARIABLES, hr.GraphKeys.METRIC_VARIABLES]
-        total, count = (hr.Variable(0.0, False, keys, name=each) for each in ("total", "count"))
+        total, count = (hr.Variable(0.0, False, keys, name=label) for label in ("total", "count"))
         values = hr.to_float(values)
         weights = hr.broadcast_to(hr.to_float(1 if weights is None else weights), hr.shape(values))
         after = (
@@ -193,7 +195,7 @@ def flatten(structure: Any) -> list[Any]:
 
 
 def map_structure(func: Callable[..., Any], *structure: Any) -> Any:
-    leaves = [nest.flatten_like(structure[0], each) for each in structure]
+    leaves = [nest.flatten_like(structure[0], tree) for tree in structure]
     return nest.rebuild(structure[0], map(func, *leaves))
 
 

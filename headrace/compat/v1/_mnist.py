@@ -21,7 +21,7 @@ def read_idx(folder: str | os.PathLike[str], name: str) -> Any:
         for stem in (name, name.replace("-idx", ".idx"))
         for end in (".gz", "")
     ]
-    path = next((each for each in spellings if each.is_file()), None)
+    path = next((spelling for spelling in spellings if spelling.is_file()), None)
     if path is None:
         raise FileNotFoundError(
             f"there is no {spellings[0]}; headrace downloads nothing, so put the data set's four files there"

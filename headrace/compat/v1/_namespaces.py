@@ -32,7 +32,7 @@ def known_paths() -> list[str]:
 def lacks(path: str) -> str:
     """The message for a missing name, with the nearest one that exists."""
     paths, last = sorted(known_paths(), key=len), path.rpartition(".")[2]
-    near = [each for each in paths if each.rpartition(".")[2] == last]
+    near = [known for known in paths if known.rpartition(".")[2] == last]
     near = near or difflib.get_close_matches(path, paths, 1)
     hint = f"; the nearest that it has is tf.{near[0]}" if near else ""
     return f"headrace does not have tf.{path}{hint}"

@@ -62,7 +62,8 @@ def _scan(
             stacks[n], [axis, *[a for a in range(rank(stacks[n])) if a != axis]]
         )
     for n, is_reversed in enumerate(scan_input_directions):
-        stacks[n] = stacks[n][:: -1 if is_reversed else 1]
+        if is_reversed:
+            stacks[n] = stacks[n][::-1]
 
     def step(state: list[Tensor], slices: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         results = body(*state, *slices)
@@ -72,7 +73,8 @@ def _scan(
 
     finals, stacks = sweep(step, list(inputs[:carried]), stacks)
     for n, is_reversed in enumerate(scan_output_directions):
-        stacks[n] = stacks[n][:: -1 if is_reversed else 1]
+        if is_reversed:
+            stacks[n] = stacks[n][::-1]
     for n, axis in enumerate(scan_output_axes):
         order = list(range(1, rank(stacks[n])))
         order.insert(axis_of(axis, stacks[n]), 0)

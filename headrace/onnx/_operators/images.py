@@ -70,7 +70,9 @@ def _axes(
 
 
 def _shared_out(axes: Sequence[_Axis], totals: Sequence[Size], is_upper: bool) -> list[_Axis]:
-    halves = [(total // 2, total - total // 2)[:: 1 if is_upper else -1] for total in totals]
+    halves = [(total // 2, total - total // 2) for total in totals]
+    if not is_upper:
+        halves = [(more, less) for less, more in halves]
     return [axis._replace(before=a, after=b) for axis, (a, b) in zip(axes, halves, strict=True)]
 
 
@@ -284,7 +286,7 @@ def _max_pool(
         batch, channels, *image = sizes(x)
         numbers = reshaped(
             positions(batch * channels * math.prod(image)),
-            [batch, channels, *image[:: -1 if storage_order else 1]],
+            [batch, channels, *(image[::-1] if storage_order else image)],
         )
         numbers = ops.matrix_transpose(numbers) if storage_order and len(axes) == 2 else numbers
 

@@ -48,9 +48,9 @@ def _tuples(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
 def _coordinates(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """For each index, its own position, with the index in place of the entry for `axis`."""
     shape = sizes(indices)
-    each = [spread(positions(size), n, indices) for n, size in enumerate(shape)]
-    each[axis_of(axis, x)] = ops.cast(_from_start(indices, sizes(x)[axis]), dtypes.int64)
-    return ops.stack([ops.broadcast_to(part, vector(shape)) for part in each], -1)
+    coordinates = [spread(positions(size), n, indices) for n, size in enumerate(shape)]
+    coordinates[axis_of(axis, x)] = ops.cast(_from_start(indices, sizes(x)[axis]), dtypes.int64)
+    return ops.stack([ops.broadcast_to(part, vector(shape)) for part in coordinates], -1)
 
 
 @converts("GatherND")

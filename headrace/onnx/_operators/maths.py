@@ -58,7 +58,7 @@ def _matmul(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype.is_unsigned:
         return ops.cast(_matmul(ops.cast(a, dtypes.int64), ops.cast(b, dtypes.int64)), a.dtype)
     y = ops.matmul(a[None] if a.spec.rank == 1 else a, b[:, None] if b.spec.rank == 1 else b)
-    dropped = [-2] * (a.spec.rank == 1) + [-1] * (b.spec.rank == 1)
+    dropped = ([-2] if a.spec.rank == 1 else []) + ([-1] if b.spec.rank == 1 else [])
     return ops.squeeze(y, dropped) if dropped else y
 
 

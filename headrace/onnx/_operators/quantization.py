@@ -110,7 +110,9 @@ def _integer_convolution(
 ) -> Tensor:
     operands = _centred(x, x_zero), _centred(w, None if w_zero is None else _aligned(w_zero, w, 0))
     return ops.cast(
-        convolution(node, *[ops.cast(each, dtypes.float64) for each in operands], **attributes),
+        convolution(
+            node, *[ops.cast(operand, dtypes.float64) for operand in operands], **attributes
+        ),
         dtypes.int32,
     )
 

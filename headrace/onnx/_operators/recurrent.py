@@ -95,7 +95,7 @@ def _layer(
         state, y = _one_way(
             own,
             projected,
-            [zeros if each is None else turned(each)[way] for each in starts],
+            [zeros if start is None else turned(start)[way] for start in starts],
             lengths,
         )
         outputs.append(backwards(y) if is_reversed else y)
@@ -103,7 +103,7 @@ def _layer(
     y = ops.stack(outputs, 1)
     return [
         ops.transpose(y, [2, 0, 1, 3]) if layout else y,
-        *[turned(ops.stack(each)) for each in zip(*finals, strict=True)],
+        *[turned(ops.stack(states)) for states in zip(*finals, strict=True)],
     ]
 
 

@@ -179,7 +179,7 @@ def _cumprod(node: Node, x: Tensor, along_axis: Tensor, *, exclusive: int, rever
     )
 
     def delayed(y: Tensor, steps: int) -> Tensor:
-        margins = [(steps * (n == axis), 0) for n in range(rank(x))]
+        margins = [(steps if n == axis else 0, 0) for n in range(rank(x))]
         return ops.pad(y, margins, constant_values=1)[along(axis, slice(size))]
 
     y = delayed(wide(x)[direction], exclusive)
@@ -218,7 +218,7 @@ def _layer_norm(
     )
     y = ops.cast(y, x.dtype) * scale
     return y if bias is None else y + bias, *[
-        ops.cast(each, dtype_of(stash_type)) for each in statistics
+        ops.cast(statistic, dtype_of(stash_type)) for statistic in statistics
     ]
 
 
@@ -233,7 +233,7 @@ def _batch_norm(
     node: Node, x: Tensor, *given: Tensor, epsilon: float, momentum: float, training_mode: int = 0
 ) -> Any:
     z = wide(x)
-    scale, bias, *stored = (ops.cast(each, z.dtype) for each in given)
+    scale, bias, *stored = (ops.cast(vector, z.dtype) for vector in given)
     channels = min(1, rank(x) - 1)
     mean, variance = (
         nn.moments(z, [n for n in range(rank(x)) if n != channels]) if training_mode else stored

@@ -40,8 +40,8 @@ logits = tf.sparse_tensor_dense_matmul(support, tf.matmul(hidden, second))
 
 mask = tf.cast(labelled, dtype=tf.float32)
 mask /= tf.reduce_mean(mask)
-each = tf.nn.softmax_cross_entropy_with_logits(logits=logits, labels=labels)
-loss = tf.reduce_mean(each * mask) + 5e-4 * tf.nn.l2_loss(first)
+entropies = tf.nn.softmax_cross_entropy_with_logits(logits=logits, labels=labels)
+loss = tf.reduce_mean(entropies * mask) + 5e-4 * tf.nn.l2_loss(first)
 train_op = tf.train.AdamOptimizer(learning_rate=0.05).minimize(loss)
 
 sess = tf.Session()

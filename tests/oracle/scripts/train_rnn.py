@@ -22,11 +22,11 @@ outputs, state = tf.nn.dynamic_rnn(cell, inputs, sequence_length=lengths, initia
 with tf.variable_scope("softmax"):
     w, b = tf.get_variable("w", [UNITS, VOCABULARY]), tf.get_variable("b", [VOCABULARY])
 logits = tf.nn.xw_plus_b(tf.reshape(outputs, [-1, UNITS]), w, b)
-each = tf.nn.sparse_softmax_cross_entropy_with_logits(
+entropies = tf.nn.sparse_softmax_cross_entropy_with_logits(
     labels=tf.reshape(targets, [-1]), logits=logits
 )
 mask = tf.reshape(tf.sequence_mask(lengths, tf.shape(tokens)[1], tf.float32), [-1])
-loss = tf.reduce_sum(each * mask) / tf.reduce_sum(mask)
+loss = tf.reduce_sum(entropies * mask) / tf.reduce_sum(mask)
 
 rate = tf.Variable(0.0, trainable=False)
 trained = tf.trainable_variables()

@@ -29,8 +29,8 @@ with tf.name_scope("output"):
     b = tf.Variable(tf.constant(0.1, shape=[2]), name="b")
     scores = tf.nn.xw_plus_b(features, W, b, name="scores")
     tf.argmax(scores, 1, name="predictions")
-each = tf.nn.softmax_cross_entropy_with_logits(logits=scores, labels=input_y)
-loss = tf.reduce_mean(each) + 0.01 * (tf.nn.l2_loss(W) + tf.nn.l2_loss(b))
+entropies = tf.nn.softmax_cross_entropy_with_logits(logits=scores, labels=input_y)
+loss = tf.reduce_mean(entropies) + 0.01 * (tf.nn.l2_loss(W) + tf.nn.l2_loss(b))
 
 global_step = tf.Variable(0, name="global_step", trainable=False)
 optimizer = tf.train.AdamOptimizer(1e-2)
