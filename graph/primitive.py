@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -15,17 +15,58 @@ from ..shape.dtypes import DType
 from ..shape.spec import Array, Spec
 from .ir.operand import Operand, Requirement
 
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
 
 class CheckFailed(Exception):
     """Raised by a reference that meets a bad value. The runtime adds which op it was."""
 
 
+Gradients: TypeAlias = "Sequence[Tensor | None]"
+
+
+class NoGradient(LookupError):
+    """Raised by an op that has no gradient rule. `backpropagate` adds which op it was."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Vjp:
+    """The vector-Jacobian product that a gradient rule is asked for."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    dys: Gradients  # of each output, or None if nothing flows to it. At least one is given.
+    wanted: Sequence[bool]  # whether each input needs its gradient
+
+    @property
+    def y(self) -> Tensor:
+        """The output of an op that has one."""
+        (y,) = self.outputs
+        return y
+
+    @property
+    def dy(self) -> Tensor:
+        """The gradient of `y`."""
+        (dy,) = self.dys
+        assert dy is not None
+        return dy
+
+    def only_first(self, dx: Tensor | None) -> Gradients:
+        """The gradients of an op through whose other inputs nothing flows."""
+        return [dx, *[None] * (len(self.inputs) - 1)]
+
+
 class Primitive:
     """What an op computes. Its dataclass fields are the op's attributes.
 
-    A method returns one result for an op with one output, and a tuple otherwise.
+    A method returns one result for an op with one output, and a tuple otherwise. Each op names
+    its own operands, which a type checker allows only where the base has `*args: Any`; so it is
+    `@primitive` that holds its methods to their types.
     """
 
+    # Its key in `OPS`, and so its name in saved models.
+    saved_name: str
     # Operands whose values decide the result's shape. They are read on the host, and compiled
     # code is specialised on them.
     static_operands: ClassVar[slice] = slice(0)
@@ -45,9 +86,12 @@ class Primitive:
     # The operands that mixed precision narrows: those that tensor cores multiply.
     narrowed_operands: ClassVar[Sequence[int]] = ()
 
+    def __init_subclass__(cls) -> None:
+        cls.saved_name = cls.__name__
+
     @property
     def type(self) -> str:
-        return self.__class__.__name__
+        return self.saved_name
 
     @property
     def is_stateful(self) -> bool:
@@ -80,14 +124,9 @@ class Primitive:
         """`(xp, *arrays)` to the results, where `xp` is NumPy or CuPy. It never writes an operand."""
         raise NotImplementedError
 
-    def gradient(self, *args: Any, **kwargs: Any) -> Any:
-        """`(dy, y, *inputs)` to a sequence with the gradient of each input.
-
-        An entry is None if nothing flows, and may be a function that builds the gradient, which is
-        called only if it is wanted. Trailing Nones may be left out. A rule that builds them all at
-        once returns instead a function of one flag for each input, saying whether it is wanted.
-        """
-        raise LookupError(f"{self.type} has no gradient")
+    def gradient(self, vjp: Vjp) -> Gradients:
+        """One entry for each input: its gradient, or None if nothing flows or it is not wanted."""
+        raise NoGradient(f"{self.type} has no gradient")
 
     def lower(self, *args: Any, **kwargs: Any) -> Any:
         """`(*operands)` to the results as `Operand`s. It stays in bounds whatever the values are."""
@@ -159,17 +198,37 @@ def _exact(values: list[Any]) -> Array:
     return array.astype(np.float32 if array.dtype.kind == "f" and array.size else np.int32)
 
 
+class _Rules(Protocol):
+    """What a type checker asks of a class under `@primitive`."""
+
+    def infer(self, *args: Any, **kwargs: Any) -> Spec | tuple[Spec, ...]: ...
+    def lower(self, *args: Any, **kwargs: Any) -> Operand | tuple[Operand, ...]: ...
+
+
+# Every op of the graph by its saved name: a class, or a row of the pointwise table.
+OPS: dict[str, type[Primitive] | Primitive] = {}
 EXAMPLES: list[tuple[Primitive, Case]] = []
-_PrimitiveT = TypeVar("_PrimitiveT", bound=type[Primitive])
+_PrimitiveT = TypeVar("_PrimitiveT", bound=type[_Rules])
+
+
+def register(name: str, op: type[Primitive] | Primitive, cases: Sequence[Case]) -> None:
+    if OPS.setdefault(name, op) is not op:
+        raise ValueError(f"there is already an op named {name!r}")
+    op.saved_name = name
+    EXAMPLES.extend((op(**case.attrs) if isinstance(op, type) else op, case) for case in cases)
 
 
 @dataclass_transform(frozen_default=True)
-def primitive(*cases: Case) -> Callable[[_PrimitiveT], _PrimitiveT]:
-    """Make a class's annotated fields its attributes, and record its test cases."""
+def primitive(*cases: Case, saved_as: str | None = None) -> Callable[[_PrimitiveT], _PrimitiveT]:
+    """Register a class as an op, whose attributes are its annotated fields.
+
+    A class that is renamed gives its former name in `saved_as`.
+    """
 
     def define(cls: _PrimitiveT) -> _PrimitiveT:
-        dataclasses.dataclass(frozen=True, eq=False)(cls)
-        EXAMPLES.extend((cls(**case.attrs), case) for case in cases)
+        kind: Any = cls
+        dataclasses.dataclass(frozen=True, eq=False)(kind)
+        register(saved_as or kind.__name__, kind, cases)
         return cls
 
     return define

@@ -16,9 +16,13 @@ from ...shape.spec import Array, Spec, frozen_array
 from ...shape.tensor_shape import TensorShape, as_dims
 from .. import nest, ops
 from ..graph import Graph
-from ..primitive import Primitive, primitive
+from ..primitive import Gradients, Primitive, Vjp, primitive
 from ..scopes import graph_of
 from ..tensor import Symbolic, Tensor
+
+__all__ = [
+    "constant", "convert_to_tensor", "get_static_value", "placeholder", "placeholder_with_default",
+]  # fmt: skip
 
 
 @primitive()
@@ -52,8 +56,8 @@ class PlaceholderWithDefault(Primitive):
         algebra.merge(default.shape, self.shape)
         return default.with_shape(self.shape)
 
-    def gradient(self, dy: Tensor, y: Tensor, default: Tensor) -> tuple[Tensor]:
-        return (dy,)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [vjp.dy]
 
 
 def emit(primitive: Primitive, *inputs: Tensor, name: str | None = None) -> Tensor:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ...shape import algebra, dtypes
@@ -15,7 +16,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from .. import ops
 from ..ir.operand import Operand, full
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import emit
 from .elementwise import widened
@@ -26,12 +27,12 @@ from .windows import SLIDINGS, Sliding, Windows, WindowsGrad, four_sizes, spread
 
 _IMAGE, _FILTER = (2, 7, 6, 3), (3, 2, 3, 5)
 _RESULTS = [(2, 7, 6, 5), (2, 4, 2, 5), (2, 5, 7, 5), (2, 2, 3, 5)]
-_EACH = list(zip(SLIDINGS, _RESULTS, strict=True))
+_RESULT_SHAPES = list(zip(SLIDINGS, _RESULTS, strict=True))
 
 
-@primitive()
+@dataclass(frozen=True, eq=False)
 class _Convolution(Primitive):
-    sliding: Sliding = Sliding()
+    sliding: Sliding = Sliding()  # noqa: RUF009 (it is immutable)
     gradient_operand: int | None = None
 
     narrowed_operands = (0, 1)
@@ -66,7 +67,7 @@ class _Convolution(Primitive):
 
 
 @primitive(
-    *[Case(_IMAGE, _FILTER, sliding=each) for each in SLIDINGS],
+    *[Case(_IMAGE, _FILTER, sliding=sliding) for sliding in SLIDINGS],
     Case((1, 4, 4, 2), (1, 1, 2, 9)),
     Case((0, 3, 3, 1), (2, 2, 1, 2)),
 )
@@ -78,8 +79,12 @@ class Conv2D(_Convolution):
         product = MatMul().reference(xp, self._patches(xp, x, filters.shape), as_matrix(filters, 3))
         return product.reshape(self._result(x.shape, filters.shape))
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor, filters: Tensor) -> Any:
-        return lambda: self._by_image(dy, filters, x, 0), lambda: self._by_filter(x, dy, filters, 1)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, filters = vjp.inputs
+        return [
+            self._by_image(vjp.dy, filters, x, 0) if vjp.wanted[0] else None,
+            self._by_filter(x, vjp.dy, filters, 1) if vjp.wanted[1] else None,
+        ]
 
     def lower(self, x: Operand, filters: Operand) -> Operand:
         product = MatMul().lower(self._lowered_patches(x, filters.shape), as_matrix(filters, 3))
@@ -89,7 +94,9 @@ class Conv2D(_Convolution):
         return 2 * math.prod(results[0].sizes) * math.prod(operands[1].sizes[:3])
 
 
-@primitive(*[Case(result, _FILTER, list(_IMAGE), sliding=each) for each, result in _EACH])
+@primitive(
+    *[Case(result, _FILTER, list(_IMAGE), sliding=sliding) for sliding, result in _RESULT_SHAPES]
+)
 class Conv2DBackpropInput(_Convolution):
     static_operands = slice(2, 3)
 
@@ -109,11 +116,13 @@ class Conv2DBackpropInput(_Convolution):
             .astype(dy.dtype, copy=False)
         )
 
-    def gradient(self, dz: Tensor, z: Tensor, dy: Tensor, filters: Tensor, shape: Tensor) -> Any:
-        return (
-            lambda: emit(Conv2D(self.sliding, 0), dz, filters),
-            lambda: self._by_filter(dz, dy, filters, 0),
-        )
+    def gradient(self, vjp: Vjp) -> Gradients:
+        dy, filters, _ = vjp.inputs
+        return [
+            emit(Conv2D(self.sliding, 0), vjp.dy, filters) if vjp.wanted[0] else None,
+            self._by_filter(vjp.dy, dy, filters, 0) if vjp.wanted[1] else None,
+            None,
+        ]
 
     def lower(self, dy: Operand, filters: Operand, shape: Operand) -> Operand:
         image = tuple(shape.value.tolist())
@@ -128,7 +137,9 @@ class Conv2DBackpropInput(_Convolution):
         return 2 * math.prod(operands[0].sizes) * math.prod(operands[1].sizes[:3])
 
 
-@primitive(*[Case(_IMAGE, result, list(_FILTER), sliding=each) for each, result in _EACH])
+@primitive(
+    *[Case(_IMAGE, result, list(_FILTER), sliding=sliding) for sliding, result in _RESULT_SHAPES]
+)
 class Conv2DBackpropFilter(_Convolution):
     static_operands = slice(2, 3)
 
@@ -144,8 +155,13 @@ class Conv2DBackpropFilter(_Convolution):
             .reshape(tuple(shape.tolist()))
         )
 
-    def gradient(self, dz: Tensor, z: Tensor, x: Tensor, dy: Tensor, shape: Tensor) -> Any:
-        return lambda: self._by_image(dy, dz, x, 1), lambda: emit(Conv2D(self.sliding, 1), x, dz)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        x, dy, _ = vjp.inputs
+        return [
+            self._by_image(dy, vjp.dy, x, 1) if vjp.wanted[0] else None,
+            emit(Conv2D(self.sliding, 1), x, vjp.dy) if vjp.wanted[1] else None,
+            None,
+        ]
 
     def lower(self, x: Operand, dy: Operand, shape: Operand) -> Operand:
         sizes = shape.value.tolist()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,17 +16,28 @@ from ..ir import expr
 from ..ir.expr import Convert, Expr, Literal, Load, ScalarFunction
 from ..ir.operand import Operand, Requirement, from_body, full
 from ..ir.stage import ELEMENT, Map
-from ..primitive import EXAMPLES, Case, CheckFailed, Primitive, primitive, same_dtype
+from ..primitive import (
+    Case,
+    CheckFailed,
+    Gradients,
+    Primitive,
+    Vjp,
+    primitive,
+    register,
+    same_dtype,
+)
 from ..tensor import Tensor
 from .constants import convert_to_tensor, emit, tensors
+
+__all__ = ["cast"]
 
 
 class Pointwise(Primitive):
     """An op on broadcast elements, defined by one row of a table.
 
     `numpy` is the name of a ufunc, or a function of `(xp, *arrays)`. `code` is the same in C (see
-    `ScalarFunction`). `slopes` has one function of `(dy, y, *inputs)` for each input. `shortcut`
-    may return a simpler expression with the same value. `second` is a requirement on the second
+    `ScalarFunction`). `gradients` has one function of `(dy, y, *inputs)` for each input. `shortcut`
+    may return a simpler expression with the same value. `rhs_check` is a requirement on the second
     operand if it is an integer: a comparison with 0, and the message for when it fails.
     """
 
@@ -36,32 +48,28 @@ class Pointwise(Primitive):
         name: str,
         numpy: str | Callable[..., Array],
         code: str,
-        *slopes: Callable[..., Tensor] | None,
+        *gradients: Callable[..., Tensor] | None,
         integer_code: str | None = None,
         accepts: Sequence[DType] = dtypes.NUMBERS,
         result: DType | None = None,
         conditions: int = 0,
         cost: int = 1,
         shortcut: Callable[..., Expr | None] | None = None,
-        second: tuple[Pointwise, str] | None = None,
+        rhs_check: tuple[Pointwise, str] | None = None,
         domain: tuple[float, float] = (-3, 3),
         cases: Sequence[Case] = (),
     ) -> None:
         self.function = ScalarFunction(name, code, integer_code, cost)
-        self._numpy = numpy
-        self._slopes = slopes
+        self.numpy = numpy
+        self._gradients = gradients
         self._accepts = accepts
         self._result = result
         self._conditions = conditions
         self._shortcut = shortcut
-        self._second = second
+        self._rhs_check = rhs_check
         shapes = [(3, 1, 5), (4, 5), (1, 5)][: sum(f"{{{n}}}" in code for n in range(3))]
         usual = [] if conditions else [Case(*shapes, dtypes=accepts, domain=domain)]
-        EXAMPLES.extend((self, case) for case in [*usual, *cases])
-
-    @property
-    def type(self) -> str:
-        return self.function.name
+        register(name, self, [*usual, *cases])
 
     def __call__(self, *operands: Any, name: str | None = None) -> Tensor:
         """Add this op to the graph."""
@@ -77,8 +85,8 @@ class Pointwise(Primitive):
         return Spec(self._result or dtype, shape)
 
     def reference(self, xp: Any, *arrays: Array) -> Array:
-        if self._second and arrays[1].dtype.kind in "iu":
-            comparison, message = self._second
+        if self._rhs_check and arrays[1].dtype.kind in "iu":
+            comparison, message = self._rhs_check
             if (
                 not comparison.reference(xp, arrays[1], arrays[1].dtype.type(0)).all()
                 and arrays[0].size
@@ -87,12 +95,15 @@ class Pointwise(Primitive):
         if arrays[-1].dtype.kind == "V":  # bfloat16, which few ufuncs know
             wide = self.reference(xp, *map(widened, arrays))
             return wide if self._result else wide.astype(arrays[-1].dtype)
-        if isinstance(self._numpy, str):
-            return getattr(xp, self._numpy)(*arrays)
-        return self._numpy(xp, *arrays)
+        if isinstance(self.numpy, str):
+            return getattr(xp, self.numpy)(*arrays)
+        return self.numpy(xp, *arrays)
 
-    def gradient(self, dy: Tensor, y: Tensor, *inputs: Tensor) -> list[Callable[[], Tensor] | None]:
-        return [slope and functools.partial(slope, dy, y, *inputs) for slope in self._slopes]
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [
+            rule(vjp.dy, vjp.y, *vjp.inputs) if rule and is_wanted else None
+            for rule, is_wanted in itertools.zip_longest(self._gradients, vjp.wanted)
+        ]
 
     def scalar(self, *args: Expr) -> Expr:
         """This op on scalar expressions."""
@@ -113,11 +124,11 @@ class Pointwise(Primitive):
         return from_body(shape, self.scalar(*[x.broadcast(shape).body for x in operands]))
 
     def can_fail(self, operands: Sequence[DType]) -> bool:
-        return self._second is not None and operands[1].is_integer
+        return self._rhs_check is not None and operands[1].is_integer
 
     def requirements(self, x: Operand, y: Operand) -> list[Requirement]:
-        assert self._second
-        comparison, message = self._second
+        assert self._rhs_check
+        comparison, message = self._rhs_check
         return [Requirement(comparison.lower(y, full((), 0, y.dtype)), message)] if x.size else []
 
 
@@ -155,8 +166,9 @@ class Cast(Primitive):
         inside = xp.where(too_high | xp.isnan(x), 0.0, xp.maximum(x, float(to.min)))
         return xp.where(too_high, to.numpy.type(to.max), inside.astype(to.numpy))
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        return (cast(dy, x.dtype),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (x,) = vjp.inputs
+        return [cast(vjp.dy, x.dtype)]
 
     def lower(self, x: Operand) -> Operand:
         if isinstance(x.body, Literal):

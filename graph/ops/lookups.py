@@ -15,6 +15,11 @@ from .indexing import GatherGrad, GatherV2
 from .scattering import InRange, ScatterRows, checked_rows
 from .views import known_rank
 
+__all__ = [
+    "gather", "gather_nd", "scatter_nd", "segment_sum", "tensor_scatter_nd_add",
+    "tensor_scatter_nd_update", "unsorted_segment_mean", "unsorted_segment_sum",
+]  # fmt: skip
+
 
 def gather(
     params: Any,
@@ -132,8 +137,8 @@ def unsorted_segment_mean(
         data = convert_to_tensor(data)
         wide = ops.cast(data, dtypes.accumulator(data.dtype))
         total, count = (
-            unsorted_segment_sum(each, segment_ids, num_segments)
-            for each in (wide, ops.ones_like(wide))
+            unsorted_segment_sum(values, segment_ids, num_segments)
+            for values in (wide, ops.ones_like(wide))
         )
         mean = total / ops.maximum(count, 1)
         return ops.identity(ops.cast(mean, data.dtype) if data.dtype.is_floating else mean, name)

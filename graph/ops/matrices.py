@@ -12,6 +12,11 @@ from ..tensor import Tensor
 from .constants import convert_to_tensor, either, static_ints
 from .views import known_rank
 
+__all__ = [
+    "diag", "diag_part", "eye", "linspace", "matrix_band_part", "matrix_diag", "matrix_diag_part",
+    "matrix_transpose", "meshgrid", "norm", "trace",
+]  # fmt: skip
+
 
 def _diagonal_numbers(rows: Any, columns: Any) -> Tensor:
     return ops.range(columns) - ops.range(rows)[:, None]
@@ -102,7 +107,8 @@ def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") ->
         raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
     with name_scope(name, "meshgrid", args):
         axes = list(range(len(args)))
-        axes[:2] = axes[:2][:: -1 if indexing == "xy" else 1]
+        if indexing == "xy":
+            axes[:2] = reversed(axes[:2])
         shape = [ops.size(args[axis]) for axis in axes]
         return [
             ops.broadcast_to(

@@ -93,15 +93,15 @@ DIV = Pointwise(
     accepts=FLOATS, cost=4, shortcut=_shorter_quotient, domain=_POSITIVE)
 FLOOR_DIV = Pointwise(
     "FloorDiv", reference.floor_divide, "floor_{t}({0} / {1})", integer_code="floordiv_{t}({0}, {1})",
-    cost=8, second=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
+    cost=8, rhs_check=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
 FLOOR_MOD = Pointwise(
     "FloorMod", reference.floor_mod, "floormod_{t}({0}, {1})",
     lambda dy, *_: dy, lambda dy, _, x, y: -dy * (x // y),
-    cost=8, second=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
+    cost=8, rhs_check=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
 POW = Pointwise(
     "Pow", reference.power, "pow_{t}({0}, {1})", _power_by_base, _power_by_exponent,
     cost=40, shortcut=_shorter_power, domain=_POSITIVE,
-    second=(GREATER_EQUAL, "an integer cannot be raised to a negative power"))
+    rhs_check=(GREATER_EQUAL, "an integer cannot be raised to a negative power"))
 MAXIMUM = Pointwise(
     "Maximum", lambda xp, x, y: xp.where((x >= y) | (x != x), x, y),
     "({0} >= {1}) | ({0} != {0}) ? {0} : {1}",
@@ -162,6 +162,10 @@ ERF = Pointwise(
 SIN = Pointwise("Sin", "sin", "sin_{t}({0})", lambda dy, y, x: dy * COS(x), accepts=FLOATS, cost=30)
 COS: Pointwise = Pointwise(
     "Cos", "cos", "cos_{t}({0})", lambda dy, y, x: -dy * SIN(x), accepts=FLOATS, cost=30)
+ATAN2 = Pointwise(
+    "Atan2", "arctan2", "atan2_{t}({0}, {1})",
+    lambda dz, _, y, x: x * (dz / (x * x + y * y)), lambda dz, _, y, x: -y * (dz / (x * x + y * y)),
+    accepts=FLOATS, cost=40)
 
 BITWISE_AND = Pointwise("BitwiseAnd", "bitwise_and", "{0} & {1}", accepts=SIGNED + UNSIGNED)
 RIGHT_SHIFT = Pointwise(

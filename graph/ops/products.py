@@ -16,13 +16,15 @@ from ..ir import expr
 from ..ir.index import unflatten
 from ..ir.operand import Operand, contract, full
 from ..ir.stage import element, reduced
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..tensor import Tensor
 from .constants import emit, tensors
 from .elementwise import converted, widened
 from .pointwise import ADD, MUL
 from .reductions import Sum
 from .views import Transpose, as_matrix
+
+__all__ = ["matmul"]
 
 _TYPES = (*dtypes.FLOATS, dtypes.int32, dtypes.int64)
 
@@ -58,8 +60,8 @@ class MatMul(Primitive):
         if a.rank in (0, 1) or b.rank in (0, 1):
             raise ShapeError("needs operands of rank 2 or more")
         left, right = a.shape or (None, None), b.shape or (None, None)
-        rows, inner = left[-2:][:: -1 if self.transpose_a else 1]
-        other, columns = right[-2:][:: -1 if self.transpose_b else 1]
+        rows, inner = (left[-1], left[-2]) if self.transpose_a else left[-2:]
+        other, columns = (right[-1], right[-2]) if self.transpose_b else right[-2:]
         if None not in (inner, other) and inner != other:
             hint = "; it would fit with the second transposed" if inner == columns else ""
             raise ShapeError(f"needs equal inner sizes, but got {inner} and {other}{hint}")
@@ -77,7 +79,9 @@ class MatMul(Primitive):
             product = xp.matmul(left, right)
         return product.astype(a.dtype, copy=False)
 
-    def gradient(self, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Any:
+    def gradient(self, vjp: Vjp) -> Gradients:
+        dy = vjp.dy
+        a, b = vjp.inputs
         ta, tb = self.transpose_a, self.transpose_b
 
         def unbatched(gradient: Tensor, x: Tensor) -> Tensor:
@@ -96,7 +100,7 @@ class MatMul(Primitive):
                 return unbatched(emit(MatMul(True, ta, grad_a=True), dz, x), b)
             return unbatched(emit(MatMul(not ta, False, grad_b=True), x, dz), b)
 
-        return by_a, by_b
+        return [by_a() if vjp.wanted[0] else None, by_b() if vjp.wanted[1] else None]
 
     def lower(self, a: Operand, b: Operand) -> Operand:
         a, b = swapped(a) if self.transpose_a else a, swapped(b) if self.transpose_b else b

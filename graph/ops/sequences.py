@@ -11,7 +11,7 @@ from ...shape.algebra import resolve_axes, resolve_axis
 from ...shape.spec import Array, Spec
 from .. import ops
 from ..ir.operand import Operand, full
-from ..primitive import Case, Primitive, primitive, same_dtype
+from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..scopes import name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, either, emit, integers, static_int, static_ints
@@ -20,6 +20,8 @@ from .pointwise import ADD
 from .slicing import Pad, StridedSlice
 from .views import known_rank
 from .windows import known
+
+__all__ = ["argsort", "cumsum", "reverse", "reverse_sequence", "sequence_mask", "sort"]
 
 
 def along(axis: int, item: Any) -> tuple[Any, ...]:
@@ -46,15 +48,15 @@ class Cumsum(Primitive):
         wide = np.float64 if dtypes.as_dtype(x.dtype).is_floating else x.dtype
         return xp.cumsum(widened(x), axis=self.axis, dtype=wide).astype(x.dtype)
 
-    def gradient(self, dy: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor]:
-        return (cumsum(dy, self.axis, reverse=True),)
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return [cumsum(vjp.dy, self.axis, reverse=True)]
 
     def lower(self, x: Operand) -> Operand:
         """Each round adds the sums from twice as far back."""
         axis, total, step = self.axis % len(x.shape), converted(x, dtypes.accumulator(x.dtype)), 1
         while step < x.shape[axis]:
             earlier = StridedSlice((*[(None,) * 3] * axis, (None, -step, None))).lower(total)
-            margins = known([(step * (n == axis), 0) for n in range(len(x.shape))])
+            margins = known([(step if n == axis else 0, 0) for n in range(len(x.shape))])
             total = ADD.lower(total, Pad().lower(earlier, full((), -0.0, total.dtype), margins))
             step *= 2
         return converted(total, x.dtype)
@@ -156,8 +158,8 @@ def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
     """`tensor` backwards along each of a list of axes."""
     with name_scope(name, "ReverseV2", [tensor]) as name:
         x, axes = convert_to_tensor(tensor), static_ints(axis, "axis")
-        for each in axes if x.dims is None else resolve_axes(axes, len(x.dims)):
-            x = x[along(each, slice(None, None, -1))]
+        for flipped in axes if x.dims is None else resolve_axes(axes, len(x.dims)):
+            x = x[along(flipped, slice(None, None, -1))]
         return ops.identity(x, name)
 
 

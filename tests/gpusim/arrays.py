@@ -1,9 +1,13 @@
 """Stand-ins for CuPy's arrays and array functions. NumPy does the arithmetic."""
 
+import inspect
 import math
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+
+from headrace._src.graph.ops.elementwise import Pointwise
+from headrace._src.graph.primitive import OPS
 
 from .machine import READ, WRITE, Access, Allocation, machine
 from .streams import check_may_allocate, current_stream, stream_of
@@ -58,7 +62,9 @@ def _on_device(name, function, operands, target=None):
     def run():
         with np.errstate(all="ignore"):
             results.append(function(*views))
-        touched = [(array, READ) for array in read] + [(target, WRITE)] * (target is not None)
+        touched = [(array, READ) for array in read] + (
+            [(target, WRITE)] if target is not None else []
+        )
         return [
             Access.of(x._allocation, kind, *byte_bounds(x._view)) for x, kind in touched if x.size
         ]
@@ -70,15 +76,30 @@ def _on_device(name, function, operands, target=None):
     return results[0]
 
 
-def _computing(name, function):
+def _computing(name, function, parameters=None):
+    """It takes only `parameters`, which a test holds against CuPy's. NumPy often takes more."""
+    names = (parameters or "").split()
+
     def call(*args, **kwargs):
+        if names and not (len(args) <= len(names) and set(kwargs) <= set(names)):
+            raise TypeError(f"{name} takes only {names}")
         return _adopt(_on_device(name, lambda *views: function(*views, **kwargs), args))
 
+    if names:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        call.__signature__ = inspect.Signature([inspect.Parameter(x, kind) for x in names])
     return call
 
 
-def _method(name):
-    return _computing(name, getattr(np.ndarray, name))
+def _method(name, parameters=None):
+    return _computing(name, getattr(np.ndarray, name), parameters)
+
+
+def _function(name):
+    function = getattr(np, name)
+    if name in _PARAMETERS:
+        return _computing(name, function, _PARAMETERS[name])
+    return _computing(name, function, "x dtype" if function.nin == 1 else "x1 x2 dtype")
 
 
 def _wrapped_key(key, shape):
@@ -181,11 +202,15 @@ class ndarray:
         return self if self.dtype == dtype and not copy else _method("astype")(self, dtype)
 
 
-_METHODS = "copy sum prod max min all any argmax argmin"
+_METHODS = {
+    "copy": "self order",
+    **dict.fromkeys(("sum", "prod"), "self axis dtype keepdims"),
+    **dict.fromkeys(("max", "min", "all", "any", "argmax", "argmin"), "self axis keepdims"),
+}
 _BINARY = "add sub mul truediv floordiv and or xor lshift rshift"
 _OTHER_OPERATORS = "neg invert eq ne lt le gt ge"
-for _name in _METHODS.split():
-    setattr(ndarray, _name, _method(_name))
+for _name, _parameters in _METHODS.items():
+    setattr(ndarray, _name, _method(_name, _parameters))
 for _name in [
     *_BINARY.split(),
     *[f"r{name}" for name in _BINARY.split()],
@@ -224,16 +249,29 @@ def _plain_power(x, y):
     return np.power(np.resize(x, x.size + 2), np.resize(y, y.size + 2))[:-2].reshape(x.shape)
 
 
-_FUNCTIONS = """
-    abs add arange argsort bitwise_and ceil concatenate copysign cos cumsum divide equal exp expm1
-    flatnonzero floor floor_divide fmod full greater greater_equal isnan less less_equal log log1p
-    logical_and logical_not logical_or matmul maximum minimum multiply negative not_equal ones remainder
-    right_shift rint searchsorted sign sin sqrt square subtract tanh where zeros
-"""
-FUNCTIONS = {name: _computing(name, getattr(np, name)) for name in _FUNCTIONS.split()}
+_PARAMETERS = {
+    "arange": "start stop step dtype",
+    "argsort": "a axis kind",
+    "concatenate": "tup axis",
+    "cumsum": "a axis dtype",
+    "flatnonzero": "a",
+    "full": "shape fill_value dtype",
+    "matmul": "x1 x2",
+    "ones": "shape dtype",
+    "searchsorted": "a v side",
+    "where": "condition x y",
+    "zeros": "shape dtype",
+}
+_OTHER_UFUNCS = "copysign floor_divide fmod isnan maximum minimum remainder sign"
+_UFUNCS = [
+    op.numpy for op in OPS.values() if isinstance(op, Pointwise) and isinstance(op.numpy, str)
+]
+FUNCTIONS = {name: _function(name) for name in [*_PARAMETERS, *_UFUNCS, *_OTHER_UFUNCS.split()]}
 # For a scalar exponent of 0.5, NumPy would take a square root, which differs at -inf and -0.
-FUNCTIONS["power"] = _computing("power", lambda x, y: _plain_power(*np.broadcast_arrays(x, y)))
+FUNCTIONS["power"] = _computing(
+    "power", lambda x, y: _plain_power(*np.broadcast_arrays(x, y)), "x1 x2"
+)
 FUNCTIONS |= {
-    each.__name__: each
-    for each in (asarray, ascontiguousarray, from_dlpack, empty, broadcast_to, take)
+    function.__name__: function
+    for function in (asarray, ascontiguousarray, from_dlpack, empty, broadcast_to, take)
 }
