@@ -17,6 +17,7 @@ from .launcher import LAUNCHER
 from .models import CASES
 
 ROUNDS, STEPS = 30, 2
+TARGET = 1.7  # times the throughput of one rank
 
 
 def headrace_steps(model, folder):
@@ -81,8 +82,9 @@ def test_two_ranks(pytestconfig, capsys):
             gains = (
                 f"{2 * one / two:.2f} times the throughput ({2 * one / apart:.2f} with no exchange)"
             )
+            target = f"; the target is {TARGET}" if framework == "headrace" else ""
             with capsys.disabled():
-                print(f"\n{framework}, {which.__name__} of the rounds: {times}: {gains}")
+                print(f"\n{framework}, {which.__name__} of the rounds: {times}: {gains}{target}")
 
 
 if __name__ == "__main__":

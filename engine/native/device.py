@@ -10,7 +10,7 @@ import numpy as np
 from ...shape.spec import Array, Spec
 from ..compiler.schedule import Schedule
 from ..options import Options
-from ..runtime.device import Device, Executable
+from ..runtime.device import Device, Executable, check_size
 from .emit import TARGET
 from .executable import MAX_THREADS, NativeExecutable, thread_count
 from .toolchain import get_toolchain
@@ -23,6 +23,7 @@ class CpuDevice(Device):
 
     def empty(self, spec: Spec) -> Array:
         nbytes = math.prod(spec.sizes) * spec.dtype.size
+        check_size(nbytes + TARGET.alignment)
         return np.ndarray(spec.sizes, spec.dtype.numpy, self._allocate(nbytes))
 
     def _allocate(self, nbytes: int) -> Array:

@@ -107,6 +107,7 @@ class Variables:
         self._is_newly_restored |= bool(values)
         for name, value in values.items():
             if name in self._storage:
+                self._restored.pop(name, None)
                 self._storage[name].put(value)
             else:
                 self._restored[name] = value
