@@ -7,7 +7,7 @@ from typing import Any
 
 from ..graph.graph import Graph
 from ..graph.operation import Operation
-from ..graph.ops.constants import Placeholder, emit
+from ..graph.ops.constants import Const, Placeholder, emit
 from ..graph.ops.random import RandomState
 from ..graph.ops.state import ReadVariableOp, VarHandleOp
 from ..graph.primitive import Primitive, primitive
@@ -34,6 +34,16 @@ class Capture(Placeholder):
 def is_handle(tensor: Tensor) -> bool:
     source = tensor.op.primitive
     return isinstance(source, VarHandleOp) or (isinstance(source, Capture) and source.is_variable)
+
+
+def ancestors(roots: Sequence[Operation]) -> set[Operation]:
+    """These ops and all that they wait for."""
+    found, pending = set(), list(roots)
+    while pending:
+        if (op := pending.pop()) not in found:
+            found.add(op)
+            pending += [*[x.op for x in op.inputs], *op.control_inputs]
+    return found
 
 
 class Body(Graph):
@@ -78,6 +88,32 @@ class Body(Graph):
 
     def origin(self, tensor: Tensor) -> Tensor:
         return tensor if self.finalized else self._origins.get(tensor, tensor)
+
+    def lifted(self, tensor: Tensor) -> Tensor | None:
+        """Its ops are made again in the outermost graph, unless they read an argument or have effects."""
+        if self.finalized:
+            return None
+        copies: dict[Tensor, Tensor | None] = {}
+
+        def copy_of(x: Tensor) -> Tensor | None:
+            if x in self._origins:
+                return self._origins[x].graph.lifted(self._origins[x])
+            if copies.get(x) is None and x.spec.constant is not None:
+                return self.outermost.add_op(Const(x.spec.constant)).results[0]
+            return copies.get(x)
+
+        for op in sorted(ancestors([tensor.op]), key=lambda op: op.id):
+            kind = op.primitive
+            if isinstance(kind, Placeholder) or (
+                kind.is_stateful and not isinstance(kind, RandomState)
+            ):
+                continue
+            inputs = [copy for x in op.inputs if (copy := copy_of(x)) is not None]
+            if len(inputs) == len(op.inputs):
+                copies.update(
+                    zip(op.results, self.outermost.add_op(kind, inputs).results, strict=True)
+                )
+        return copy_of(tensor)
 
     def add_op(
         self, primitive: Primitive, inputs: Sequence[Tensor] = (), name: str | None = None

@@ -189,7 +189,8 @@ def _carried_specs(template: Any, starts: Sequence[Tensor], invariants: Any) -> 
     return [x.spec.with_shape(dims) for x, dims in zip(starts, shapes, strict=True)]
 
 
-def next_state(template: Any, result: Any, state: Sequence[Tensor]) -> list[Tensor]:
+def leaves_of(template: Any, result: Any) -> list[Any]:
+    """What a body returned for each loop variable in `template`."""
     if len(template) == 1 and not (isinstance(result, list | tuple) and len(result) == 1):
         result = [result]
     try:
@@ -198,8 +199,12 @@ def next_state(template: Any, result: Any, state: Sequence[Tensor]) -> list[Tens
             raise ValueError(f"expected {len(leaves)} values, but got {result!r}")
     except ValueError as error:
         raise ValueError(f"the loop body must return the structure of loop_vars: {error}") from None
+    return leaves
+
+
+def next_state(template: Any, result: Any, state: Sequence[Tensor]) -> list[Tensor]:
     results = []
-    for position, (leaf, x) in enumerate(zip(leaves, state, strict=False)):
+    for position, (leaf, x) in enumerate(zip(leaves_of(template, result), state, strict=False)):
         y = ops.convert_to_tensor(leaf, None if isinstance(leaf, Symbolic) else x.dtype)
         change = f"loop variable {position} enters the body as {x.spec} and leaves it as {y.spec}"
         if y.dtype is not x.dtype:

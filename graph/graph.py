@@ -203,6 +203,10 @@ class Graph(EdgeStore):
         """The outside tensor that one of this graph's stands for, or else that one itself."""
         return tensor
 
+    def lifted(self, tensor: Tensor) -> Tensor | None:
+        """A tensor of the outermost graph with the value of one of this graph's, if there can be one."""
+        return tensor
+
     def next_random_op(self) -> int:
         """Number a random op, so that each draws its own stream from the graph's seed."""
         with self._lock:

@@ -8,7 +8,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from ..shape import algebra, dtypes
@@ -153,6 +153,28 @@ def variable_scope(
             # Default names count afresh when a scope is opened again, so reuse finds the same ones.
             kept = {name for name in store.opened if not name.startswith(scope.name + "/")}
             store.opened = kept if before is None else before
+
+
+@contextmanager
+def repeatable() -> Iterator[Callable[[], AbstractContextManager[None]]]:
+    """Gives a context in which the block's code can run again, and find the variables that it made."""
+    graph = get_default_graph()
+    store = _store(graph)
+    opened = set(store.opened)
+
+    @contextmanager
+    def again() -> Iterator[None]:
+        count, store.opened = len(graph.get_collection(GraphKeys.GLOBAL_VARIABLES)), set(opened)
+        scope = dataclasses.replace(get_variable_scope(), reuse=AUTO_REUSE)
+        with pushed(graph.outermost._scopes.variables, scope):
+            yield
+        if made := graph.get_collection(GraphKeys.GLOBAL_VARIABLES)[count:]:
+            raise ValueError(
+                f"a step that changes the shape of its state is traced twice, which made a second "
+                f"variable, '{made[0].op.name}'; use get_variable, or start from the final shape"
+            )
+
+    yield again
 
 
 def _chained(inner: Callable[..., Any] | None, outer: Callable[..., Any] | None) -> Any:

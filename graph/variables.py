@@ -49,17 +49,14 @@ class Variable(Symbolic):
         if initial_value is None:
             raise ValueError("a variable needs an initial_value")
         graph = graph_of([initial_value]).outermost
-        if any(isinstance(x, Tensor) and x.graph.outer for x in nest.flatten(initial_value)):
-            raise ValueError(
-                "a variable outlives the branch, loop or function that makes it, so it cannot start "
-                "from a tensor made there; pass a function that builds the initial value"
-            )
         with (
             graph.as_default(),
             graph.control_dependencies(None),
             graph.name_scope(name or "Variable") as scope,
         ):
             value = initial_value() if callable(initial_value) else initial_value
+            if any(isinstance(x, Tensor) and x.graph.outer for x in nest.flatten(value)):
+                value = nest.map_leaves(_outside_bodies, value)
             value = ops.convert_to_tensor(value, dtype and as_dtype(dtype), "initial_value")
             dims = as_dims(shape) if shape is not None else value.dims if validate_shape else None
             if shape is None and validate_shape and not value.shape.is_fully_defined():
@@ -165,6 +162,16 @@ class Variable(Symbolic):
             ]
             write = graph.add_op(AssignVariableOp(update), [self._handle, *inputs], name)
         return _Written(self, write) if read_value else write
+
+
+def _outside_bodies(value: Any) -> Any:
+    lifted = value.graph.lifted(value) if isinstance(value, Tensor) else value
+    if lifted is None:
+        raise ValueError(
+            "a variable outlives the branch, loop or function that makes it, so it cannot start "
+            f"from '{value.name}', which has a value only there"
+        )
+    return lifted
 
 
 class _Written(Variable):

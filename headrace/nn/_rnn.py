@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._src.function.scanning import sweep
+from .._src.function.sweeping import sweep
 from .._src.graph import nest, ops
 from .._src.graph.ops.views import known_rank
 from .._src.graph.tensor import Tensor
@@ -71,7 +71,7 @@ def dynamic_rnn(
     scope: Any = None,
 ) -> tuple[Any, Any]:
     """Run a cell on [batch, time, features], or with `time_major`, time first. Returns as `static_rnn`."""
-    with variable_scope(scope or "rnn", values=[inputs]) as inside:
+    with variable_scope(scope or "rnn", values=[inputs]):
         steps = nest.map_leaves(ops.convert_to_tensor if time_major else _swapped, inputs)
         length, batch = ops.unstack(ops.shape(nest.flatten(steps)[0])[:2], 2)
         masks = (
@@ -82,7 +82,6 @@ def dynamic_rnn(
 
         def step(state: Any, slices: Any) -> tuple[Any, Any]:
             after, output = _step(cell, state, slices[0], slices[1] if masks else None)
-            inside.reuse_variables()
             for new, old in zip(nest.flatten(after), nest.flatten(state), strict=True):
                 new.set_shape(old.dims)
             return after, output

@@ -27,10 +27,12 @@ from .._src.shape.dtypes import DType, as_dtype
 from .._src.shape.errors import UnimplementedError
 from .._src.shape.spec import Array, Spec
 from .._src.shape.version import VERSION
+from ._control_flow import CONTROL_FLOW
 from ._files import CODES, MOST_BYTES
 from ._rewrites import REWRITES
-from ._translations import TRANSLATIONS
+from ._translations import TRANSLATIONS as ORDINARY
 
+TRANSLATIONS = ORDINARY | CONTROL_FLOW
 OPSET, IR_VERSION = 18, 8
 Value = Any  # an ONNX name, or for a tape, a dict of them by slot
 
@@ -46,6 +48,7 @@ class Writer:
         self.refusals: dict[str, None] = {}
         self._taken = dict.fromkeys(taken, 0)
         self.values: dict[Tensor, Value] = {}  # of the graph that is being written
+        self.used: set[Tensor] = set()  # of its tensors, those that something reads
         self._variables = variables
         self._stored: dict[int, str] = {}  # by the array's identity
         self._label = "value"
@@ -103,12 +106,16 @@ class Writer:
         finally:
             self.nodes = outer
 
-    def inline(self, function: Function, arguments: Sequence[Value]) -> list[Value]:
+    def inline(
+        self, function: Function, arguments: Sequence[Value], wanted: Sequence[Tensor] | None = None
+    ) -> list[Value]:
+        """The values of `wanted` tensors of the body, by default its outputs."""
+        wanted = function.outputs if wanted is None else wanted
         given = dict(zip(function.inputs, arguments, strict=True))
-        results = self.write(given, [*function.outputs, *function.control_outputs])
-        if None in results[: len(function.outputs)]:
+        results = self.write(given, [*wanted, *function.control_outputs])[: len(wanted)]
+        if None in results:
             raise NotImplementedError("")  # the cause has been noted
-        return results[: len(function.outputs)]
+        return results
 
     def rewritten(
         self, build: Callable[..., Any], op: Operation, inputs: Sequence[Value]
@@ -124,9 +131,11 @@ class Writer:
 
     def write(self, given: Mapping[Tensor, Value], wanted: Sequence[Any]) -> list[Value]:
         """None stands for what an unsupported op would have made."""
-        outer, label = self.values, self._label
+        outer = self.values, self.used, self._label
         values = self.values = dict(given)
-        for op in order_ops(wanted, set(given)):
+        order = order_ops(wanted, set(given))
+        self.used = {*wanted, *[x for op in order for x in op.inputs]}
+        for op in order:
             kind = op.primitive.saved_name
             inputs, self._label = [values.get(x) for x in op.inputs], op.name
             results: Any = ()
@@ -143,7 +152,7 @@ class Writer:
             values.update(
                 {y: x for y, x in zip(op.results, results, strict=False) if y not in given}
             )
-        self.values, self._label = outer, label
+        self.values, self.used, self._label = outer
         return [values.get(y) for y in wanted]
 
 

@@ -16,10 +16,9 @@ from .._src.graph.ops.slicing import GIVEN
 from .._src.graph.ops.windows import Sliding, Windows
 from .._src.graph.tensor import Tensor
 from .._src.shape import dtypes
-from .._src.shape.spec import Spec
 
 if TYPE_CHECKING:
-    from ._export import Value, Writer
+    from ._export import Writer
 
 _FARTHEST = 2**62
 
@@ -79,7 +78,7 @@ def _vector(w: Writer, x: str) -> str:
     return w("Reshape", w.cast(x, dtypes.int64), [-1])
 
 
-def _zero(x: Tensor) -> Any:
+def zero_of(x: Tensor) -> Any:
     return np.zeros((), x.dtype.numpy)
 
 
@@ -122,7 +121,7 @@ def _select(w: Writer, op: Operation, condition: str, a: str, b: str) -> str:
 
 def _harmless_divisor(w: Writer, b: str, like: Tensor) -> tuple[str, str]:
     """b with 1 for -1, and the sign that undoes that. The least integer over -1 kills a runtime."""
-    one = _zero(like) + 1
+    one = zero_of(like) + 1
     if like.dtype.is_unsigned:
         return b, w("Identity", one)
     flipped = w.cast(w("Equal", b, -one), like.dtype)
@@ -135,7 +134,7 @@ def _floor_mod(w: Writer, op: Operation, a: str, b: str) -> str:
     if not op.results[0].dtype.is_floating:
         return w("Mod", a, _harmless_divisor(w, b, op.results[0])[0])
     rest = w("Mod", a, b, fmod=1)
-    is_opposed = w("Less", w("Mul", w("Sign", rest), w("Sign", b)), _zero(op.results[0]))
+    is_opposed = w("Less", w("Mul", w("Sign", rest), w("Sign", b)), zero_of(op.results[0]))
     return w("Where", is_opposed, w("Add", rest, b), rest)
 
 
@@ -187,7 +186,7 @@ def _reduce(w: Writer, op: Operation, x: str) -> str:
     may_be_empty = dims is None or not all(dims[axis] for axis in axes or range(len(dims)))
     if kind == "Mean" and may_be_empty and op.results[0].dtype.is_floating:  # ONNX leaves it open
         return w(
-            "Where", w("Equal", w("Size", x), 0), np.full_like(_zero(op.results[0]), np.nan), y
+            "Where", w("Equal", w("Size", x), 0), np.full_like(zero_of(op.results[0]), np.nan), y
         )
     return w("Greater", y, np.int32(0)) if is_bool else y
 
@@ -308,7 +307,7 @@ def _scatter(w: Writer, op: Operation, x: str, indices: str, updates: str) -> st
 def _scatter_into_zeros(w: Writer, op: Operation, updates: str, indices: str, shape: str) -> str:
     if op.get_attr("axis"):
         raise NotImplementedError("the gradient of a gather past the first axis")
-    zeros = w("Expand", _zero(op.results[0]), _vector(w, shape))
+    zeros = w("Expand", zero_of(op.results[0]), _vector(w, shape))
     return w("ScatterND", zeros, _as_rows(w, indices), updates, reduction="add")
 
 
@@ -370,68 +369,3 @@ def _transposed_convolution(w: Writer, op: Operation, x: str, filters: str, shap
         ]
     padded = w("Pad", y, w("Concat", [0] * 4, w("Max", w("Sub", before, excess), 0), axis=0))
     return w("Slice", padded, before, w("Add", before, _vector(w, shape)))
-
-
-# Functions. A tape exists only while exporting, as a dict; one that a gradient needs is refused.
-
-translates("Call")(lambda w, op, *xs: w.inline(op.primitive.f, xs))
-translates("TapePack", "TapeUnstack")(
-    lambda w, op, *xs: dict(zip(op.primitive.slots, xs, strict=True))
-)
-translates("TapeRead", "TapeStack")(lambda w, op, tape, *rest: tape[op.primitive.slot])
-
-
-def _loose(x: Tensor) -> Spec:
-    if x.dtype is dtypes.tape:
-        raise NotImplementedError("the gradient of a branch or a loop")
-    return x.spec.with_shape(None)
-
-
-@translates("If")
-def _if(w: Writer, op: Operation, condition: str, *inputs: Value) -> list[str]:
-    def branch(function: Any, arguments: Sequence[Value]) -> Any:
-        return w.subgraph(
-            [],
-            lambda: list(
-                zip(w.inline(function, arguments), map(_loose, function.outputs), strict=True)
-            ),
-        )
-
-    first, second = (branch(*pair) for pair in op.primitive.bindings([condition, *inputs]))  # type: ignore[attr-defined]
-    return w.node("If", [condition], len(first.output), then_branch=first, else_branch=second)
-
-
-@translates("While")
-def _while(w: Writer, op: Operation, *inputs: Value) -> list[Value]:
-    loop: Any = op.primitive
-    carried, end = loop.carried, len(loop.body.inputs)
-    tapes, gathered = inputs[carried : carried + loop.scanned], []
-
-    def goes_on(state: Sequence[Value]) -> Any:
-        return (
-            w("Reshape", w.inline(loop.cond, [*state, *inputs[end:]])[0], np.zeros(0, np.int64))
-            if loop.cond
-            else np.True_
-        )
-
-    def body(number: str, flag: str, *state: str) -> list[tuple[str, Spec]]:
-        entries = [{slot: w("Gather", x, number) for slot, x in tape.items()} for tape in tapes]
-        results = w.inline(loop.body, [*state, *entries, *inputs[carried + loop.scanned : end]])
-        gathered.extend(results[carried:])
-        outputs = [
-            *zip(results, specs, strict=False),
-            *[(y, _loose(slot)) for tape in gathered for slot, y in tape.items()],
-        ]
-        return [(goes_on(results[:carried]), Spec(dtypes.bool_, ())), *outputs]
-
-    specs = [_loose(x) for x in loop.body.inputs[:carried]]
-    graph = w.subgraph([Spec(dtypes.int64, ()), Spec(dtypes.bool_, ()), *specs], body)
-    limit = "" if loop.cond else w("Gather", w("Shape", next(iter(tapes[0].values()))), 0)
-    results = w.node(
-        "Loop",
-        [limit, goes_on(inputs[:carried]), *inputs[:carried]],
-        len(graph.output) - 1,
-        body=graph,
-    )
-    stacks = iter(results[carried:])
-    return [*results[:carried], *[{slot: next(stacks) for slot in tape} for tape in gathered]]

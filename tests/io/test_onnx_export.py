@@ -97,6 +97,17 @@ def test_branches_loops_functions_and_recurrence(check):
     )
 
 
+def test_scans_and_their_gradients(check):
+    x = floats([None, 3, 2])
+    y = hr.nn.dynamic_rnn(hr.nn.rnn_cell.BasicRNNCell(2), x, dtype=hr.float32)[0]
+    sums = hr.scan(lambda a, row: hr.sin(a) + row, x[0], 0.0)
+    nested = hr.map_fn(lambda rows: hr.foldr(lambda a, b: hr.tanh(a * b), rows), x)
+    outputs = [y, sums, nested, hr.map_fn(hr.negative, x)]
+    slopes = [hr.gradients(output, x)[0] for output in outputs]
+    curves = [hr.gradients(hr.square(slope), x)[0] for slope in slopes[:3]]
+    check(outputs + slopes + curves, {x: np.random.default_rng(0).normal(size=(2, 3, 2))})
+
+
 def test_layers_with_a_training_flag_that_defaults_to_off(check):
     x, training = floats([None, None, None, 2]), hr.placeholder_with_default(False, [])
     y = hr.layers.batch_normalization(hr.layers.conv2d(x, 3, 3, 2, "same"), training=training)

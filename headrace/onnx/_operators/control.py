@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._src.function.branch import cond
-from ..._src.function.scanning import gather_while, sweep
+from ..._src.function.sweeping import gather_while, sweep
 from ..._src.graph import ops
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes

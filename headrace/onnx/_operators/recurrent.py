@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import nn
-from ..._src.function.scanning import sweep
+from ..._src.function.sweeping import sweep
 from ..._src.graph import ops
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
