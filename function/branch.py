@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import NoneType
 from typing import Any
 
 from ..graph import nest, ops
@@ -16,6 +17,7 @@ from ..shape.errors import ShapeError
 from ..shape.spec import Spec
 from .backward import Backward
 from .body import Body, add_caller
+from .carrying import Carried, either, tensor_of
 from .function import Caller, Function
 
 
@@ -73,7 +75,7 @@ class If(Caller):
 def _as_result(leaf: Any) -> Tensor:
     """An op is returned as a True that waits for it."""
     if not isinstance(leaf, Operation):
-        return ops.convert_to_tensor(leaf)
+        return tensor_of(leaf)
     with graph_of([]).control_dependencies([leaf]):
         return ops.constant(True)
 
@@ -106,14 +108,20 @@ def cond(
                 outputs = [_as_result(leaf) for leaf in leaves if leaf is not None]
             branches.append(body.finish(label, outputs))
         results = iter(add_caller(graph, If(*branches), [pred], branches, name).outputs)
-    return nest.map_leaves(lambda leaf: None if leaf is None else next(results), template)
+    pairs = zip(nest.flatten(template), leaves, strict=True)
+    return nest.rebuild(
+        template, (None if a is None else either(a, b, next(results)) for a, b in pairs)
+    )
 
 
 def _matching(template: Any, result: Any) -> list[Any]:
     try:
         leaves = nest.flatten_like(template, result)
         for ours, theirs in zip(nest.flatten(template), leaves, strict=True):
-            if (ours is None) != (theirs is None) or isinstance(theirs, list | tuple | dict):
+            is_alike = all(
+                isinstance(ours, x) == isinstance(theirs, x) for x in (NoneType, Carried)
+            )
+            if not is_alike or isinstance(theirs, list | tuple | dict):
                 raise ValueError(f"one has {ours!r} where the other has {theirs!r}")
     except ValueError as error:
         raise ValueError(f"the branches must return the same structure: {error}") from None

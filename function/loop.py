@@ -9,7 +9,7 @@ from ..graph import nest, ops
 from ..graph.ops.tapes import TAPE, add_gradients, zero_gradient
 from ..graph.primitive import Gradients, Vjp, primitive
 from ..graph.scopes import graph_of, name_scope
-from ..graph.tensor import Symbolic, Tensor
+from ..graph.tensor import Tensor
 from ..shape import algebra
 from ..shape.algebra import Dims
 from ..shape.errors import ShapeError
@@ -18,6 +18,7 @@ from ..shape.tensor_shape import as_dims
 from .backward import Backward, dependencies, slots_of
 from .body import Body, add_caller
 from .branch import check_predicate
+from .carrying import Carried, entering, leaving, tensor_of, without_gradient
 from .function import Caller, Function
 
 
@@ -131,7 +132,7 @@ def while_loop(
         raise ValueError("while_loop needs at least one loop variable")
     with name_scope(name, "while", nest.flatten(template)) as name:
         graph = graph_of([])
-        starts = [ops.convert_to_tensor(leaf) for leaf in nest.flatten(template)]
+        starts = [tensor_of(leaf) for leaf in nest.flatten(template)]
         invariants = (
             [shape_invariants]
             if not is_sequence and shape_invariants is not None
@@ -149,23 +150,21 @@ def while_loop(
 
         with Body(graph).as_default() as traced:
             state = [traced.argument(spec) for spec in specs]
-            goes_on = ops.convert_to_tensor(cond(*nest.rebuild(template, iter(state))))
+            goes_on = ops.convert_to_tensor(cond(*entering(template, state)))
             check_predicate(goes_on.spec)
             if len(state) > count:
                 goes_on &= state[-1] > 0
         test = traced.finish("while_cond", [goes_on])
         with Body(graph).as_default() as traced:
             state = [traced.argument(spec) for spec in specs]
-            results = next_state(template, body(*nest.rebuild(template, iter(state))), state)
+            leaves = leaves_of(template, body(*entering(template, state)))
+            results = next_state(leaves, state)
             results += [left - 1 for left in state[count:]]
         step = traced.finish("while_body", results)
 
-        finals = add_caller(
-            graph, While(step, len(starts), test), starts, [step, test], name
-        ).outputs
-        result = nest.rebuild(
-            template, iter(finals if back_prop else map(ops.stop_gradient, finals))
-        )
+        op = add_caller(graph, While(step, len(starts), test), starts, [step, test], name)
+        result = leaving(template, leaves, op.results)
+        result = result if back_prop else nest.map_leaves(without_gradient, result)
     return (
         result[0]
         if not is_sequence or (len(template) == 1 and not return_same_structure)
@@ -180,7 +179,8 @@ def _is_within(dims: Dims, invariant: Dims) -> bool:
 def _carried_specs(template: Any, starts: Sequence[Tensor], invariants: Any) -> list[Spec]:
     if invariants is None:
         return [x.spec.with_shape(x.dims) for x in starts]
-    shapes = [as_dims(shape) for shape in nest.flatten_like(template, invariants)]
+    pairs = zip(nest.flatten(template), nest.flatten_like(template, invariants), strict=True)
+    shapes = [() if isinstance(leaf, Carried) else as_dims(shape) for leaf, shape in pairs]
     for x, dims in zip(starts, shapes, strict=True):
         if not _is_within(x.dims, dims):
             raise ShapeError(
@@ -199,13 +199,18 @@ def leaves_of(template: Any, result: Any) -> list[Any]:
             raise ValueError(f"expected {len(leaves)} values, but got {result!r}")
     except ValueError as error:
         raise ValueError(f"the loop body must return the structure of loop_vars: {error}") from None
+    for position, (x, y) in enumerate(zip(nest.flatten(template), leaves, strict=True)):
+        if isinstance(x, Carried) != isinstance(y, Carried):
+            raise TypeError(
+                f"loop variable {position} enters the body as {x!r} and leaves as {y!r}"
+            )
     return leaves
 
 
-def next_state(template: Any, result: Any, state: Sequence[Tensor]) -> list[Tensor]:
+def next_state(leaves: Sequence[Any], state: Sequence[Tensor]) -> list[Tensor]:
     results = []
-    for position, (leaf, x) in enumerate(zip(leaves_of(template, result), state, strict=False)):
-        y = ops.convert_to_tensor(leaf, None if isinstance(leaf, Symbolic) else x.dtype)
+    for position, (leaf, x) in enumerate(zip(leaves, state, strict=False)):
+        y = tensor_of(leaf, x.dtype)
         change = f"loop variable {position} enters the body as {x.spec} and leaves it as {y.spec}"
         if y.dtype is not x.dtype:
             raise TypeError(change)

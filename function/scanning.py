@@ -7,6 +7,7 @@ from typing import Any
 
 from ..graph import nest, ops
 from ..graph.scopes import name_scope
+from .carrying import Carried, without_gradient
 from .loop import leaves_of
 from .sweeping import sweep
 
@@ -30,7 +31,7 @@ def _started(fn: Any, elems: Any, initializer: Any) -> tuple[Any, Any]:
 
 
 def _finished(results: Any, back_prop: bool) -> Any:
-    return results if back_prop else nest.map_leaves(ops.stop_gradient, results)
+    return results if back_prop else nest.map_leaves(without_gradient, results)
 
 
 def scan(
@@ -44,21 +45,26 @@ def scan(
     reverse: bool = False,
     name: str | None = None,
 ) -> Any:
-    """Every value of `total = fn(total, element)`. Without `initializer`, the first element starts it."""
+    """Every value of `total = fn(total, element)`. Without `initializer`, the first element starts it.
+
+    A `TensorArray` in the total cannot be stacked, and comes back as its last version.
+    """
     with name_scope(name, "scan", [elems]):
         elems = _ordered(elems, reverse)
         start, rest = _started(fn, elems, initializer)
 
         def step(total: Any, x: Any) -> tuple[Any, Any]:
             after = fn(total, x)
-            return after, leaves_of([total], [after])
+            return after, [y for y in leaves_of([total], [after]) if not isinstance(y, Carried)]
 
-        totals = sweep(step, start, rest)[1]
+        last, totals = sweep(step, start, rest)
         if initializer is None:
             totals = [
                 ops.concat([x[:1], y], 0) for x, y in zip(nest.flatten(elems), totals, strict=True)
             ]
-        return _finished(nest.rebuild(start, iter(_ordered(totals, reverse))), back_prop)
+        stacks = iter(_ordered(totals, reverse))
+        results = nest.map_leaves(lambda y: y if isinstance(y, Carried) else next(stacks), last)
+        return _finished(results, back_prop)
 
 
 def _fold(fn: Callable[[Any, Any], Any], elems: Any, initializer: Any) -> Any:

@@ -18,6 +18,7 @@ from ..shape.errors import ShapeError
 from ..shape.spec import Spec
 from .body import Body, add_caller
 from .call import Call
+from .carrying import converted, entering, leaving, tensor_of
 from .collected import Collected
 from .loop import While, leaves_of, next_state
 
@@ -30,7 +31,7 @@ def sweep(step: Step, state: Any, elements: Any) -> tuple[Any, Any]:
     The step is traced once. If the length is known, the first step may change the state's shape or
     dtype, as a sum that starts from 0.0 does; the later steps then have a trace of their own.
     """
-    state, length = nest.map_leaves(ops.convert_to_tensor, state), _length(nest.flatten(elements))
+    state, length = converted(state), _length(nest.flatten(elements))
     with repeatable() as again:
         first = _Trace(step, state, elements, may_change=bool(length))
     if first.keeps_state:
@@ -77,20 +78,17 @@ class _Trace:
     """One step as a function, from the state and a tape of slices to the state and tapes of outputs."""
 
     def __init__(self, step: Step, state: Any, elements: Any, may_change: bool) -> None:
-        self._graph, self._starts = graph_of([]), nest.flatten(state)
+        self._graph, self._starts = graph_of([]), [tensor_of(x) for x in nest.flatten(state)]
         self._sources = _slots(nest.flatten(elements), 1)
         with Body(self._graph).as_default() as body:
             self._collected = Collected(body)
             carried = [body.argument(x.spec) for x in self._starts]
             entry = body.argument(TAPE)
             self._slices = [emit(TapeRead(source), entry) for source in self._sources]
-            before = nest.rebuild(state, iter(carried))
+            before = entering(state, carried)
             after, self._output = step(before, nest.rebuild(elements, iter(self._slices)))
-            leaves = [
-                ops.convert_to_tensor(y, None if isinstance(y, Symbolic) else x.dtype)
-                for x, y in zip(carried, leaves_of([state], [after]), strict=True)
-            ]
-            self._state = state
+            self._state, self._after = state, leaves_of([state], [after])
+            leaves = [tensor_of(y, x.dtype) for x, y in zip(carried, self._after, strict=True)]
             self.keeps_state = all(
                 x.dtype is y.dtype and algebra.common(x.dims, y.dims) == x.dims
                 for x, y in zip(carried, leaves, strict=True)
@@ -136,7 +134,7 @@ class _Trace:
             for slots, tape in zip(self._slots, op.results[len(self._starts) :], strict=False)
         )
         self._collected.publish(op, nest.flatten(wanted), _for_each)
-        return nest.rebuild(self._state, iter(op.results)), stacks
+        return leaving(self._state, self._after, op.results), stacks
 
     def _sharpen(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], length: int) -> None:
         """Every step's output has the shape of the first's, which constant operands may decide."""
@@ -195,7 +193,7 @@ def gather_while(
             looser = [algebra.common(dims, y.dims) for dims, y in zip(shapes, after, strict=True)]
             if looser == shapes:
                 slots = _slots(values)
-                outputs = [*next_state(carried, after, carried), emit(TapePack(slots), *values)]
+                outputs = [*next_state(after, carried), emit(TapePack(slots), *values)]
                 break
         shapes = looser
     function = body.finish("while_body", outputs)

@@ -19,6 +19,7 @@ from ._src.function.decorator import function
 from ._src.function.function import Function
 from ._src.function.loop import while_loop
 from ._src.function.scanning import foldl, foldr, map_fn, scan
+from ._src.function.tensor_array import TensorArray
 from ._src.graph.clipping import clip_by_global_norm, clip_by_norm, clip_by_value, global_norm
 from ._src.graph.defaults import get_default_session
 from ._src.graph.gradients import gradients

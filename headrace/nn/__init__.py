@@ -42,6 +42,7 @@ from ._functions import (
     xw_plus_b,
     zero_fraction,
 )
+from ._raw_rnn import raw_rnn
 from ._rnn import bidirectional_dynamic_rnn, dynamic_rnn, static_bidirectional_rnn, static_rnn
 
 lrn = local_response_normalization

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._src.function.sweeping import sweep
+from .._src.function.tensor_array import TensorArray
 from .._src.graph import nest, ops
 from .._src.graph.ops.views import known_rank
 from .._src.graph.tensor import Tensor
@@ -20,12 +21,19 @@ def _first_state(cell: RNNCell, given: Any, dtype: Any, batch: Tensor) -> Any:
     return cell.zero_state(batch, dtype) if given is None else given
 
 
+def held(is_running: Tensor, new: Any, old: Any) -> Any:
+    """`old` for the sequences that have ended. What has no batch axis always moves on."""
+    if isinstance(new, TensorArray) or ops.convert_to_tensor(new).dims == ():
+        return new
+    return ops.where(is_running, new, old)
+
+
 def _step(cell: RNNCell, state: Any, inputs: Any, is_running: Tensor | None) -> tuple[Any, Any]:
     output, after = cell(inputs, state)
     if is_running is None:
         return after, output
     pairs = zip(nest.flatten(after), nest.flatten(state), strict=True)
-    after = nest.rebuild(after, (ops.where(is_running, new, old) for new, old in pairs))
+    after = nest.rebuild(after, (held(is_running, new, old) for new, old in pairs))
     return after, nest.map_leaves(lambda y: ops.where(is_running, y, ops.zeros_like(y)), output)
 
 
@@ -83,7 +91,8 @@ def dynamic_rnn(
         def step(state: Any, slices: Any) -> tuple[Any, Any]:
             after, output = _step(cell, state, slices[0], slices[1] if masks else None)
             for new, old in zip(nest.flatten(after), nest.flatten(state), strict=True):
-                new.set_shape(old.dims)
+                if isinstance(new, Tensor):
+                    new.set_shape(old.dims)
             return after, output
 
         state, outputs = sweep(

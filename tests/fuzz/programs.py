@@ -18,6 +18,8 @@ from headrace._src.graph.ops.scattering import LastOccurrence
 from headrace._src.graph.primitive import EXAMPLES
 from tests.support.cases import build, dtypes_of, operand_values
 
+from .control_flow import ControlFlow
+
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 13, 16, 17, 33, 67, 257, 1031]
 FLOATS = [hr.float32, hr.float32, hr.float32, hr.float64, hr.float64, hr.float16, hr.bfloat16]
 INTEGERS = [hr.int8, hr.int16, hr.int32, hr.int64, hr.uint8, hr.uint16, hr.uint32, hr.uint64]
@@ -439,6 +441,23 @@ class Program:
             lambda: hr.function(lambda h: hr.cos(h) * other)(y),
         ]
         return Value(self._pick(options)(), rounding) if self._chance(0.4) else None
+
+    def _add_nested_control_flow(self, x):
+        y, rounding = self._tame(x)
+
+        def new_variable(dtype, shape):
+            variable = self._variable(self._array(shape, dtype, True))
+            self.variables[-1] = Value(variable, rounding if dtype.is_floating else 0)
+            return variable
+
+        nest = ControlFlow(self, y, self._beside(Value(y), True), new_variable)
+        h = nest.piece(y, hr.constant(1), self._pick([1, 2, 2, 3]))
+        for _ in range(self._pick([0, 0, 1, 1, 2])):
+            (slope,) = hr.gradients(hr.sin(h), y, unconnected_gradients="zero")
+            h = hr.ensure_shape(hr.tanh(slope / 2 + h), x.shape)
+            nest.log.append("gradient")
+        self.log.append(" ".join(nest.log))
+        return Value(h, rounding)
 
     def _add_gradient(self, x):
         if not x.rounding:

@@ -205,7 +205,16 @@ python = _namespace(
     ops=_namespace(
         "python.ops",
         **dict.fromkeys(
-            ("array_ops", "control_flow_ops", "init_ops", "math_ops", "state_ops"), _this
+            (
+                "array_ops",
+                "control_flow_ops",
+                "functional_ops",
+                "init_ops",
+                "math_ops",
+                "state_ops",
+                "tensor_array_ops",
+            ),
+            _this,
         ),
         nn_ops=nn,
         rnn=nn,
