@@ -156,6 +156,7 @@ class Printer:
         cell = f"{self.names[statement.target]}[{row} * {scatter.width} + r]"
         if not scatter.replaces:
             update = call_code(ADD.function, scatter.dtype, cell, update)
+        update = narrow_code(update, scatter.dtype)
         return find, row, [*compute, f"{cell} = {update};"]
 
     def statements(self, statements: Sequence[Statement], stores_if: str = "") -> list[str]:

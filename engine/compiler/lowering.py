@@ -5,6 +5,13 @@ Stages are interned, so equal work merges here, whichever ops it came from.
 
 from __future__ import annotations
 
+from .control_flow import Compile, lower_control_flow
+from .in_place import InPlace, find_in_place
+from ..plan.control_flow import ControlFlow
+from ..plan.stacks import HasRoom
+from ...graph.ops.scattering import ScatterRows
+from ...shape.symbolic import divides
+
 import functools
 import math
 from collections.abc import Sequence
@@ -13,12 +20,12 @@ import numpy as np
 
 from ...graph.ir.expr import Expr, Source, literal, load, loads
 from ...graph.ir.index import Index
-from ...graph.ir.operand import Operand, Requirement, full, scatter_stage
+from ...graph.ir.operand import Operand, Requirement, from_body, full, scatter_stage
 from ...graph.ir.stage import Assembly, Map, Stage, Write, element, shared
 from ...graph.operation import Operation
 from ...graph.ops.elementwise import is_literal
 from ...graph.ops.indexing import clamped
-from ...graph.ops.pointwise import AND, EQUAL, SELECT
+from ...graph.ops.pointwise import AND, EQUAL, LESS_EQUAL, NOT_EQUAL, SELECT
 from ...graph.ops.views import as_matrix
 from ...graph.primitive import as_tuple
 from ...shape import dtypes
@@ -26,7 +33,7 @@ from ...shape.spec import Array
 from ..plan.cells import Store
 from ..plan.exchange import Exchange
 from ..plan.program import Instruction
-from .jobs import NO_FAILURE, Buffer, Check, Job, Role
+from .jobs import NO_FAILURE, OUT_OF_ROOM, Buffer, Check, Job, Role
 from .region import Region
 from .schedule import Target
 
@@ -34,14 +41,16 @@ from .schedule import Target
 class Lowered:
     """The jobs of a region, producers first."""
 
-    def __init__(self, region: Region, target: Target) -> None:
+    def __init__(self, region: Region, target: Target, compile_body: Compile) -> None:
         self.jobs: list[Job] = []
         self.outputs: list[Buffer] = []
         self.words: list[Buffer] = []
         self.checks: list[tuple[int, str]] = []  # by code: an instruction's position, and a message
         self.has_unguarded_store = False
         self._region = region
-        self._route = target.route
+        self._target, self._compile_body = target, compile_body
+        self._in_place = find_in_place(region) if region.carried else InPlace({}, {})
+        self.checks += [(-1, "a stack needs more rows")] if region.is_atomic else []
         self._operands: dict[int, Operand] = {}
         self._listed: set[Source] = set()
         self._last_exchanged: list[Operand] = []
@@ -54,13 +63,20 @@ class Lowered:
             self._lower(instruction)
             producers.update(dict.fromkeys(instruction.outputs, instruction.op))
         for number, value in enumerate(region.outputs):
-            self.outputs.append(self._buffer(value, Role.OUTPUT, number))
-            self._write(self._operand(value), self.outputs[-1], producers.get(value))
+            if number >= region.carried:
+                self.outputs.append(self._buffer(value, Role.OUTPUT, number))
+                self._write(self._operand(value), self.outputs[-1], producers.get(value))
+            elif all(number not in found.values() for found in self._in_place):
+                old, new = self._operand(region.inputs[number]), self._operand(value)
+                if old.value is None and new.body != old.body:
+                    self._store(old, new, producers.get(value))
 
     def _buffer(self, value: int, role: Role, number: int = 0) -> Buffer:
-        spec, on_host = self._region.specs[value], value in self._region.on_host
+        region = self._region
+        spec, on_host = region.specs[value], value in region.on_host
+        is_row = region.rows is not None and (role is Role.OUTPUT or (role is Role.INPUT and number in region.rows))
         return Buffer(
-            math.prod(spec.sizes), spec.dtype, role, number, spec.sizes, on_host, spec.constant
+            math.prod(spec.sizes), spec.dtype, role, number, spec.sizes, on_host, spec.constant, is_row=is_row
         )
 
     def _operand(self, value: int) -> Operand:
@@ -76,9 +92,13 @@ class Lowered:
                 operand = full(spec.sizes, known.flat[0], spec.dtype)
             else:
                 role = Role.FOLDED if known is not None else Role.INPUT
-                if number is not None and value in self._region.resident:
+                is_carried = number is not None and number < self._region.carried and known is None
+                if is_carried or (number is not None and value in self._region.resident):
                     role = Role.RESIDENT
-                operand = Operand.stored(self._buffer(value, role, number or 0), spec.sizes)
+                buffer = self._buffer(value, role, number or 0)
+                operand = Operand.stored(buffer, spec.sizes)
+                if buffer.is_row and buffer.size and not divides(self._target.operand_alignment, buffer.alignment):
+                    operand = _staged(operand)  # which is inlined wherever alignment does not matter
             self._operands[value] = Operand(operand.shape, operand.body, known)
         return self._operands[value]
 
@@ -91,9 +111,18 @@ class Lowered:
             else:
                 self._store(operands[0], operands[1], op)
             return
+        if isinstance(primitive, HasRoom):
+            fits = LESS_EQUAL.lower(operands[0], full((), primitive.height, dtypes.int64))
+            self._require(Requirement(fits, ""), instruction, OUT_OF_ROOM)
+            return
+        if isinstance(primitive, ControlFlow):
+            self._control_flow(instruction, primitive, operands)
+            return
+        if isinstance(primitive, ScatterRows) and self._scatter_in_place(instruction, primitive, operands):
+            return
         if isinstance(primitive, Exchange):  # each waits for the last, so all ranks have one order
             operands += self._last_exchanged
-        results = self._route(primitive, operands) or primitive.lower(*operands)
+        results = self._target.route(primitive, operands) or primitive.lower(*operands)
         for value, result in zip(instruction.outputs, as_tuple(results), strict=True):
             spec = self._region.specs[value]
             assert result.shape == spec.shape and result.dtype is spec.dtype, (op, result, spec)
@@ -104,6 +133,35 @@ class Lowered:
         if primitive.can_fail([operand.dtype for operand in operands]):
             for requirement in primitive.requirements(*operands):
                 self._require(requirement, instruction)
+
+    def _control_flow(self, instruction: Instruction, record: ControlFlow, operands: Sequence[Operand]) -> None:
+        passed, failed = (full((), code, dtypes.uint32) for code in (NO_FAILURE, NO_FAILURE - 1))
+        specs = [[self._region.specs[x] for x in side] for side in (instruction.inputs, instruction.outputs)]
+
+        def status() -> Operand:
+            return from_body((), self._guarded(passed.body, failed.body) if self.words else passed.body)
+
+        results, word = lower_control_flow(record, operands, specs[0], specs[1], status, self._compile_body)
+        for value, result in zip(instruction.outputs, results, strict=True):
+            if self._region.specs[value].constant is None:
+                self._operands[value] = result
+                self._list([x.source for x in loads(result.body)], instruction.op)
+        if word:
+            has_room = NOT_EQUAL.lower(word, full((), OUT_OF_ROOM, dtypes.uint32))
+            self._require(Requirement(has_room, ""), instruction, OUT_OF_ROOM)
+            self._require(Requirement(EQUAL.lower(word, passed), "a check inside it failed"), instruction)
+
+    def _scatter_in_place(self, instruction: Instruction, scatter: ScatterRows, operands: Sequence[Operand]) -> bool:
+        (result,), (old, indices, updates) = instruction.outputs, operands
+        early, late = self._in_place
+        position = early.get(result, late.get(result))
+        if position is None:
+            return False
+        self._operands[result] = old
+        if result in early and old.size and updates.size:
+            self._operands[result] = Operand.stored(self._buffer(result, Role.UPDATED, position), old.shape)
+        self._store_rows(instruction.op, scatter.adds, self._operands[result], indices, updates)
+        return True
 
     def _list(self, sources: Sequence[Source], op: Operation | None) -> None:
         """Add a job for each stage under `sources` that has none yet."""
@@ -124,16 +182,18 @@ class Lowered:
         if value.size:
             self._add(Write(value.size, value.dtype, value.body, element(value.size)), target, op)
 
-    def _require(self, requirement: Requirement, instruction: Instruction) -> None:
+    def _require(self, requirement: Requirement, instruction: Instruction, code: int | None = None) -> None:
         holds = requirement.holds
         if not holds.size or is_literal(holds.body, True):
             return
-        if self._word_is_read:  # a store has been guarded by it, and later checks must not count
+        # A store has been guarded by the last word, and later checks must not count.
+        if self._word_is_read and not (self._region.is_body and self.words):
             self.words.append(Buffer(1, dtypes.uint32, Role.STATUS, len(self.words)))
             self._word_is_read = False
-        check = Check(holds.size, dtypes.bool_, holds.body, len(self.checks))
+        check = Check(holds.size, dtypes.bool_, holds.body, len(self.checks) if code is None else code)
         self._add(check, self.words[-1], instruction.op)
-        self.checks.append((instruction.position, requirement.message))
+        if code is None:
+            self.checks.append((instruction.position, requirement.message))
 
     def _guarded(self, new: Expr, old: Expr) -> Expr:
         """`new` unless an earlier check has failed, just as op by op."""
@@ -145,9 +205,13 @@ class Lowered:
         self.has_unguarded_store |= not passed
         return SELECT.scalar(functools.reduce(AND.scalar, passed), new, old) if passed else new
 
-    def _store(self, variable: Operand, value: Operand, op: Operation) -> None:
+    def _if_passed(self, new: Expr, old: Expr) -> Expr:
+        """What a failed body leaves behind is never looked at."""
+        return new if self._region.is_body else self._guarded(new, old)
+
+    def _store(self, variable: Operand, value: Operand, op: Operation | None) -> None:
         if value.size:
-            body = self._guarded(_staged(value).body, variable.body)
+            body = self._if_passed(_staged(value).body, variable.body)
             self._write(Operand(value.shape, body), variable.in_memory(), op)
 
     def _store_rows(
@@ -155,7 +219,7 @@ class Lowered:
     ) -> None:
         if updates.size and variable.size:
             height = variable.shape[0]
-            rows = self._guarded(_staged(clamped(indices, height)).body, literal(-1, dtypes.int64))
+            rows = self._if_passed(_staged(clamped(indices, height)).body, literal(-1, dtypes.int64))
             stage = scatter_stage(
                 Operand(indices.shape, rows), as_matrix(_staged(updates), 1), height, not adds, True
             )

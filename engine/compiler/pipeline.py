@@ -1,5 +1,6 @@
 """The compiler's passes, in order."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -9,7 +10,9 @@ from .lowering import Lowered
 from .passes.arena import plan_arena
 from .passes.build_loops import build_nests
 from .passes.column_partials import move_column_partials
-from .passes.fold import fold_constants, prune
+from .passes.fold import fold_constants
+from .passes.loops import batch_input_products, hoist_invariants, sink_sums, turn_weights_once
+from ..plan.liveness import prune
 from .passes.fuse import Group, fuse
 from .passes.horizontal_fusion import fuse_horizontally
 from .passes.inline import inline
@@ -23,13 +26,10 @@ from .schedule import Schedule, Target
 _IR = TypeVar("_IR")
 Observer = Callable[[str, Any], None]  # of a pass's name, and what that has made
 
-REGION_PASSES: list[Callable[[Region], Region]] = [
-    fold_constants,
-    prune,
-    merge_summed_products,
-    narrow_products,
-    prune,
-]
+# These go down through branches and loops. The others are run again on each body.
+STEP_PASSES: list[Callable[[Region], Region]] = [fold_constants, prune]
+LOOP_PASSES: list[Callable[[Region], Region]] = [hoist_invariants, batch_input_products, sink_sums]
+REGION_PASSES: list[Callable[[Region], Region]] = [merge_summed_products, narrow_products, prune]
 LAUNCH_SAVING_PASSES: list[Callable[[Region], Region]] = [
     attach_biases,
     prune,
@@ -49,10 +49,14 @@ def compile_region(
         observe(name, ir)
         return ir
 
-    passes = REGION_PASSES + LAUNCH_SAVING_PASSES if target.launches_are_costly else REGION_PASSES
+    passes = [] if region.is_body else list(STEP_PASSES)
+    if region.is_atomic and not region.is_body:
+        passes += [*LOOP_PASSES, turn_weights_once] if target.packs_operands else LOOP_PASSES
+        target = dataclasses.replace(target, streams=1)  # bodies take turns with their scratch
+    passes += REGION_PASSES + LAUNCH_SAVING_PASSES if target.launches_are_costly else REGION_PASSES
     for simplify in passes:
         region = seen(simplify.__name__, simplify(region))
-    lowered = Lowered(region, target)
+    lowered = Lowered(region, target, lambda body: compile_region(body, target, observe))
     jobs = seen("lower", lowered.jobs)
     for improve in JOB_PASSES:
         jobs = seen(improve.__name__, improve(jobs, target))
@@ -63,7 +67,7 @@ def compile_region(
     launches = assign_streams(seen("fuse_horizontally", packs), after, target.streams)
     offsets, arena_bytes = plan_arena(seen("assign_streams", launches), target.alignment)
     words = lowered.words
-    is_sticky = not words or (len(words) == 1 and not lowered.has_unguarded_store)
+    is_sticky = not words or (len(words) == 1 and not lowered.has_unguarded_store and not region.is_atomic)
     schedule = Schedule(
         launches, offsets, arena_bytes, lowered.outputs, words, lowered.checks, is_sticky
     )

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from ..plan.control_flow import ControlFlow
+from ..plan.stacks import PutRows
+
+from ...shape import dtypes
+from ...shape.symbolic import size_array
+
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -15,6 +21,14 @@ from ...graph.primitive import Primitive
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Spec
 from ..plan.program import Instruction
+
+
+class NotLowerable(Exception):
+    """A branch, a loop or a tensor array has no one set of shapes to be compiled for."""
+
+    def __init__(self, reason: str, position: int = -1) -> None:
+        super().__init__(reason)
+        self.position = position  # of the instruction, in the outermost region
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +41,20 @@ class Region:
     outputs: Sequence[int]
     resident: Collection[int]  # inputs that are the same device array in every step
     on_host: Collection[int]  # inputs that come from the host, and outputs that go there
+    # A step that fails writes nothing, and is then run op by op. Any with control flow is like that.
+    is_atomic: bool = False
+    capacity: int = 0  # rows, for stacks whose length depends on data
+    is_body: bool = False
+    # In a loop's body: how many of the first outputs overwrite the first inputs, and which inputs
+    # are rows of stacks, as the other outputs are.
+    carried: int = 0
+    rows: range | None = None
+
+    def spec(self, value: int) -> Spec:
+        return self.specs[value]
+
+    def infer(self, inputs: Sequence[Spec]) -> list[Spec]:
+        return [self.specs[y] for y in self.outputs]
 
     def uses(self) -> Counter[int]:
         return Counter(
@@ -43,18 +71,19 @@ class Rewriter:
         self._region = region
         self._numbers = itertools.count(max(self.specs, default=0) + 1)
 
-    def constant(self, value: Sequence[int]) -> int:
-        return self._value(Spec.of(np.array(value)))
+    def constant(self, value: Sequence[int] | int) -> int:
+        array = size_array(value, np.int64)
+        return self.value(Spec(dtypes.int64, array.shape, array))
 
     def emit(self, like: Instruction, primitive: Primitive, inputs: Sequence[int]) -> int:
         """Add an instruction with one result, on behalf of the op of `like`."""
-        value = self._value(primitive.infer(*[self.specs[x] for x in inputs]))
+        value = self.value(primitive.infer(*[self.specs[x] for x in inputs]))
         self.instructions.append(
             like._replace(primitive=primitive, inputs=tuple(inputs), outputs=(value,))
         )
         return value
 
-    def _value(self, spec: Spec) -> int:
+    def value(self, spec: Spec) -> int:
         number = next(self._numbers)
         self.specs[number] = spec
         return number
@@ -63,16 +92,9 @@ class Rewriter:
         return dataclasses.replace(self._region, instructions=self.instructions, specs=self.specs)
 
 
-def shape_sources(instructions: Sequence[Instruction]) -> set[int]:
-    """The values that some shape depends on."""
-    sources: set[int] = set()
-    for instruction in reversed(instructions):
-        sources.update(instruction.inputs[instruction.primitive.static_operands])
-        if not instruction.primitive.reads_shape_only and not sources.isdisjoint(
-            instruction.outputs
-        ):
-            sources.update(instruction.inputs)
-    return sources
+def is_atomic(instructions: Iterable[Instruction]) -> bool:
+    """Whether a region of these must be."""
+    return any(isinstance(x, ControlFlow) or (isinstance(x, PutRows) and x.grows) for x, *_ in instructions)
 
 
 def infer_at_run_time(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from ...shape.dtypes import DType
+from .calls import Routine
+
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...graph.ir.expr import Source
-from ...graph.ir.operand import Operand
+from ...graph.ir.operand import Operand, Shape
 from ...graph.operation import Operation
 from ...graph.primitive import Primitive
 from .jobs import Buffer, Role, Template
@@ -25,6 +28,7 @@ class Target:
     packs_operands: bool = False  # its GEMM copies a right operand whose rows are not contiguous
     makes_column_partials: bool = False  # its row kernels can reduce columns too
     launches_are_costly: bool = False  # so kernels are packed, and products merged
+    operand_alignment: int = 1  # in bytes, that its products and routines need
     max_arguments: int = 500  # of one launch
     runs_custom_ops: bool = False
     runs_collectives: bool = False  # by its route, on a stream after the others
@@ -41,6 +45,11 @@ class Launch(NamedTuple):
     @property
     def arrays(self) -> list[Source]:
         return list(dict.fromkeys(x for nest in self.nests for x in nest.arrays))
+
+    @property
+    def nested(self) -> Nested | None:
+        routine = self.nests[0].routine
+        return routine if isinstance(routine, Nested) else None
 
     @property
     def ops(self) -> list[Operation]:
@@ -64,6 +73,18 @@ class Schedule:
     words: Sequence[Buffer]
     checks: Sequence[tuple[int, str]]  # by code: an instruction's position, and a message
     failure_is_sticky: bool  # no store happens in a step that starts with the last one's status
+
+    def walk(self, inside: tuple[Launch, ...] = ()) -> Iterator[tuple[Launch, tuple[Launch, ...]]]:
+        """Every launch of a kernel, with the branches and loops that it is inside."""
+        for launch in self.launches:
+            if not launch.nested:
+                yield launch, inside
+            for part in launch.nested.parts if launch.nested else ():
+                yield from part.schedule.walk((*inside, launch))
+
+    @property
+    def kernels(self) -> list[Launch]:
+        return [launch for launch, _ in self.walk()]
 
     @property
     def streams(self) -> int:
@@ -99,3 +120,39 @@ class Schedule:
             for array in nest.written
             if nest.ops and not (isinstance(array, Buffer) and array.role is Role.RESIDENT)
         ]
+
+
+class Place(NamedTuple):
+    """Where a body's buffer is: in one of its routine's results, or after those, operands."""
+
+    argument: int
+    stride: int = 0  # in bytes, from one turn to the next
+
+
+class Part(NamedTuple):
+    schedule: Schedule
+    places: Mapping[Buffer, Place]
+
+
+@dataclass(eq=False)
+class Nested(Routine):
+    """A branch or a loop. It stops as soon as its status word shows a failure."""
+
+    name: str
+    results: Sequence[tuple[Shape, DType]]
+    enter: Part  # sets the carried values and the status word
+    bodies: Sequence[Part]  # none, if it is a loop that can have no turn
+    is_loop: bool
+    is_counted: bool
+    count: int | None  # if that is known before the step
+    # Numbers of arguments. The first is a branch's predicate, or else a loop's count or condition.
+    control: int | None
+    status: int | None
+    most_turns: int | None  # one more fails with OUT_OF_ROOM
+    reverse: bool
+    extents = ()
+    work = 1 << 30
+
+    @property
+    def parts(self) -> list[Part]:
+        return [self.enter, *self.bodies]

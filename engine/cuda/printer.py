@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ...shape.symbolic import divides
+
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -40,11 +42,12 @@ def _writes(statements: Sequence[Statement]) -> Iterator[Place]:
             yield statement.target, statement.at
 
 
-def _vector_start(index: Index, lane: Axis) -> Index | None:
+def _vector_start(array: Source, index: Index, lane: Axis) -> Index | None:
     """Where the lane's elements begin, if they are neighbours and aligned."""
     start = index.substitute({lane.name: Index()})
     steps = [start.constant, *[coefficient for _, coefficient in start.terms]]
     is_aligned = lane.extent > 1 and not any(step % lane.extent for step in steps)
+    is_aligned &= divides(lane.extent * array.dtype.size, array.alignment)
     return start if is_aligned and index == start + Index.of(lane) else None
 
 
@@ -56,7 +59,7 @@ def vectorized(nest: Nest, axis: Axis, widest: int = 8) -> CudaPrinter:
             continue
         lane = Axis(axis.name + "1", width)
         values = {axis.name: Index.of(Axis("unit", axis.extent // width)) * width + Index.of(lane)}
-        sizes = [x.dtype.size for x, at in places if _vector_start(at.substitute(values), lane)]
+        sizes = [x.dtype.size for x, at in places if _vector_start(x, at.substitute(values), lane)]
         # The narrowest floats fill 16 bytes. Single bytes go along with whatever else there is.
         narrowest = min([size for size in sizes if size > 1], default=2)
         if sizes and width * narrowest <= 16 and width * sum(sizes) <= 4 * _VECTOR_REGISTERS:
@@ -113,12 +116,12 @@ class CudaPrinter(Printer):
         """The statements for each of a thread's elements, between its wide loads and stores."""
         before, after, width = [], [], self.lane.extent
         for array, index in _reads(statements):
-            if start := _vector_start(index, self.lane):
+            if start := _vector_start(array, index, self.lane):
                 name = self._loaded[array, index] = f"in{len(self._loaded)}"
                 address = f"{self.names[array]} + ({index_code(start)})"
                 before.append(f"const auto {name} = load_vector<{width}>({address});")
         for array, index in _writes(statements):
-            if start := _vector_start(index, self.lane):
+            if start := _vector_start(array, index, self.lane):
                 name = self._stored[array, index] = f"out{len(self._stored)}"
                 before.append(f"Vector<{storage_type(array.dtype)}, {width}> {name};")
                 store = f"store_vector({self.names[array]} + ({index_code(start)}), {name});"

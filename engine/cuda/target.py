@@ -26,6 +26,7 @@ TARGET = Target(
     reduction_chunk=_reduction_chunk,
     makes_column_partials=True,
     launches_are_costly=True,
+    operand_alignment=16,
     runs_custom_ops=True,
     runs_collectives=True,
 )

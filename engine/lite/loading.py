@@ -17,7 +17,8 @@ from ...shape.errors import InvalidArgumentError
 from ..options import Options
 from ..plan.cells import Cell, ReadResizable, Store, WriteResizable
 from ..plan.control_flow import ControlFlow
-from ..plan.planner import Setting, plan_run
+from ..plan.frames import Setting
+from ..plan.planner import plan_run
 from ..plan.program import Program
 from ..runtime.executor import Executor
 from ..runtime.interpreter import Interpreter
@@ -51,7 +52,7 @@ def load_graph(
         if index not in program.inputs:  # an identity leaves no node, but still names its result
             program.tensors[index] = dataclasses.replace(program.tensors[index], name=y.name)
     executor = Executor(interpreter.device, Options(compile="never"))
-    executor.load(program, interpreter, Hints())
+    executor.load(program, interpreter)
     cells = [cell for cell in _cells(program) if not isinstance(cell.key, str)]
     for cell, value in zip(cells, _values(graph, cells, session), strict=True):
         executor.variables[cell].put(np.asarray(value))
@@ -72,7 +73,7 @@ def _cells(program: Program) -> dict[Cell, None]:
         if isinstance(primitive, ReadResizable | WriteResizable):
             found[primitive.cell] = None
         for body in primitive.bodies if isinstance(primitive, ControlFlow) else ():
-            found |= _cells(body.program)
+            found |= _cells(body)
     return found
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ..plan.stacks import Ragged
+
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -147,7 +149,7 @@ class StoringInterpreter(DelegatingInterpreter):
 
     def _write(self, tensor: int, value: Any, is_dynamic: bool = False) -> None:
         spec = self._specs[tensor]
-        if spec.dtype is not dtypes.tape:
+        if not isinstance(value, Ragged):
             value = np.asarray(value)
             if value.dtype != spec.dtype.numpy or not (is_dynamic or value.shape == spec.shape):
                 raise ValueError(

@@ -100,9 +100,19 @@ class ReadResizable(Primitive):
 
     cell: Cell
 
+    def infer(self) -> Spec:
+        return self.cell.spec
+
 
 @dataclass(frozen=True)
 class WriteResizable(Primitive):
     """Replaces the array of a variable whose shape may change."""
 
     cell: Cell
+
+    @property
+    def is_stateful(self) -> bool:
+        return True
+
+    def infer(self, value: Spec) -> tuple[()]:
+        return ()

@@ -58,8 +58,16 @@ def instruction_lines(
         call = f"{_primitive(primitive)}({listed(inputs)})  # {op.name}"
         lines.append(f"{targets} = {call}" if targets else call)
         for body in primitive.bodies if isinstance(primitive, ControlFlow) else ():
-            lines += indented(["body:", *indented(program_lines(body.program))])
+            lines += indented(["body:", *indented(body_lines(body))])
     return [*lines, f"return {listed(outputs)}".rstrip()]
+
+
+def body_lines(body: Any) -> list[str]:
+    """Of a program, or of one of the compiler's regions."""
+    if isinstance(body, Program):
+        return program_lines(body)
+    head = [f"input %{x}: {body.spec(x)}" for x in body.inputs]
+    return head + instruction_lines(body.instructions, body.outputs, body.spec)
 
 
 def program_lines(program: Program) -> list[str]:

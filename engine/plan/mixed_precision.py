@@ -62,12 +62,16 @@ class MixedPrecision:
         self._half, self._program, self._versions, self._total = half, program, versions, total
         self._scales = scales
         self._narrowed: dict[int, int] = {}
-        self._in_range: int | None = None  # whether no scaled product so far has overflowed
+        self.in_range: int | None = None  # whether no scaled product so far has overflowed
         self._unscaled: set[int] = set()  # the results of those products
         self._skippable: set[int] = set()  # the values of writes that an overflow skips
         self._is_exposed = False
         self._agreed: int | None = None
         self._op: Operation
+
+    @property
+    def has_scaled(self) -> bool:
+        return bool(self._unscaled)
 
     def takes(self, primitive: Primitive, op: Operation) -> bool:
         if not primitive.narrowed_operands or op.inputs[0].dtype is not dtypes.float32:
@@ -83,9 +87,7 @@ class MixedPrecision:
             program.constant(self._op, np.asarray(x.value, "f")) if isinstance(x, _Number) else x
             for x in operands
         ]
-        # No shape is trusted until the run, so only the dtypes matter.
-        specs = [program.tensors[x].spec.with_shape(None) for x in values]
-        return program.emit(primitive, self._op, values, *as_tuple(primitive.infer(*specs)))
+        return program.apply(primitive, self._op, values)
 
     def _do(self, primitive: Primitive, *operands: int | _Number) -> int:
         return self._emit(primitive, *operands)[0]
@@ -110,8 +112,8 @@ class MixedPrecision:
                 self._narrowed[value] = narrow
             if is_scaled:
                 flags = [self._do(All(), self._do(LESS, self._do(ABS, value), _Number(math.inf)))]
-                flags += [] if self._in_range is None else [self._in_range]
-                self._in_range = functools.reduce(functools.partial(self._do, AND), flags)
+                flags += [] if self.in_range is None else [self.in_range]
+                self.in_range = functools.reduce(functools.partial(self._do, AND), flags)
                 value = self._do(MUL, value, self._do(DIV, _ONE, self._scale()))
                 self._unscaled.add(value)
             results.append(value)
@@ -123,20 +125,35 @@ class MixedPrecision:
             overflows = self._do(SELECT, here, _ZERO, _ONE)
             spec = Spec(dtypes.float32, ())
             overflows = emit_exchange(self._program, self._total, self._op, overflows, spec)
-            here = self._in_range = self._agreed = self._do(LESS, overflows, _ONE)
+            here = self.in_range = self._agreed = self._do(LESS, overflows, _ONE)
         return here
 
-    def may_write(self, values: Sequence[int]) -> int | None:
+    def agreed_range(self, op: Operation) -> int | None:
+        if self.in_range is None:
+            return None
+        self._op = op
+        return self._all_in_range(self.in_range)
+
+    def absorb(
+        self, body: MixedPrecision, op: Operation, inputs: Sequence[int], outputs: Sequence[int], flag: int | None
+    ) -> None:
+        """Take account of a branch or a loop. `flag` is the result that says if all is still in range."""
+        self._is_exposed |= body._is_exposed
+        self._skippable.update(inputs if body._skippable else ())
+        if flag is not None:
+            self._op, self.in_range = op, flag
+            self._unscaled.update(outputs)
+            self._skippable.update([flag] if body._skippable else ())
+
+    def may_write(self, op: Operation, values: Sequence[int]) -> int | None:
         """The condition for a write from here on. At a scale of 1, an overflow is the model's own."""
-        if self._in_range is None:
+        if (in_range := self.agreed_range(op)) is None:
             return None
         self._skippable.update(values)
-        return self._do(
-            OR, self._all_in_range(self._in_range), self._do(LESS_EQUAL, self._scale(), _ONE)
-        )
+        return self._do(OR, in_range, self._do(LESS_EQUAL, self._scale(), _ONE))
 
     def note_unskippable_write(self) -> None:
-        self._is_exposed |= self._in_range is not None
+        self._is_exposed |= self.in_range is not None
 
     def should_not_have_scaled(self) -> bool:
         """An overflow is worth risking only in a step that applies its gradients, and can skip that."""
@@ -147,9 +164,9 @@ class MixedPrecision:
         return bool(derived) and (self._is_exposed or derived.isdisjoint(self._skippable))
 
     def adapt_scale(self) -> None:
-        if self._in_range is None:
+        if self.in_range is None:
             return
-        do, in_range, scale = self._do, self._all_in_range(self._in_range), self._scale()
+        do, in_range, scale = self._do, self._all_in_range(self.in_range), self._scale()
         cells = loss_scale_cells(self._op)
         steps = do(ADD, self._versions.read(cells[1], 0), _ONE)
         grows = do(GREATER_EQUAL, steps, _Number(GROWTH_INTERVAL))

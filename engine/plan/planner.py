@@ -1,11 +1,12 @@
-"""From a graph, its feeds and its fetches to a `Program`. Calls are inlined on the way."""
+"""From a graph, its feeds and its fetches to a `Program`. Calls are inlined on the way, and so is a
+branch whose predicate follows from fed scalars.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,68 +15,26 @@ from ...function.call import Call
 from ...function.function import Caller, Function, written_by
 from ...function.loop import While
 from ...graph.operation import Operation
-from ...graph.ops.collectives import AllReduce, Collective
-from ...graph.ops.constants import Const, Placeholder
-from ...graph.ops.control import NoOp
-from ...graph.ops.effects import PyFunc
-from ...graph.ops.pointwise import ADD
-from ...graph.ops.random import RandomState, mix
-from ...graph.ops.state import (
-    Accumulate,
-    AssignVariableOp,
-    ReadVariableOp,
-    VarHandleOp,
-    is_initializer,
-    is_read_for_caller,
-)
-from ...graph.ops.tapes import TAPE, TapeAdd, TapePack, TapeRead
+from ...graph.ops.pointwise import ADD, AND
+from ...graph.ops.state import is_initializer, is_read_for_caller
 from ...graph.ops.views import EnsureShape
 from ...graph.primitive import Primitive
 from ...graph.tensor import Tensor
 from ...shape import dtypes
 from ...shape.dtypes import DType
-from ...shape.errors import FailedPreconditionError, InvalidArgumentError
 from ...shape.spec import Array, Spec
-from .cells import Cell, random_cells, variable_cell
-from .control_flow import Branch, Loop, Subprogram
-from .dependencies import is_reference, is_variable, order_ops
-from .exchange import emit_exchange
-from .mixed_precision import MixedPrecision
+from .assumptions import Assumptions, Fed
+from .cells import Cell
+from .control_flow import Branch, ControlFlow, Loop
+from .counting import emit_count
+from .dependencies import is_reference, is_variable
+from .frames import Frame, FramePlanner, Setting, Value, Visit
+from .liveness import prune
 from .program import Program
-from .variable_ssa import VariableSSA
+from .stacks import absent
+from .tapes import COUNT, TURN, Path, Tape, from_parts, packed, parts_of, under
 
-# A numbered value, a variable, or a tape whose slots are known while planning.
-Value: TypeAlias = int | Cell | dict[Tensor, Any]
-
-
-@dataclass
-class Frame:
-    """The values of one graph's tensors, at one call site."""
-
-    values: dict[Tensor, Value] = field(default_factory=dict)
-    callers: tuple[Operation, ...] = ()
-    inherited: int = 0  # the writes that come before every op of the frame
-    after: dict[Operation, int] = field(default_factory=dict)  # the writes up to each op's own
-    used: set[Tensor] = field(default_factory=set)
-
-
-@dataclass
-class Visit:
-    """An op being planned. `writes` starts as those among its ancestors, and gains its own."""
-
-    op: Operation
-    frame: Frame
-    writes: int
-
-
-@dataclass(frozen=True)
-class Setting:
-    """All but the graph that a program depends on."""
-
-    half: DType | None = None  # what mixed precision narrows products to
-    rank: int = 0
-    ranks: int = 1
-    constants_may_change: bool = False  # if not, bodies get copies of them
+TapeForm = Mapping[Path, DType]
 
 
 def plan_run(
@@ -83,314 +42,278 @@ def plan_run(
     fetches: Sequence[Tensor | Operation],
     setting: Setting,
     done: Container[Operation] = (),
+    values: Sequence[Array] | None = None,
+    tapes: Mapping[Tensor, TapeForm] = {},
 ) -> Program:
-    """The program whose inputs are `feeds` and whose outputs are the tensors among `fetches`."""
+    """The program whose inputs are `feeds` and whose outputs are the tensors among `fetches`.
+
+    It may make assumptions about the feeds' `values`. A tape counts as its parts, which `tapes` lists.
+    """
     for scales in (True, False):
-        planner = Planner(setting, scales)
-        fed = {tensor: planner.add_input(tensor) for tensor in feeds}
+        assumptions = Assumptions(values, not setting.constants_may_change)
+        planner, fed = Planner(setting, scales, assumptions), {}
+        for x in feeds:
+            form = tapes.get(x, {(): x.dtype})
+            inputs = {path: planner.add_input(x.name, Spec(form[path], None if path else x.dims)) for path in form}
+            fed[x] = from_parts(inputs)
+        planner.formulas.update({x: Fed(n) for n, x in enumerate(planner.program.inputs)})
         # Feeding a resource variable changes only a direct fetch of it.
         frame = Frame({x: fed[x] for x in fed if is_reference(x) or not is_variable(x)})
         planner.plan_ops(frame, [fetch for fetch in fetches if fetch not in fed], done)
         if not (planner.mixed and planner.mixed.should_not_have_scaled()):
             break
-    tensors = [fetch for fetch in fetches if isinstance(fetch, Tensor)]
-    return planner.finish(
-        [fed[x] if x in fed else planner.number(frame.values[x], x.op, 0) for x in tensors]
-    )
+    program, outputs = planner.program, []
+    for y in fetches:
+        if isinstance(y, Tensor):
+            parts = planner.parts(fed[y] if y in fed else frame.values[y], y.op, 0)
+            program.output_paths.append(list(parts))
+            outputs += parts.values()
+    if planner.mixed:
+        planner.mixed.adapt_scale()
+    planner.finish(outputs).assumptions = assumptions.made
+    return prune(program) if planner.has_tapes else program
 
 
-class Planner:
-    def __init__(self, setting: Setting, scales: bool = False) -> None:
-        self._setting, self._program = setting, Program()
-        self._versions = VariableSSA(self._program)
-        self.mixed = setting.half and MixedPrecision(
-            setting.half,
-            self._program,
-            self._versions,
-            AllReduce(setting.rank, setting.ranks),
-            scales,
-        )
+class _Body(NamedTuple):
+    """A body that is being planned."""
 
-    def add_input(self, tensor: Tensor) -> int:
-        # With no shape, the first run counts as a resize, and nothing is trusted from the graph.
-        self._program.inputs.append(
-            self._program.add_value(tensor.name, tensor.spec.with_shape(None))
-        )
-        return self._program.inputs[-1]
+    planner: Planner
+    outputs: list[Tape]
+    tape: Tape
 
-    def finish(self, outputs: list[int]) -> Program:
-        self._program.outputs = outputs
-        if self.mixed:
-            self.mixed.adapt_scale()
-        self._versions.finish()
-        return self._program
 
-    def plan_ops(
-        self, frame: Frame, fetches: Sequence[Tensor | Operation], done: Container[Operation] = ()
-    ) -> None:
-        given = set(frame.values)
-        order = order_ops(fetches, given, done)
-        frame.used = {x for op in order for x in op.inputs} | {
-            x for x in fetches if isinstance(x, Tensor)
-        }
-        for op, sources in order.items():
-            visit = Visit(op, frame, frame.inherited)
-            for source in sources:
-                visit.writes |= frame.after[source]
-            results = self._plan(op.primitive, visit)
-            frame.after[op] = visit.writes
-            for tensor, value in zip(op.results, results, strict=True):
-                if tensor not in given and value is not None:
-                    frame.values[tensor] = value
-
-    def number(self, value: Value, op: Operation, writes: int) -> int:
-        """A value as an instruction's operand: a variable is read, and a tape is made real."""
-        if isinstance(value, Cell):
-            return self._versions.read(value, writes)
-        if isinstance(value, dict):
-            contents = [self.number(content, op, writes) for content in value.values()]
-            return self._program.emit(TapePack(tuple(value)), op, contents, TAPE)[0]
-        return value
-
-    def _operands(self, visit: Visit) -> list[int]:
-        return [self.number(visit.frame.values[x], visit.op, visit.writes) for x in visit.op.inputs]
-
-    def _emit(self, primitive: Primitive, op: Operation, operands: list[int]) -> Sequence[int]:
-        return self._program.emit(primitive, op, operands, *[y.spec for y in op.results])
+class Planner(FramePlanner):
+    def __init__(self, setting: Setting, scales: bool, assumptions: Assumptions) -> None:
+        super().__init__(setting, scales)
+        self._assumptions = assumptions
+        self.formulas: dict[int, Any] = {}  # of values that the host could work out, or None
 
     def _plan(self, primitive: Primitive, visit: Visit) -> Sequence[Value | None]:
-        for kind in type(primitive).__mro__:
-            if kind in _RULES:
-                return _RULES[kind](self, primitive, visit)
-        operands = self._operands(visit)
-        if primitive.forwards:
-            return operands
-        if self.mixed and self.mixed.takes(primitive, visit.op):
-            return self.mixed.product(primitive, visit.op, operands)
-        if primitive.can_fail([x.dtype for x in visit.op.inputs]):
-            self._versions.store(visit.writes)  # what it waited for has happened, even if it fails
-        return self._emit(primitive, visit.op, operands)
-
-    # State
-
-    def _unfed(self, placeholder: Placeholder, visit: Visit) -> Sequence[Value]:
-        raise visit.op.error(
-            InvalidArgumentError, f"needs a value of {visit.op.results[0].spec} to be fed"
-        )
-
-    def _random_state(self, state: RandomState, visit: Visit) -> Sequence[Value]:
-        key, count = random_cells(visit.op, state.seed, visit.frame.callers)
-        results = [self._versions.read(key, 0), self._versions.latest(count)]
-        if (
-            rank := self._setting.rank
-        ):  # the stored key is left alone, so that one checkpoint suits every rank
-            offset = self._program.constant(visit.op, np.array(mix("rank", rank), np.uint64))
-            (results[0],) = self._program.emit(ADD, visit.op, [results[0], offset], key.spec)
-        self._versions.write(
-            count,
-            visit.op,
-            [self._program.constant(visit.op, np.ones((), np.uint64))],
-            Accumulate(),
-        )
-        return results
-
-    def _read(self, read: ReadVariableOp, visit: Visit) -> Sequence[Value]:
-        return (
-            [visit.frame.values[visit.op.inputs[0]]] if read.for_caller else self._operands(visit)
-        )
-
-    def _finish_reads(self, visit: Visit) -> None:
-        """Make the reads that were left for this caller. Its gradient then gets the same values."""
+        if not isinstance(primitive, Caller):
+            return super()._plan(primitive, visit)
+        # Make the reads that were left for this caller. Its gradient then gets the same values.
         for x in filter(is_read_for_caller, visit.op.inputs):
             visit.frame.values[x] = self.number(visit.frame.values[x], visit.op, visit.writes)
+        if isinstance(primitive, Call):
+            function = primitive.f
+            used = [y in visit.frame.used for y in visit.op.results]
+            effects = [x for x in function.operations if x.primitive.is_stateful and not is_initializer(x)]
+            return self._inline(primitive, 0, used, effects, visit)
+        self.has_tapes = True
+        if isinstance(primitive, While):
+            return self._loop(primitive, visit)
+        assert isinstance(primitive, If)
+        predicate = self.number(visit.frame.values[visit.op.inputs[0]], visit.op, visit.writes)
+        outcome = self._assumptions.decide(self._formula(predicate))
+        if outcome is None:
+            return self._branch(primitive, predicate, visit)
+        return self._inline(primitive, 0 if outcome else 1, [True] * len(visit.op.results), [], visit)
 
-    def _cell(self, handle: Tensor, visit: Visit) -> Cell:
-        found = visit.frame.values.get(handle)
-        if found is None and is_variable(handle):  # it is inside a function
-            return variable_cell(handle.op)
-        if not isinstance(found, Cell):
-            raise visit.op.error(
-                InvalidArgumentError, f"writes to '{handle.name}', which is no variable"
-            )
-        return found
-
-    def _assign(self, write: AssignVariableOp, visit: Visit) -> Sequence[Value]:
-        handle, *values = visit.op.inputs
-        operands = [self.number(visit.frame.values[x], visit.op, visit.writes) for x in values]
-        cell = self._cell(handle, visit)
-        only_if = None
-        if self.mixed and cell.is_fixed and not write.initializes:
-            only_if = self.mixed.may_write(operands)
-        elif self.mixed:
-            self.mixed.note_unskippable_write()
-        visit.writes |= self._versions.write(cell, visit.op, operands, write.update, only_if)
-        return []
-
-    def _callback(self, callback: PyFunc, visit: Visit) -> Sequence[Value]:
-        operands = self._operands(visit)
-        self._versions.share_cells()
-        return self._emit(callback, visit.op, operands)
-
-    def _collective(self, collective: Collective, visit: Visit) -> Sequence[Value]:
-        if (collective.rank, collective.ranks) != (self._setting.rank, self._setting.ranks):
-            place = f"rank {collective.rank} of {collective.ranks}"
-            raise visit.op.error(
-                FailedPreconditionError, f"was built for {place}, which this is not"
-            )
-        (x,) = self._operands(visit)
-        return [emit_exchange(self._program, collective, visit.op, x, visit.op.inputs[0].spec)]
-
-    # Functions
+    def _formula(self, value: int) -> Any:
+        return self._assumptions.formula(self.program, value, self.formulas)
 
     def _written_cells(self, caller: Caller, visit: Visit) -> list[Cell]:
-        return list(
-            dict.fromkeys(
-                self._cell(handle, visit) for handle in written_by(caller, visit.op.inputs)
-            )
-        )
+        return list(dict.fromkeys(self._cell(x, visit) for x in written_by(caller, visit.op.inputs)))
 
-    def _plan_body(
-        self, function: Function, frame: Frame, wanted: Sequence[Tensor | Operation]
-    ) -> int:
+    def _plan_body(self, function: Function, frame: Frame, wanted: Sequence[Tensor | Operation]) -> int:
         """Plan what is wanted and the function's control outputs. Returns the writes so far."""
         self.plan_ops(frame, [*wanted, *function.control_outputs])
         return functools.reduce(int.__or__, frame.after.values(), frame.inherited)
 
-    def _call(self, call: Call, visit: Visit) -> Sequence[Value | None]:
-        op, function = visit.op, call.f
-        self._finish_reads(visit)
-        for cell in self._written_cells(call, visit):
-            visit.writes |= self._versions.writes_so_far(cell)
+    @staticmethod
+    def _slots(caller: Caller, function: Function, visit: Visit) -> list[Tensor]:
+        is_taped = visit.op.results[-1] in visit.frame.used
+        return [slot for slot in caller.taped if is_taped and slot.graph is function.body]
+
+    def _inline(
+        self, caller: Caller, which: int, used: Sequence[bool], effects: Sequence[Operation], visit: Visit
+    ) -> Sequence[Value | None]:
+        op, (function, arguments) = visit.op, caller.bindings(visit.op.inputs)[which]
+        for cell in self._written_cells(caller, visit):
+            visit.writes |= self.versions.writes_so_far(cell)
         inner = Frame({}, (*visit.frame.callers, op), visit.writes)
-        for parameter, x in zip(function.inputs, op.inputs, strict=True):
+        for parameter, x in zip(function.inputs, arguments, strict=True):
             value = visit.frame.values[x]
-            if isinstance(value, int) and parameter.dims is not None and parameter.dims != x.dims:
+            if isinstance(value, int) and isinstance(caller, Call) and parameter.dims not in (None, x.dims):
                 # The body may rely on a shape that the caller's could not vouch for.
-                (value,) = self._program.emit(
-                    EnsureShape(parameter.dims), op, [value], parameter.spec
-                )
+                (value,) = self.program.emit(EnsureShape(parameter.dims), op, [value], parameter.spec)
             inner.values[parameter] = value
-        used = [y in visit.frame.used for y in op.results]
         outputs = [y for y, is_used in zip(function.outputs, used, strict=False) if is_used]
-        slots = list(call.taped) if used[-1] else []
-        effects = [
-            effect
-            for effect in function.operations
-            if effect.primitive.is_stateful and not is_initializer(effect)
-        ]
+        slots = self._slots(caller, function, visit)
         visit.writes = self._plan_body(function, inner, [*outputs, *slots, *effects])
 
-        def result(y: Tensor) -> Value:
+        def result(y: Tensor) -> int | Tape:
             value = inner.values[y]
             return self.number(value, op, inner.inherited) if isinstance(value, Cell) else value
 
+        tape = packed({slot: result(slot) for slot in slots})
+        return [*[result(y) if y in outputs else None for y in function.outputs], tape]
+
+    # Branches and loops
+
+    def _arguments(self, caller: Caller, visit: Visit) -> list[Cell | Tape]:
+        """For each of the op's inputs, its parts, or the variable itself if that is written."""
+        written, values = self._written_cells(caller, visit), [visit.frame.values[x] for x in visit.op.inputs]
         return [
-            *[result(y) if y in outputs else None for y in function.outputs],
-            {y: result(y) for y in slots},
+            x if isinstance(x, Cell) and x in written else self.parts(x, visit.op, visit.writes)
+            for x in values
         ]
 
-    def _control_flow(self, caller: If | While, visit: Visit) -> Sequence[Value]:
-        op, written = visit.op, self._written_cells(caller, visit)
-        self._finish_reads(visit)
-        if self.mixed and written:
-            self.mixed.note_unskippable_write()
-        carried = caller.carried + caller.scanned if isinstance(caller, While) else 0
-        operands: list[int] = []
-        bound: list[Cell | int] = []  # for each input, a variable or its place among the operands
-        for x in op.inputs:
-            value = visit.frame.values[x]
-            bound.append(value if isinstance(value, Cell) and value in written else len(operands))
-            if isinstance(bound[-1], int):
-                operands.append(self.number(value, op, visit.writes))
-        constants = {
-            n: self._program.tensors[v].spec.value for n, v in enumerate(operands) if n >= carried
-        }
-        bodies = [
-            self._subprogram(function, arguments, constants, caller, visit)
-            for function, arguments in caller.bindings(bound)
+    def _body(
+        self,
+        caller: Caller,
+        which: int,
+        arguments: Sequence[Cell | Tape],
+        moving: int,
+        visit: Visit,
+        scales: bool,
+    ) -> _Body:
+        """Its inputs are the parts of all `arguments`. The first `moving` of them change from turn to turn."""
+        planner = Planner(self.setting, scales, self._assumptions)
+
+        is_tested = any(isinstance(x.primitive, Caller) for x in caller.functions[which].operations)
+
+        def passed(value: int, is_steady: bool) -> int:
+            info = self.program.tensors[value]
+            inner = planner.add_input(info.name, info.spec.with_shape(None))
+            if is_steady and info.is_constant and not self.setting.constants_may_change:
+                return planner.program.add_value(info.name, info.spec)
+            planner.formulas[inner] = self._formula(value) if is_steady and is_tested else None
+            return inner
+
+        values = [
+            x if isinstance(x, Cell) else from_parts({path: passed(x[path], n >= moving) for path in x})
+            for n, x in enumerate(arguments)
         ]
+        if planner.mixed and isinstance(caller, If):
+            planner.mixed.in_range = parts_of(values[-1]).get(())  # type: ignore[arg-type]
+        function, bound = caller.bindings(values[: len(visit.op.inputs)])[which]
+        frame = Frame(dict(zip(function.inputs, bound, strict=True)), (*visit.frame.callers, visit.op))
+        slots = self._slots(caller, function, visit)
+        planner._plan_body(function, frame, [*function.outputs, *slots])
+        outputs = [planner.parts(frame.values[y], visit.op, 0) for y in function.outputs]
+        tape = packed({slot: planner.parts(frame.values[slot], visit.op, 0) for slot in slots})
+        return _Body(planner, outputs, tape)
+
+    def _run(
+        self, record: ControlFlow, caller: Caller, operands: Sequence[int], visit: Visit
+    ) -> list[int]:
+        op, first = visit.op, record.bodies[0]
+        cells = tuple(dict.fromkeys(cell for body in record.bodies for cell in body.cells.values()))
         shares = any(function.shares_variables for function in caller.functions)
         if shares:
-            self._versions.share_cells()
-        self._versions.store(visit.writes)
-        record: Primitive = Branch(bodies, written, shares)
-        if isinstance(caller, While):
-            record = Loop(bodies, written, shares, caller.carried, caller.scanned, caller.reverse)
-        results = self._emit(record, op, operands)
-        for cell in written:
-            visit.writes |= self._versions.written_in_place(cell)
-        return results
-
-    def _subprogram(
-        self,
-        function: Function,
-        arguments: Sequence[Cell | int],
-        constants: dict[int, Array],
-        caller: Caller,
-        visit: Visit,
-    ) -> Subprogram:
-        """A body as a program of its own, whose last output is its tape."""
-        planner, operands = Planner(self._setting), []
-        frame = Frame({}, (*visit.frame.callers, visit.op))
-        for parameter, argument in zip(function.inputs, arguments, strict=True):
-            if isinstance(argument, Cell):
-                frame.values[parameter] = argument
-            elif constants.get(argument) is not None and not self._setting.constants_may_change:
-                frame.values[parameter] = planner._program.constant(
-                    parameter.op, constants[argument]
-                )
-            else:
-                frame.values[parameter] = planner.add_input(parameter)
-                operands.append(argument)
-        is_taped = visit.op.results[-1] in visit.frame.used
-        slots = [slot for slot in caller.taped if is_taped and slot.graph is function.body]
-        planner._plan_body(function, frame, [*function.outputs, *slots])
-        results = [frame.values[y] for y in function.outputs]
-        results.append({slot: frame.values[slot] for slot in slots})
-        return Subprogram(
-            planner.finish([planner.number(y, visit.op, 0) for y in results]), operands, is_taped
-        )
-
-    # Tapes. Those of inlined calls never exist at run time.
-
-    def _tape_pack(self, pack: TapePack, visit: Visit) -> Sequence[Value]:
+            self.versions.share_cells()
+        self.versions.store(visit.writes)
+        record = record.with_bodies(*record.bodies, cells=cells, shares_variables=shares)
+        specs = [first.spec(y).with_shape(None) for y in first.outputs]
+        results = self.program.emit(record, op, [*operands, *map(self.versions.tensor, cells)], *specs)
+        for cell in self._written_cells(caller, visit):
+            visit.writes |= self.versions.written_in_place(cell)
+        # If a shape depends on an integer result, the step is cut at this view and not around the op.
         return [
-            dict(zip(pack.slots, [visit.frame.values[x] for x in visit.op.inputs], strict=True))
+            self.program.apply(EnsureShape(), op, [y])[0] if spec.dtype.is_integer else y
+            for y, spec in zip(results, specs, strict=True)
         ]
 
-    def _tape_read(self, read: TapeRead, visit: Visit) -> Sequence[Value]:
-        tape, *default = [visit.frame.values[x] for x in visit.op.inputs]
-        if isinstance(tape, dict):
-            return [tape.get(read.slot, *default)]
-        return self._emit(read, visit.op, self._operands(visit))
+    def _branch(self, branch: If, predicate: int, visit: Visit) -> Sequence[Value]:
+        op, arguments = visit.op, self._arguments(branch, visit)
+        in_range = self.mixed and self.mixed.agreed_range(op)
+        arguments.append({} if in_range is None else {(): in_range})
+        bodies = [self._body(branch, n, arguments, 0, visit, self.scales) for n in range(2)]
+        sides = [packed(dict(enumerate([*body.outputs, body.tape]))) for body in bodies]
+        for body, side in zip(bodies, sides, strict=True):
+            if any(x.planner.mixed and x.planner.mixed.has_scaled for x in bodies):
+                side["in range",] = body.planner.range_flag(op)
+        kinds = {path: b.planner.program.spec(s[path]).dtype for b, s in zip(bodies, sides, strict=True) for path in s}
+        programs = [
+            body.planner.finish(
+                [side[p] if p in side else body.planner.program.constant(op, absent(kinds[p])) for p in kinds]
+            )
+            for body, side in zip(bodies, sides, strict=True)
+        ]
+        inputs = _flat(arguments)
+        outputs = self._run(Branch(tuple(programs)), branch, [predicate, *inputs], visit)
+        for n in range(len(outputs)):  # what both sides merely hand on is still known for what it is
+            sources = {_handed_on(program, n, inputs) for program in programs}
+            outputs[n] = next(iter(sources)) if len(sources) == 1 and None not in sources else outputs[n]  # type: ignore[assignment]
+        results = dict(zip(kinds, outputs, strict=True))
+        for body in bodies:
+            if self.mixed and body.planner.mixed:
+                self.mixed.absorb(body.planner.mixed, op, inputs, outputs, results.get(("in range",)))
+        return [from_parts(under(n, results)) for n in range(len(op.results))]
 
-    def _tape_add(self, add: TapeAdd, visit: Visit) -> Sequence[Value]:
-        def added(a: Value, b: Value, spec: Spec) -> Value:
-            if isinstance(a, dict) and isinstance(b, dict):
-                return a | b | {slot: added(a[slot], b[slot], slot.spec) for slot in a if slot in b}
-            operands = [self.number(x, visit.op, visit.writes) for x in (a, b)]
-            primitive = add if spec.dtype is dtypes.tape else ADD
-            return self._program.emit(primitive, visit.op, operands, spec)[0]
+    def _loop(self, loop: While, visit: Visit) -> Sequence[Value]:
+        op, arguments, moving = visit.op, self._arguments(loop, visit), loop.carried + loop.scanned
+        # A loop may well count in a variable, so its writes are never skipped.
+        scales = self.scales and not self._written_cells(loop, visit)
+        if self.mixed and not scales:
+            self.mixed.note_unskippable_write()
+        state: list[Any] = arguments[: loop.carried]
+        scanned: list[Any] = arguments[loop.carried : moving]
+        rest = [*[under(TURN, tape) for tape in scanned], *arguments[moving:]]
+        while True:  # a carried tape has all the parts that any turn gives it
+            step = self._body(loop, 0, [*state, *rest], moving, visit, scales)
+            spec_of, pairs = step.planner.program.spec, list(zip(state, step.outputs, strict=False))
+            if all(new.keys() <= old.keys() for old, new in pairs):
+                break
+            state = [
+                {path: self.program.constant(op, absent(spec_of(new[path]).dtype)) for path in new} | old
+                for old, new in pairs
+            ]
+        inner, carried = step.planner.program, len(_flat(state))
+        inputs = _flat([*state, *rest])
+        nexts = [
+            new[path] if path in new else inner.constant(op, absent(self.program.spec(old[path]).dtype))
+            for old, new in pairs
+            for path in old
+        ]
+        entries = [*step.outputs[loop.carried :], step.tape]
+        tests = [self._body(loop, 1, [*state, *rest], moving, visit, False)] if loop.cond else []
+        bodies = [inner, *[test.planner.finish([test.outputs[0][()]]) for test in tests]]
+        inner.outputs = nexts
+        count = emit_count(self.program, op, inner, bodies[1], carried, inputs) if tests else None
+        zero = self.program.constant(op, np.zeros((), np.int64))
+        if count is not None or not tests:
+            count, bodies = count if tests else scanned[0].get((COUNT,), zero), [inner]
 
-        a, b = (visit.frame.values[x] for x in visit.op.inputs)
-        return [added(a, b, TAPE)]
+        def carry(first: int, combine: Primitive, other: int) -> int:
+            """One more carried value, which each turn combines with `other`. Returns its position."""
+            spec = self.program.spec(first).with_shape(None)
+            for body in bodies:
+                body.inputs.insert(len(nexts), body.add_value(op.name, spec))
+            inputs.insert(len(nexts), first)
+            nexts.append(inner.apply(combine, op, [inner.inputs[len(nexts)], other])[0])
+            return len(nexts) - 1
+
+        turns = carry(zero, ADD, inner.constant(op, np.ones((), np.int64))) if count is None else None
+        flag = None
+        if step.planner.mixed and step.planner.mixed.has_scaled:
+            flag = carry(self.range_flag(op), AND, step.planner.range_flag(op))
+        row_count = len(_flat(rest[: loop.scanned]))
+        stacks = dict(list(zip(inner.inputs, inputs, strict=True))[len(nexts) : len(nexts) + row_count])
+        rows = [row for row in dict.fromkeys(_flat(entries)) if row not in stacks]
+        step.planner.finish([*nexts, *rows])
+        record = Loop(tuple(bodies), carried=len(nexts), scanned=row_count, reverse=loop.reverse, is_counted=turns is None)
+        outputs = self._run(record, loop, [zero if count is None else count, *inputs], visit)
+        if self.mixed and step.planner.mixed:
+            self.mixed.absorb(step.planner.mixed, op, inputs, outputs, None if flag is None else outputs[flag])
+        finals = (inputs[n] if inner.inputs[n] == inner.outputs[n] else outputs[n] for n in range(carried))
+        stacks |= dict(zip(rows, outputs[len(nexts) :], strict=True))
+        total = {COUNT: count if turns is None else outputs[turns]}
+        return [
+            *[from_parts({path: next(finals) for path in parts}) for parts in state],
+            *[packed({**total, TURN: {path: stacks[entry[path]] for path in entry}}) for entry in entries],  # type: ignore[dict-item]
+        ]
+
+    def range_flag(self, op: Operation) -> int:
+        flag = self.mixed.agreed_range(op) if self.mixed else None
+        return self.program.constant(op, np.ones((), dtypes.bool_.numpy)) if flag is None else flag
 
 
-# The primitives that are planned in a way of their own. Any other becomes one instruction.
-_RULES: dict[type, Callable[[Planner, Any, Visit], Sequence[Value | None]]] = {
-    Const: lambda planner, const, visit: [planner._program.constant(visit.op, const.value)],
-    Placeholder: Planner._unfed,
-    NoOp: lambda planner, nothing, visit: [],
-    VarHandleOp: lambda planner, handle, visit: [variable_cell(visit.op)],
-    ReadVariableOp: Planner._read,
-    AssignVariableOp: Planner._assign,
-    RandomState: Planner._random_state,
-    PyFunc: Planner._callback,
-    Collective: Planner._collective,
-    Call: Planner._call,
-    If: Planner._control_flow,
-    While: Planner._control_flow,
-    TapePack: Planner._tape_pack,
-    TapeRead: Planner._tape_read,
-    TapeAdd: Planner._tape_add,
-}
+def _flat(arguments: Sequence[Cell | Tape]) -> list[int]:
+    return [part for x in arguments if not isinstance(x, Cell) for part in x.values()]
+
+
+def _handed_on(body: Program, position: int, operands: Sequence[int]) -> int | None:
+    y = body.outputs[position]
+    return operands[body.inputs.index(y)] if y in body.inputs else None

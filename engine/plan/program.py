@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from ...shape.algebra import Dims
+
+from ...graph import evaluation
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...graph.operation import Operation
-from ...graph.primitive import Primitive
+from ...graph.primitive import Primitive, as_tuple
 from ...shape.spec import Array, Spec
 from .cells import Cell
 
@@ -19,6 +23,7 @@ class TensorInfo:
     name: str
     spec: Spec
     is_variable: bool = False
+    declared: Dims = None  # a feed's static shape, which nothing may rely on but choices of speed
 
     @property
     def is_constant(self) -> bool:
@@ -46,6 +51,26 @@ class Program:
     collectives: list[str] = field(default_factory=list)  # what all ranks must agree on
     state_root: int | None = None  # the rank whose variables it broadcasts
 
+    output_paths: list[list[Any]] = field(default_factory=list)  # of each fetch's parts
+    assumptions: list[Any] = field(default_factory=list)  # what must hold of the feeds
+
+    def spec(self, value: int) -> Spec:
+        return self.tensors[value].spec
+
+    @property
+    def constants(self) -> list[int]:
+        return [x for x, info in enumerate(self.tensors) if info.is_constant]
+
+    def infer(self, inputs: Sequence[Spec]) -> list[Spec]:
+        specs = [info.spec for info in self.tensors]
+        for index, spec in zip(self.inputs, inputs, strict=True):
+            specs[index] = spec
+        for primitive, operands, results, *_ in self.instructions:
+            inferred = evaluation.infer(primitive, [specs[x] for x in operands])
+            for index, spec in zip(results, inferred, strict=True):
+                specs[index] = spec
+        return [specs[y] for y in self.outputs]
+
     def add_value(self, name: str, spec: Spec, is_variable: bool = False) -> int:
         self.tensors.append(TensorInfo(name, spec, is_variable))
         return len(self.tensors) - 1
@@ -63,3 +88,19 @@ class Program:
         )
         self.instructions.append(Instruction(primitive, tuple(inputs), outputs, op))
         return outputs
+
+    def apply(self, primitive: Primitive, op: Operation, inputs: Sequence[int]) -> tuple[int, ...]:
+        """Like `emit`. No shape is trusted until the run, so only the dtypes are inferred."""
+        results = as_tuple(primitive.infer(*[self.spec(x).with_shape(None) for x in inputs]))
+        return self.emit(primitive, op, inputs, *results)
+
+    def inline(
+        self, other: Program, inputs: Sequence[int], instructions: Sequence[Instruction]
+    ) -> dict[int, int]:
+        """Copy some of another program's instructions. Returns its values' numbers here."""
+        values = dict(zip(other.inputs, inputs, strict=True))
+        values |= {x: self.add_value(other.tensors[x].name, other.spec(x)) for x in other.constants}
+        for primitive, operands, results, op, _ in instructions:
+            copies = self.emit(primitive, op, [values[x] for x in operands], *map(other.spec, results))
+            values.update(zip(results, copies, strict=True))
+        return values

@@ -53,6 +53,10 @@ class VariableSSA:
             self._histories[cell] = _History(tensor)
         return self._histories[cell]
 
+    def tensor(self, cell: Cell) -> int:
+        """The variable itself, as an operand of an instruction whose bodies touch it."""
+        return self._history(cell).tensor
+
     def _snapshot(self, cell: Cell) -> int:
         if not cell.is_fixed:
             return self._program.emit(ReadResizable(cell), cell.op, [], cell.spec)[0]
@@ -165,6 +169,9 @@ def _drop_needless_snapshots(program: Program) -> None:
             isinstance(primitive, ControlFlow) and primitive.shares_variables
         ):
             changes[None].append(position)
+        elif isinstance(primitive, ControlFlow):
+            for variable in inputs[len(inputs) - len(primitive.cells) :]:
+                changes[variable].append(position)
     end = len(program.instructions) + 1
     copies: dict[int, tuple[int, int]] = {}  # a snapshot's variable, and where that next changes
 

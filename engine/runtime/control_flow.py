@@ -1,150 +1,97 @@
-"""Branches, loops and their tapes, run by the host."""
+"""Branches and loops that the host steps through."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self
+from .variables import Storage
+
+import itertools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from ...graph.operation import Operation
-from ...graph.ops.tapes import TAPE, TapeAdd, TapePack, TapeRead, TapeStack, TapeUnstack
-from ...graph.primitive import CheckFailed, Primitive
-from ...shape import errors
-from ...shape.spec import Array
+from ...shape import algebra
+from ...shape.errors import InvalidArgumentError
+from ...shape.spec import Array, Spec
 from ..plan.control_flow import ControlFlow, Loop
+from ..plan.stacks import Ragged, is_absent, row_at, stacked
 from .device import Device
-from .kernel import HostKernel
+from .interpreter import Invoke
+from .kernel import BuiltInKernel, Node
 
 
 class Body(Protocol):
-    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+    def run(self, inputs: Sequence[Array], invoke: Invoke | None = None) -> list[Array]: ...
+    def prepared(self, specs: Sequence[Spec]) -> AbstractContextManager[list[tuple[Node, str]]]: ...
     def close(self) -> None: ...
 
 
-class Tape(dict[Any, Array]):
-    """A tape's value. It is never changed once made, so it passes for a scalar array."""
-
-    shape = ()
-
-    def copy(self) -> Self:
-        return self
-
-
-def add_tapes(device: Device, a: Array, b: Array) -> Array:
-    if not isinstance(a, Tape):
-        return device.upload(a) + device.upload(b)
-    return Tape(
-        {**a, **b, **{key: add_tapes(device, a[key], b[key]) for key in a.keys() & b.keys()}}
-    )
-
-
-def unstack(device: Device, op: TapeUnstack, *stacks: Array) -> Tape:
-    lengths = {stack.shape[:1] for stack in stacks}
-    if len(lengths) > 1 or () in lengths:
-        raise CheckFailed("needs first axes of one length")
-    pairs = [(slot, device.upload(x).copy()) for slot, x in zip(op.slots, stacks, strict=True)]
-    return Tape(
-        {n: Tape({slot: x[n, ...] for slot, x in pairs}) for n in range(stacks[0].shape[0])}
-    )
-
-
-def stack(device: Device, op: TapeStack, tape: Tape, *like: Array) -> Array:
-    values = {n: entry[op.slot] for n, entry in tape.items() if op.slot in entry}
-    shapes = {x.shape for x in values.values()} or {tuple(n or 0 for n in op.slot.dims or ())}
-    if len(shapes) > 1:
-        raise CheckFailed(f"cannot stack results of the shapes {sorted(shapes)}")
-    shape = like[0].shape if like else (len(values), *shapes.pop())
-    result = device.xp.zeros(shape, op.slot.dtype.numpy)
-    for n, value in values.items():
-        result[n] = device.upload(value)
-    return result
-
-
-TAPE_FUNCTIONS: dict[type, Callable[..., Array]] = {
-    TapePack: lambda _, op, *values: Tape(zip(op.slots, [x.copy() for x in values], strict=True)),
-    TapeRead: lambda _, op, tape, *default: tape.get(op.slot, *default),
-    TapeAdd: lambda device, _, a, b: add_tapes(device, a, b),
-    TapeStack: stack,
-    TapeUnstack: unstack,
-}
-
-
-class TapeKernel(HostKernel):
-    why_op_by_op = "it handles values that a branch or a loop keeps for its gradient"
-
-    def __init__(self, op: Operation, primitive: Primitive, function: Callable[..., Array]) -> None:
-        super().__init__(
-            op, [primitive.infer(TAPE) if isinstance(primitive, TapeRead | TapeStack) else TAPE]
-        )
-        self._function = function
-
-    def invoke(self, *values: Array) -> Sequence[Array]:
-        try:
-            return [self._function(*values)]
-        except CheckFailed as failure:
-            raise self._op.error(errors.InvalidArgumentError, str(failure)) from None
-
-
-class _RunsBodies(HostKernel):
-    why_op_by_op = "the host steps through it; its bodies are compiled when they are hot"
-    has_effects = True
+class ControlFlowKernel(BuiltInKernel):
+    primitive: ControlFlow
 
     def __init__(
-        self, op: Operation, record: ControlFlow, plans: Sequence[Body], device: Device
+        self, primitive: ControlFlow, op: Operation, bodies: Sequence[Body], touched: Sequence[Storage], device: Device
     ) -> None:
-        super().__init__(op, [y.spec for y in op.results])
-        self._record, self._bodies, self._plans, self._device = record, record.bodies, plans, device
+        self.primitive, self.bodies, self._op, self._device = primitive, bodies, op, device
+        self.has_effects = primitive.is_stateful or primitive.shares_variables
+        self.touched = touched
+        self.operands: Sequence[Spec] = ()
+        self._results: Sequence[Spec] = ()
 
-    def _run(self, number: int, values: Sequence[Array]) -> list[Array]:
-        return self._plans[number].run([values[n] for n in self._bodies[number].operands])
+    def prepare(self, *specs: Spec) -> Sequence[Spec]:
+        self.operands, self._results = specs, self.primitive.infer(*specs)
+        return self._results
+
+    def invoke(self, *values: Array) -> Sequence[Array]:
+        return self.run(values, None)
+
+    def run(self, values: Sequence[Array], invoke: Invoke | None) -> list[Array]:
+        record, specs = self.primitive, self._results
+        first, *inputs = values[: len(values) - len(record.cells)]
+        if isinstance(record, Loop):
+            inputs[: record.carried] = map(self._filled, inputs, specs[: record.carried])
+            results = self._loop(record, first, inputs, invoke)
+        else:
+            results = self.bodies[0 if self._holds(first) else 1].run(inputs, invoke)
+        return list(map(self._filled, results, specs))
+
+    def _filled(self, value: Array, spec: Spec) -> Array:
+        """What is absent becomes zeros where a shape has been promised."""
+        if is_absent(value) and algebra.is_defined(spec.shape):
+            return self._device.xp.zeros(spec.shape, spec.dtype.numpy)
+        return value
 
     def _holds(self, predicate: Array) -> bool:
         if predicate.size != 1:
             problem = f"needs a scalar condition, but got shape {list(predicate.shape)}"
-            raise self._op.error(errors.InvalidArgumentError, problem)
+            raise self._op.error(InvalidArgumentError, problem)
         return bool(self._device.download(predicate))
 
-    def free(self) -> None:
-        for plan in self._plans:
-            plan.close()
-
-
-class IfKernel(_RunsBodies):
-    """Each branch's last result is its tape."""
-
-    def invoke(self, *values: Array) -> Sequence[Array]:
-        return self._run(0 if self._holds(values[0]) else 1, values)
-
-
-class WhileKernel(_RunsBodies):
-    """The bodies are the step, whose last result is its tape, and then any condition."""
-
-    _record: Loop
-
-    def invoke(self, *values: Array) -> Sequence[Array]:
-        loop, carried = self._record, self._record.carried
-        scanned = values[carried : carried + loop.scanned]
+    def _loop(self, loop: Loop, count: Array, inputs: list[Array], invoke: Invoke | None) -> list[Array]:
+        device, (step, *test), carried = self._device, self.bodies, loop.carried
         # Large feeds go to the device once. Small ones may be shapes, which the host reads.
-        state = [
-            x if isinstance(x, Tape) or x.size <= 64 else self._device.upload(x) for x in values
-        ]
-        gathered = [Tape() for _ in self._results[carried:]]
-
-        def step(iteration: int) -> None:
-            state[carried : carried + loop.scanned] = [
-                tape.get(iteration, Tape()) for tape in scanned
-            ]
-            results = self._run(0, state)
+        state = [x if isinstance(x, Ragged) or x.size <= 64 else device.upload(x) for x in inputs]
+        scanned, entries = state[carried : carried + loop.scanned], []
+        state[:carried] = [x.copy() for x in state[:carried]]  # they are the results of no turns at all
+        turns = range(0 if test or is_absent(count) else int(device.download(count)))
+        for turn in itertools.count() if test else reversed(turns) if loop.reverse else turns:
+            if test and not self._holds(test[0].run(state, invoke)[0]):
+                break
+            state[carried : carried + loop.scanned] = [row_at(stack, turn) for stack in scanned]
+            results = step.run(state, invoke)
             state[:carried] = results[:carried]
-            for tape, entry in zip(gathered, results[carried:], strict=True):
-                if entry or (self._bodies[0].is_taped and tape is gathered[-1]):
-                    tape[iteration] = entry
+            if results[carried:]:
+                entries.append([x if isinstance(x, Ragged) else device.upload(x) for x in results[carried:]])
+        if loop.reverse:
+            entries.reverse()
+        stacks = [
+            stacked(device.xp, [entry[n] for entry in entries], spec.dtype.numpy)
+            if entries or not spec.shape or not algebra.is_defined(spec.shape[1:])
+            else device.xp.zeros((0, *spec.shape[1:]), spec.dtype.numpy)
+            for n, spec in enumerate(self._results[carried:])
+        ]
+        return [*state[:carried], *stacks]
 
-        if len(loop.bodies) > 1:
-            iteration = 0
-            while self._holds(self._run(1, state)[0]):
-                step(iteration)
-                iteration += 1
-        else:
-            for iteration in sorted(scanned[0], reverse=loop.reverse):
-                step(iteration)
-        return [*state[:carried], *gathered]
+    def free(self) -> None:
+        for body in self.bodies:
+            body.close()

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
@@ -18,13 +18,14 @@ from ...graph.tensor import Tensor
 from ...shape.spec import Array, Spec
 from ..options import PRECISIONS, Options
 from ..plan import cells
-from ..plan.control_flow import Branch, Loop
+from ..plan.control_flow import ControlFlow, Loop
 from ..plan.exchange import Exchange
 from ..plan.listing import program_lines
-from ..plan.planner import Setting, plan_run
+from ..plan.frames import Setting
+from ..plan.planner import TapeForm, plan_run
 from ..plan.program import Instruction, Program
 from .callback import CallbackKernel
-from .control_flow import TAPE_FUNCTIONS, IfKernel, TapeKernel, WhileKernel
+from .control_flow import ControlFlowKernel
 from .device import Device
 from .dump import Dump
 from .interpreter import Interpreter, Invoke
@@ -33,7 +34,7 @@ from .kernel import ExchangeKernel, Kernel, Node, PrimitiveKernel
 from .mpi import OutOfStep, world
 from .runner import Runner
 from .segment import Segment
-from .tiering import Hints, Variant
+from .tiering import HOT_ITERATIONS, HOT_ITERATIONS_MEANWHILE, Hints, Variant
 from .variables import ReadResizable, StoreKernel, Variables, WriteResizable
 
 
@@ -90,14 +91,16 @@ class Executor:
         fetches: Sequence[Tensor | Operation],
         done: Container[Operation] = (),
         on_device: bool = False,
+        values: Sequence[Array] | None = None,
+        tapes: Mapping[Tensor, TapeForm] = {},
     ) -> Plan:
         setting = Setting(PRECISIONS[self.options.precision], world.rank, world.size)
-        program = plan_run(feeds, fetches, setting, done)
+        program = plan_run(feeds, fetches, setting, done, values, tapes)
         if self.options.dump:
             Dump(self.options.dump, "plan").write("program.txt", program_lines(program))
         return Plan(program, self, Hints(inputs_on_host=True, outputs_on_host=not on_device))
 
-    def kernel_for(self, instruction: Instruction, hints: Hints) -> Kernel:
+    def kernel_for(self, instruction: Instruction) -> Kernel:
         primitive, op = instruction.primitive, instruction.op
         arguments = primitive, op, self.device, self.options.check == "numerics"
         match primitive:
@@ -111,22 +114,18 @@ class Executor:
                 return ExchangeKernel(*arguments)
             case PyFunc():
                 return CallbackKernel(op, primitive, self.device, self.unlocked)
-            case Branch() | Loop():
-                inner = Hints(repeats=hints.repeats or isinstance(primitive, Loop))
-                plans = [Plan(body.program, self, inner) for body in primitive.bodies]
-                kind = WhileKernel if isinstance(primitive, Loop) else IfKernel
-                return kind(op, primitive, plans, self.device)
-        if function := TAPE_FUNCTIONS.get(type(primitive)):
-            return TapeKernel(op, primitive, functools.partial(function, self.device, primitive))
+            case ControlFlow():
+                plans = [Plan(body, self, Hints()) for body in primitive.bodies]
+                return ControlFlowKernel(primitive, op, plans, [self.variables[x] for x in primitive.cells], self.device)
         return PrimitiveKernel(*arguments)
 
-    def load(self, program: Program, interpreter: Interpreter, hints: Hints) -> None:
+    def load(self, program: Program, interpreter: Interpreter) -> None:
         """Build `program` in an empty interpreter. That takes no device memory until `bind`."""
         interpreter.add_tensors(len(program.tensors))
         for index, info in enumerate(program.tensors):
             interpreter.define_tensor(index, info)
         for instruction in program.instructions:
-            kernel = self.kernel_for(instruction, hints)
+            kernel = self.kernel_for(instruction)
             interpreter.add_node(instruction.inputs, instruction.outputs, kernel, instruction.op)
         interpreter.set_inputs(program.inputs)
         interpreter.set_outputs(program.outputs)
@@ -154,6 +153,7 @@ class Plan:
         ]
         self.hints = dataclasses.replace(hints, eager_from=min(exchanges, default=float("inf")))
         self._refusals: dict[int, str] = {}
+        self._stepped = 0
         self._unbound: Runner | None = None  # one that has only been explained
         # There is more than one only if a callback lets a second run start during the first.
         self._idle: list[Runner] = []
@@ -163,16 +163,33 @@ class Plan:
         executor = self._executor
         if not self._idle and not self._unbound:
             runner = Runner(executor.device)
-            executor.load(self.program, runner, self.hints)
+            executor.load(self.program, runner)
             self._refusals = dict.fromkeys(runner.execution_plan, "compiling is turned off")
             if executor.options.compile != "never":
                 jit = CompilingDelegate(
                     executor.device, executor.options, self.hints, executor.loaded
                 )
                 self._refusals = jit.refusals(runner)
+                for number in runner.execution_plan:
+                    if isinstance(kernel := runner.node(number).kernel, ControlFlowKernel):
+                        self._pace(kernel, number in self._refusals)
                 runner.modify_graph_with_delegate(jit, allow_dynamic_tensors=True)
+            self._stepped = len(self.hints.stepped)
             self._unbound = runner
         return self._unbound or self._idle[-1]
+
+    def _pace(self, kernel: ControlFlowKernel, is_refused: bool) -> None:
+        """Say how soon its bodies are worth compiling by themselves."""
+        least = HOT_ITERATIONS if isinstance(kernel.primitive, Loop) else 0
+        least = max(least if is_refused else HOT_ITERATIONS_MEANWHILE, self.hints.least_runs)
+        for body in cast(Sequence[Plan], kernel.bodies):
+            body.hints = dataclasses.replace(body.hints, least_runs=least)
+
+    def is_stale(self) -> bool:
+        """Whether a segment has turned out not to compile. If so, the next runner is cut around that."""
+        if is_stale := len(self.hints.stepped) > self._stepped:
+            self.close()
+        return is_stale
 
     def bind(self) -> None:
         """Have a runner ready, with its variables and constants on the device."""
@@ -194,6 +211,8 @@ class Plan:
                 return runner.run(inputs, invoke)
         finally:
             self._idle.append(runner)
+            if self.hints.stepped:
+                self.is_stale()
 
     def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
         """Run all of `steps` in one go, if that can be done. Ranks must meet before each step."""

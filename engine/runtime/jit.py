@@ -7,7 +7,10 @@ import functools
 from collections import OrderedDict
 
 from ...graph.ops.custom import CustomOp
-from ..compiler.region import shape_sources
+from ...graph.primitive import Primitive
+from ..compiler.region import is_atomic
+from ..plan.control_flow import ControlFlow
+from ..plan.shape_sources import known_values, shape_sources
 from ..options import Options
 from ..plan.cells import Store
 from ..plan.exchange import Exchange
@@ -15,7 +18,7 @@ from .delegate import Delegate, DelegateContext
 from .device import Device
 from .interpreter import Interpreter
 from .segment import Segment
-from .tiering import CodeCache, Hints, Variant
+from .tiering import STEPPED, CodeCache, Hints, Variant
 
 
 class CompilingDelegate(Delegate, CodeCache):
@@ -35,35 +38,52 @@ class CompilingDelegate(Delegate, CodeCache):
     def prepare(self, context: DelegateContext) -> None:
         threads = context.interpreter.num_threads or self._options.max_threads
         options = dataclasses.replace(self._options, max_threads=threads)
-        refused = self.refusals(context.interpreter)
+        refused, known = self._analyse(context.interpreter)
         claimed = [index for index in context.execution_plan() if index not in refused]
-        segment = functools.partial(Segment, self.device, options, self._hints, self)
+        segment = functools.partial(Segment, self.device, options, self._hints, self, known)
         context.replace_nodes(claimed, segment)
 
     def refusals(self, interpreter: Interpreter) -> dict[int, str]:
         """The nodes that stay op by op, each with the reason."""
+        return self._analyse(interpreter)[0]
+
+    def _analyse(self, interpreter: Interpreter) -> tuple[dict[int, str], set[int]]:
+        """Also returns the tensors whose values a segment may be specialised on."""
         nodes = {index: interpreter.node(index) for index in interpreter.execution_plan}
-        sources = shape_sources([node._instruction() for node in nodes.values() if node.primitive])
-        from_shapes = {t for t in sources if interpreter.tensor_info(t).is_constant}
-        # A step that is checked may run twice, and on only some ranks.
+        refused = {n: node.kernel.why_op_by_op for n, node in nodes.items() if not node.primitive}
+        instructions = {n: node._instruction() for n, node in nodes.items() if node.primitive}
+        infos = map(interpreter.tensor_info, range(interpreter.num_tensors))
+        given = [n for n, x in enumerate(infos) if x.is_constant or (x.declared == () and x.spec.dtype.is_integer)]
+        known = known_values(list(instructions.values()), given)
+        sources = shape_sources(list(instructions.values()), known)
+        # A step that is checked, or atomic, may run twice, and on only some ranks.
         runs_collectives = self.device.target.runs_collectives and self._options.check == "off"
-        refused = {}
-        for index, node in nodes.items():
-            if node.primitive is None:
-                refused[index] = node.kernel.why_op_by_op
-            elif isinstance(node.primitive, CustomOp):
-                if not self.device.target.runs_custom_ops or not sources.isdisjoint(node.outputs):
-                    refused[index] = "it is a custom op, which runs its NumPy version here"
-            elif isinstance(node.primitive, Exchange) and not runs_collectives:
+        runs_collectives &= not is_atomic(instructions.values())
+        for position, (index, (primitive, _, outputs, op, _)) in enumerate(instructions.items()):
+            if isinstance(primitive, Exchange) and not runs_collectives:
                 refused[index] = "the ranks exchange it between compiled pieces"
-            elif not node.primitive.can_lower:
-                refused[index] = node.primitive.why_not_lowered
-            elif isinstance(node.primitive, Store) and interpreter.device.xp is not self.device.xp:
+            elif reason := self._why_not_lowered(primitive) or self._hints.stepped.get((op, type(primitive))):
+                refused[index] = reason
+            elif _writes(primitive) and interpreter.device.xp is not self.device.xp:
                 refused[index] = "its variable is on another device"
-            elif not sources.isdisjoint(node.outputs):
-                is_foldable = from_shapes.issuperset(node.inputs) and not node.primitive.is_stateful
-                if node.primitive.reads_shape_only or is_foldable:
-                    from_shapes.update(node.outputs)
-                else:
-                    refused[index] = "it computes a shape from data"
-        return refused
+            elif position in sources.varying:
+                refused[index] = STEPPED + "a shape in it depends on data"
+            elif not sources.computed.isdisjoint(outputs) or (
+                isinstance(primitive, CustomOp) and not sources.needed.isdisjoint(outputs)
+            ):
+                refused[index] = "it computes a shape from data"
+        return refused, known | sources.needed
+
+    def _why_not_lowered(self, primitive: Primitive) -> str | None:
+        if isinstance(primitive, ControlFlow):
+            for _, (inner, _, _, op, _) in primitive.instructions():
+                if isinstance(inner, Exchange) or self._why_not_lowered(inner):
+                    return f"{STEPPED}'{op.name}' in it is not compiled"
+            return None
+        if isinstance(primitive, CustomOp):
+            return None if self.device.target.runs_custom_ops else "it is a custom op, which runs its NumPy version here"
+        return None if primitive.can_lower else primitive.why_not_lowered
+
+
+def _writes(primitive: Primitive) -> bool:
+    return isinstance(primitive, Store) or (isinstance(primitive, ControlFlow) and bool(primitive.writes))

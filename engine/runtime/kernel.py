@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ..plan.stacks import PartOp, Ragged
+
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -54,6 +56,12 @@ class Kernel:
         """Release whatever the kernel holds. It will not run again."""
 
 
+class BuiltInKernel(Kernel):
+    """Runs one instruction of a program, so a delegate can tell what it computes."""
+
+    primitive: Primitive
+
+
 class Node(NamedTuple):
     """A kernel, the numbers of the tensors that it reads and writes, and where it came from."""
 
@@ -64,7 +72,7 @@ class Node(NamedTuple):
 
     @property
     def primitive(self) -> Primitive | None:
-        return self.kernel.primitive if isinstance(self.kernel, PrimitiveKernel) else None
+        return self.kernel.primitive if isinstance(self.kernel, BuiltInKernel) else None
 
     @property
     def type(self) -> str:
@@ -89,22 +97,20 @@ class HostKernel(Kernel):
 
     def __init__(self, op: Operation, results: Sequence[Spec]) -> None:
         self._op = op
-        self._results = [
-            spec.with_shape(() if spec.dtype is dtypes.tape else None) for spec in results
-        ]
+        self._results = [spec.with_shape(None) for spec in results]
 
     def prepare(self, *specs: Spec) -> Sequence[Spec]:
         return self._results
 
 
-class PrimitiveKernel(Kernel):
+class PrimitiveKernel(BuiltInKernel):
     """Runs a primitive's reference on a device's arrays."""
 
     def __init__(
         self, primitive: Primitive, op: Operation, device: Device, checks_numerics: bool
     ) -> None:
         self.primitive = primitive
-        self._checks_numerics = checks_numerics
+        self._checks_numerics = checks_numerics and not isinstance(primitive, PartOp)
         self._reference: Callable[..., Any] = primitive.reference
         self.has_effects = primitive.is_stateful
         self.owns_results = not primitive.is_view
@@ -161,8 +167,8 @@ class PrimitiveKernel(Kernel):
             results = infer_at_run_time(self.primitive, self._op, specs)
             self._nbytes = sum(result.nbytes for result in results)
         return tuple(
-            specs[position].value if position in self._static else self._device.upload(value)
-            for position, value in enumerate(values)
+            specs[n].value if n in self._static else x if isinstance(x, Ragged) else self._device.upload(x)
+            for n, x in enumerate(values)
         )
 
 

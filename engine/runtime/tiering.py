@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from ...graph.operation import Operation
+
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...shape.spec import Spec
 from ..compiler.schedule import Schedule
@@ -13,10 +15,12 @@ from .dump import Dump
 
 HOT_STREAK = 3  # runs in a row with the same shapes
 HOT_RUNS = 32  # runs in all, however many other shapes come between
-HOT_ITERATIONS = 64  # inside a loop, where a few repeats do not yet make a run worth waiting for
+HOT_ITERATIONS = 64  # of a loop that the host will always step through
+HOT_ITERATIONS_MEANWHILE = 2048  # of one that will be compiled whole if it runs again
 HEAVY_WORK = 2e10  # arithmetic operations that are worth compiling at once
 HEAVY_BYTES = 1 << 30  # and likewise bytes of results
 MAX_BYTES = 512 << 20  # of code, folded constants and staging; scratch is shared and not counted
+STEPPED = "the host steps through it and compiles its bodies, as "
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,9 @@ class Hints:
 
     inputs_on_host: bool = False
     outputs_on_host: bool = False
-    repeats: bool = False  # it runs inside a loop
+    least_runs: int = 0  # inside a loop, a few repeats do not yet make a run worth waiting for
+    # The instructions, by op and kind, that have turned out not to compile, and why.
+    stepped: dict[tuple[Operation, type], str] = field(default_factory=dict)
     # Nodes from this one on compile at once: after a collective, all ranks must round alike.
     eager_from: float = float("inf")
 
@@ -48,7 +54,7 @@ class Variant:
 def should_compile(variant: Variant, streak: int, shapes_met: int, hints: Hints) -> bool:
     # The more shapes a segment meets, the likelier a repeat is to be chance.
     recurs = streak >= HOT_STREAK or variant.runs >= min(2 + shapes_met, HOT_RUNS)
-    return variant.is_heavy or (recurs and (not hints.repeats or variant.runs >= HOT_ITERATIONS))
+    return variant.is_heavy or (recurs and variant.runs >= hints.least_runs)
 
 
 class CodeCache:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from ..plan.tapes import Path
+from ...shape.dtypes import DType
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,8 +27,9 @@ class PartialRun:
         self._fetches = dict.fromkeys(fetches, False)  # whether each has been fetched
         self._feeds = dict.fromkeys(feeds, False)
         self._waiting = order_ops(fetches, {x for x in feeds if not is_variable(x)})
+        self._dtypes: dict[tuple[Tensor, Path], DType] = {}
         self._done: set[Operation] = set()
-        self._values: dict[Tensor, Array] = {}
+        self._values: dict[Tensor, dict[Path, Array]] = {}  # a tape has many parts, and any other one
 
     @property
     def is_finished(self) -> bool:
@@ -37,7 +41,7 @@ class PartialRun:
         """Returns the values of the tensors among `fetches`."""
         _check_new(fetches, self._fetches, "fetched")
         _check_new(list(feeds), self._feeds, "fed")
-        values = self._values | {tensor: value.copy() for tensor, value in feeds.items()}
+        values = self._values | {tensor: {(): value.copy()} for tensor, value in feeds.items()}
         running = self._to_run(fetches, values)
         waiting = {op: sources for op, sources in self._waiting.items() if op not in running}
         needed = dict.fromkeys(x for op in waiting for x in op.inputs if not is_variable(x))
@@ -51,9 +55,14 @@ class PartialRun:
             if x in values or ((x.op in running or is_variable(x)) and x not in self._feeds)
         ]
         wanted: list[Tensor | Operation] = [*kept, *running]
-        plan = executor.plan(list(values), wanted, self._done)
+        forms = {x: {path: self._dtypes.get((x, path), x.dtype) for path in values[x]} for x in values}
+        plan = executor.plan(list(values), wanted, self._done, tapes=forms)
+        places = [(x, path) for x, paths in zip(kept, plan.program.output_paths, strict=True) for path in paths]
+        results: dict[Tensor, dict[Path, Array]] = {x: {} for x in kept}
         try:
-            results = dict(zip(kept, plan.run(list(values.values())), strict=True))
+            arrays = plan.run([part for parts in values.values() for part in parts.values()])
+            for (x, path), y, array in zip(places, plan.program.outputs, arrays, strict=True):
+                results[x][path], self._dtypes[x, path] = array, plan.program.spec(y).dtype
         except BaseException:
             self._fetches, self._feeds = {}, {}  # it is over, since some of its ops have run
             raise
@@ -63,10 +72,10 @@ class PartialRun:
         self._done.update(running)
         self._fetches.update(dict.fromkeys(fetches, True))
         self._feeds.update(dict.fromkeys(feeds, True))
-        return [results[x].copy() for x in fetches if isinstance(x, Tensor)]
+        return [results[x][()].copy() for x in fetches if isinstance(x, Tensor)]
 
     def _to_run(
-        self, fetches: Sequence[Tensor | Operation], values: dict[Tensor, Array]
+        self, fetches: Sequence[Tensor | Operation], values: Mapping[Tensor, Any]
     ) -> dict[Operation, None]:
         given = {x for x in (*values, *self._feeds) if not is_variable(x)}
         running = dict.fromkeys(order_ops(fetches, given, self._done))

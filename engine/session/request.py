@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ..plan.assumptions import hold
+
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,11 +13,12 @@ from ...graph import nest
 from ...graph.graph import Graph
 from ...graph.operation import Operation
 from ...graph.tensor import Compound, Symbolic, Tensor
-from ...shape import algebra
+from ...shape import algebra, dtypes
 from ...shape.spec import Array
 from ..runtime.device import Device
 from ..runtime.executor import Executor, Plan
 
+_MOST_SPECIAL_PLANS = 8  # for outcomes of branches on fed scalars; then the branches stay in the step
 _GPU_MEMORY = (2, 13)  # DLPack's device types for CUDA memory, plain and managed
 
 
@@ -26,6 +29,8 @@ def resolve_fetch(graph: Graph, fetch: Any) -> Tensor | Operation:
         raise ValueError(f"cannot fetch {fetch!r}: {error.args[0]}") from None
     except TypeError as error:
         raise TypeError(f"cannot fetch that: {error}") from None
+    if isinstance(element, Tensor) and element.dtype is dtypes.tape:
+        raise TypeError(f"cannot fetch '{element.name}', which is no array; fetch its op, or `stack()` it")
     if not graph.is_fetchable(element):
         raise ValueError(f"'{element.name}' has been marked as not fetchable")
     return element
@@ -130,7 +135,9 @@ class Request:
     def __init__(
         self, graph: Graph, fetches: Sequence[Any], feed_keys: Sequence[Any], device: Device
     ) -> None:
-        self.plans: dict[bool, Plan] = {}  # by whether the results stay on the device
+        # By whether the results stay on the device: the plan for any feeds, and those for some.
+        self.plans: dict[bool, Plan] = {}
+        self.special: dict[bool, list[Plan]] = {False: [], True: []}
         self.compounds = list(fetches) if any(isinstance(x, Compound) for x in fetches) else []
         parts = [x.components if isinstance(x, Compound) else [x] for x in fetches]
         self.fetches = [resolve_fetch(graph, fetch) for part in parts for fetch in part]
@@ -151,14 +158,33 @@ class Request:
             for x in self.compounds
         ]
 
-    def plan(self, executor: Executor, on_device: bool = False) -> Plan:
-        if on_device not in self.plans:
-            self.plans[on_device] = executor.plan(self.feeds.tensors, self.fetches, (), on_device)
-        return self.plans[on_device]
+    def plan(
+        self, executor: Executor, on_device: bool = False, values: Sequence[Array] | None = None
+    ) -> Plan:
+        """A plan that suits these fed values, or any."""
+        special = self.special[on_device]
+        for plan in special if values is not None else ():
+            if hold(plan.program.assumptions, values or ()):
+                return plan
+        if on_device in self.plans:
+            return self.plans[on_device]
+        values = values if len(special) < _MOST_SPECIAL_PLANS else None
+        plan = executor.plan(self.feeds.tensors, self.fetches, (), on_device, values)
+        if plan.program.assumptions:
+            special.append(plan)
+        else:
+            self.plans[on_device] = plan
+        return plan
+
+    def plan_in_use(self, executor: Executor, values: Sequence[Array]) -> Plan:
+        """That of runs whose results stay on the device, if there have been no others."""
+        is_used = [on_device in self.plans or bool(self.special[on_device]) for on_device in (False, True)]
+        return self.plans.get(is_used == [False, True]) or self.plan(executor, is_used == [False, True], values)
 
     def close(self) -> None:
-        while self.plans:
-            self.plans.popitem()[1].close()
+        for plan in [*self.plans.values(), *self.special[False], *self.special[True]]:
+            plan.close()
+        self.plans, self.special = {}, {False: [], True: []}
 
     def results(self, device: Device, values: list[Array], on_device: bool = False) -> list[Any]:
         """None for an op, a NumPy scalar for a scalar, and otherwise an array in C order."""

@@ -175,7 +175,7 @@ class Session:
             raise RuntimeError("the session's graph is empty; add ops to it before running")
         request = Request(self._graph, fetches, list(feed_dict), self._usable().device)
         if earlier := self._requests.pop(key, None):
-            request.plans = earlier.plans
+            request.plans, request.special = earlier.plans, earlier.special
         self._requests[key] = request
         if len(self._requests) > MAX_PLANS:
             self._requests.popitem(last=False)[1].close()
@@ -200,7 +200,7 @@ class Session:
         device = executor.device
         on_device = on_device and device.xp is not np
         try:
-            plan = request.plans.get(on_device) or request.plan(executor, on_device)
+            plan = request.plans.get(on_device) or request.plan(executor, on_device, None if steps else values)
             results = run_steps(plan, device, values, steps) if steps else plan.run(values)
             return request.results(device, results, on_device)
         except (MemoryError, ResourceExhaustedError) as error:
@@ -213,7 +213,7 @@ class Session:
 
         def describe(request: Request, values: list[Array]) -> Explanation:
             self._sync_version()
-            return explain(request.plan(executor), list(map(Spec.of, values)), self._device_name)
+            return explain(request.plan_in_use(executor, values), list(map(Spec.of, values)), self._device_name)
 
         with executor.lock:
             return executor.device.call(describe, *self._request(nest.flatten(fetches), feed_dict))
@@ -232,7 +232,7 @@ class Session:
 
         def measure(request: Request, values: list[Array]) -> Profile:
             self._sync_version()
-            return profile(request.plan(executor), values, executor, runs)
+            return profile(request.plan_in_use(executor, values), values, executor, runs)
 
         with executor.lock:
             return executor.device.call(measure, *self._request(nest.flatten(fetches), feed_dict))

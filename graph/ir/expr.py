@@ -40,6 +40,11 @@ class Source:
     def nbytes(self) -> int:
         return self.size * self.dtype.size
 
+    @property
+    def alignment(self) -> int:
+        """Of its address on a GPU, in bytes."""
+        return 256
+
 
 class Expr:
     """A node of an expression graph. Build them with the functions below, never directly."""

@@ -88,7 +88,7 @@ def _window(x: Operand, ranges: Sequence[range]) -> Operand:
     return compute([len(picked) for picked in ranges], x.dtype, source)
 
 
-def _surround(x: Operand, corner: Sequence[int], shape: Sequence[int], value: Operand) -> Operand:
+def surround(x: Operand, corner: Sequence[int], shape: Sequence[int], value: Operand) -> Operand:
     """Put `x` at `corner` of an array that is `value` elsewhere."""
     blocks = [(x, tuple(corner))]
     for axis, size in enumerate(shape):
@@ -172,7 +172,7 @@ class StridedSliceGrad(Primitive):
 
         spans = [abs(picked[-1] - picked[0]) + 1 for picked in ranges]
         corner = [min(picked[0], picked[-1]) for picked in ranges]
-        return _surround(compute(spans, dy.dtype, spread), corner, sizes, zero)
+        return surround(compute(spans, dy.dtype, spread), corner, sizes, zero)
 
 
 @primitive(Case((4, 5), [1, 2], [2, -1]))
@@ -258,7 +258,7 @@ class Pad(Primitive):
 
     def lower(self, x: Operand, value: Operand, paddings: Operand) -> Operand:
         shape = (paddings.value.sum(axis=1, dtype=np.int64) + np.array(x.shape, np.int64)).tolist()
-        return _surround(x, paddings.value[:, 0].tolist(), shape, value)
+        return surround(x, paddings.value[:, 0].tolist(), shape, value)
 
 
 def slice(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tensor:

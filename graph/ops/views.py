@@ -26,7 +26,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class _Reshaping(Primitive):
+class Reshaping(Primitive):
     """Keeps the elements and their order. A subclass says only what the new shape is."""
 
     static_operands = slice(1, None)
@@ -52,7 +52,7 @@ class _Reshaping(Primitive):
 
 
 @primitive(Case((2, 3)))
-class Identity(_Reshaping):
+class Identity(Reshaping):
     forwards = True
 
     def gradient(self, vjp: Vjp) -> Gradients:
@@ -60,7 +60,7 @@ class Identity(_Reshaping):
 
 
 @primitive()
-class StopGradient(_Reshaping):
+class StopGradient(Reshaping):
     forwards = True
 
     def gradient(self, vjp: Vjp) -> Gradients:
@@ -68,7 +68,7 @@ class StopGradient(_Reshaping):
 
 
 @primitive(Case((2, 3), shape=(None, 3)))
-class EnsureShape(_Reshaping):
+class EnsureShape(Reshaping):
     shape: Dims = None
 
     def target(self, dims: Dims) -> Dims:
@@ -78,7 +78,7 @@ class EnsureShape(_Reshaping):
 
 
 @primitive(Case((2, 3, 4), [4, -1]), Case((1,), []), Case((0, 3), np.array([3, 0], np.int64)))
-class Reshape(_Reshaping):
+class Reshape(Reshaping):
     def target(self, dims: Dims, wanted: Dims) -> Dims:
         if wanted is None:
             return None
@@ -94,7 +94,7 @@ class Reshape(_Reshaping):
 
 
 @primitive(Case((2, 3), [2, 3]))
-class Flatten(_Reshaping):
+class Flatten(Reshaping):
     """A vector of an operand that must have the given shape."""
 
     def target(self, dims: Dims, wanted: Dims) -> Dims:
@@ -102,7 +102,7 @@ class Flatten(_Reshaping):
 
 
 @primitive(Case((2, 3), axes=(0, -1)))
-class ExpandDims(_Reshaping):
+class ExpandDims(Reshaping):
     axes: tuple[int, ...]
 
     def target(self, dims: Dims) -> Dims:
@@ -115,7 +115,7 @@ class ExpandDims(_Reshaping):
 
 
 @primitive(Case((1, 3, 1), squeeze_dims=(-1,)), Case((1, 3, 1)))
-class Squeeze(_Reshaping):
+class Squeeze(Reshaping):
     squeeze_dims: tuple[int, ...] = ()
 
     def target(self, dims: Dims) -> Dims:

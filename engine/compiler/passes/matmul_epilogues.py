@@ -64,6 +64,8 @@ def attach_biases(region: Region) -> Region:
 
 def merge_sibling_products(region: Region) -> Region:
     """Make one product of those that apply several weights to one input, as for Q, K and V."""
+    if region.rows is not None:  # the weights would be joined in every turn
+        return region
     rewriter = Rewriter(region)
     specs = rewriter.specs
     producers = {y: instruction for instruction in region.instructions for y in instruction.outputs}
