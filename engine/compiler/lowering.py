@@ -141,7 +141,7 @@ class Lowered:
         def status() -> Operand:
             return from_body((), self._guarded(passed.body, failed.body) if self.words else passed.body)
 
-        results, word = lower_control_flow(record, operands, specs[0], specs[1], status, self._compile_body)
+        results, word = lower_control_flow(record, operands, specs[0], specs[1], status, self._compile_body, self._target.alignment)
         for value, result in zip(instruction.outputs, results, strict=True):
             if self._region.specs[value].constant is None:
                 self._operands[value] = result

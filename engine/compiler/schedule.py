@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...graph.ir.expr import Source
+from ...graph.ir.expr import Load, Source
 from ...graph.ir.operand import Operand, Shape
 from ...graph.operation import Operation
 from ...graph.primitive import Primitive
@@ -50,6 +50,13 @@ class Launch(NamedTuple):
     def nested(self) -> Nested | None:
         routine = self.nests[0].routine
         return routine if isinstance(routine, Nested) else None
+
+    @property
+    def nested_arguments(self) -> list[tuple[Source, int]]:
+        """The array that each is in, and its offset in bytes."""
+        statements = self.nests[0].statements
+        operands = [x for x in statements[0].value.args if isinstance(x, Load)]
+        return [*[(x.target, 0) for x in statements], *[(x.source, x.index.constant * x.dtype.size) for x in operands]]
 
     @property
     def ops(self) -> list[Operation]:
@@ -123,15 +130,16 @@ class Schedule:
 
 
 class Place(NamedTuple):
-    """Where a body's buffer is: in one of its routine's results, or after those, operands."""
+    """Where a body's array is: in one of its routine's results, or after those, operands."""
 
     argument: int
-    stride: int = 0  # in bytes, from one turn to the next
+    offset: int = 0  # in bytes
+    stride: int = 0  # from one turn to the next
 
 
 class Part(NamedTuple):
     schedule: Schedule
-    places: Mapping[Buffer, Place]
+    places: Mapping[Source, Place]
 
 
 @dataclass(eq=False)
@@ -139,7 +147,7 @@ class Nested(Routine):
     """A branch or a loop. It stops as soon as its status word shows a failure."""
 
     name: str
-    results: Sequence[tuple[Shape, DType]]
+    results: Sequence[tuple[Shape, DType]]  # the last is the bodies' arena
     enter: Part  # sets the carried values and the status word
     bodies: Sequence[Part]  # none, if it is a loop that can have no turn
     is_loop: bool

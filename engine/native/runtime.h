@@ -12,17 +12,23 @@
 #include <time.h>
 
 typedef void Kernel(void *const *table, const int64_t *slots, int64_t begin, int64_t end, void *scratch);
+// A task with no kernel is an order to the runtime: `units` says which. tasks.py explains them.
 typedef struct { Kernel *kernel; const int64_t *slots; int64_t units, parts; } Task;
+enum { POINT, START, NEXT, CHOOSE, JUMP };
 typedef struct {
   const Task *tasks;
   int64_t count, threads;
-  void *const *table;
+  void **table;
   void *scratch;    // for the calling thread
-  int64_t *ticks;   // if not null, receives the time in nanoseconds before each task and after the last
+  int64_t *ticks;   // if not null, gains the nanoseconds that each task takes
+  int64_t next;     // the task to go on from
 } Step;
 
 // Long enough to stay awake through the Python between two steps of a training loop.
 #define SPIN_NANOSECONDS 300000
+// A loop lets Python look for signals this often, and reads the clock after this much work.
+#define PAUSE_NANOSECONDS 50000000
+#define WORK_PER_LOOK 200000
 
 static struct { _Alignas(128) _Atomic(const Task *) task; void *scratch; } workers[MAX_THREADS];
 static _Alignas(128) atomic_long unfinished;
@@ -128,18 +134,64 @@ static void run_shared(const Task *task, void *scratch) {
   for (long spins = 0; atomic_load(&unfinished); spins++) spins < 4096 ? relax() : (void)sched_yield();
 }
 
-void run_step(const Step *step) {
+#define NUMBER(n) ((intptr_t)table[slots[n]])
+
+// Returns the number of the task to go on with.
+static int64_t obey(const Task *task, void **table, int64_t next) {
+  const int64_t *slots = task->slots;
+  if (task->units == POINT) {
+    for (int64_t n = 0; n < task->parts; n++, slots += 5)
+      table[slots[0]] = (char *)table[slots[1]] + NUMBER(2) + NUMBER(3) * NUMBER(4);
+    return next;
+  }
+  if (task->units == JUMP) return NUMBER(0);
+  if (task->units == START) {
+    const intptr_t count = table[slots[3]] ? *(const int64_t *)table[slots[3]] : NUMBER(4);
+    table[slots[0]] = (void *)(NUMBER(2) < 0 ? count : -1);
+    table[slots[1]] = (void *)count;
+    return next;
+  }
+  uint32_t *const status = table[slots[1]];
+  const uint8_t *const flag = table[slots[2]];
+  if (status && *status != UINT32_MAX) return NUMBER(0);
+  if (task->units == CHOOSE) return *flag ? next : NUMBER(3);
+  if (flag ? !*flag : NUMBER(4) <= 0) return NUMBER(0);
+  table[slots[3]] = (void *)(NUMBER(3) + NUMBER(5));
+  table[slots[4]] = (void *)(NUMBER(4) - 1);
+  if (!status || NUMBER(3) < NUMBER(6)) return next;
+  *status = 0;
+  return NUMBER(0);
+}
+
+// Returns whether it has only paused.
+int resume_step(Step *step) {
   const int has_pool = step->threads > 1 && !atomic_exchange(&is_taken, 1);
   if (has_pool) {
     if (started < step->threads) start_workers(step->threads);
     shared_table = step->table;
   }
-  for (int64_t n = 0; n < step->count; n++) {
-    const Task *task = &step->tasks[n];
-    if (step->ticks) step->ticks[n] = now();
-    if (has_pool && task->parts > 1) run_shared(task, step->scratch);
-    else task->kernel(step->table, task->slots, 0, task->units, step->scratch);
+  int64_t n = step->next, work = 0, pause_at = 0;
+  while (n < step->count) {
+    const Task *task = &step->tasks[n++];
+    if (task->kernel) {
+      const int64_t start = step->ticks ? now() : 0;
+      if (has_pool && task->parts > 1) run_shared(task, step->scratch);
+      else task->kernel(step->table, task->slots, 0, task->units, step->scratch);
+      if (step->ticks) step->ticks[n - 1] += now() - start;
+      continue;
+    }
+    n = obey(task, step->table, n);
+    if (task->units != JUMP || (work += task->parts) < WORK_PER_LOOK) continue;
+    work = 0;
+    if (!pause_at) pause_at = now() + PAUSE_NANOSECONDS;
+    else if (now() > pause_at) break;
   }
-  if (step->ticks) step->ticks[step->count] = now();
   if (has_pool) atomic_store(&is_taken, 0);
+  step->next = n;
+  return n < step->count;
+}
+
+int run_step(Step *step) {
+  step->next = 0;
+  return resume_step(step);
 }

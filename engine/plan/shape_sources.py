@@ -50,8 +50,9 @@ def known_values(instructions: Sequence[Instruction], given: Iterable[int]) -> s
 
 
 def shape_sources(
-    instructions: Sequence[Instruction], known: set[int], wanted: Iterable[int] = ()
+    instructions: Sequence[Instruction], known: set[int], wanted: Iterable[int] = (), all_counts: bool = True
 ) -> Sources:
+    """Without `all_counts`, a count of turns matters only where it is the height of a stack."""
     sources = Sources(set(wanted), set(), set())
     for position in reversed(range(len(instructions))):
         primitive, inputs, outputs, *_ = instructions[position]
@@ -60,7 +61,7 @@ def shape_sources(
         sources.computed.update(outputs[n] for n in asked if outputs[n] not in known)
         asked = [n for n in asked if outputs[n] in known]
         if isinstance(primitive, ControlFlow):
-            needed = _needed_operands(primitive, [x in known for x in inputs], asked)
+            needed = _needed_operands(primitive, [x in known for x in inputs], asked, all_counts)
             if needed is None:
                 sources.varying.add(position)
             sources.needed.update(inputs[n] for n in needed or ())
@@ -69,16 +70,16 @@ def shape_sources(
     return sources
 
 
-def _needed_operands(record: ControlFlow, known: list[bool], asked: Sequence[int]) -> set[int] | None:
+def _needed_operands(record: ControlFlow, known: list[bool], asked: Sequence[int], all_counts: bool) -> set[int] | None:
     """An operand that is the same in every turn can be had by cutting the step before the loop."""
     moving = record.carried + record.scanned if isinstance(record, Loop) else 0
     flags = [is_known or n >= moving for n, is_known in enumerate(known[1:])]
-    has_rows = isinstance(record, Loop) and len(record.bodies[0].outputs) + record.scanned > record.carried
-    needed = {0} if known[0] and (asked or has_rows) else set()
+    has_count = isinstance(record, Loop) and (all_counts or len(record.bodies[0].outputs) + record.scanned > record.carried)
+    needed = {0} if known[0] and (asked or has_count) else set()
     for body in record.bodies:
         is_test = isinstance(record, Loop) and body is not record.bodies[0]
         inner_known = _inner_known(record, body, flags)
-        inner = shape_sources(body.instructions, inner_known, [] if is_test else [body.outputs[n] for n in asked])
+        inner = shape_sources(body.instructions, inner_known, [] if is_test else [body.outputs[n] for n in asked], all_counts)
         if inner.varying or not inner_known.issuperset(inner.needed):
             return None
         needed.update(1 + n for n, x in enumerate(body.inputs) if x in inner.needed)

@@ -1,0 +1,105 @@
+"""A schedule as the flat list of tasks that runtime.h walks, with jumps for its branches and loops.
+
+Each argument of a task is a slot of the step's table, which holds addresses and numbers alike.
+"""
+
+from __future__ import annotations
+
+import enum
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ...graph.ir.expr import Source
+from ...shape.symbolic import is_zero, typical
+from ..compiler.schedule import Launch, Nested, Part, Schedule
+from .emit import CKernel
+
+
+class Order(enum.IntEnum):
+    POINT = 0  # for each five: a slot becomes an address, plus an offset, plus a turn times a stride
+    START = 1  # turn, turns left, direction, the count's address or 0, and else the count
+    NEXT = 2  # end, status or 0, condition or 0, turn, turns left, direction, most turns
+    CHOOSE = 3  # end, status or 0, predicate, second body
+    JUMP = 4  # target
+
+
+class Task(NamedTuple):
+    does: CKernel | Order
+    slots: Sequence[int]
+    amount: int = 0  # how many slots an order points, or the work that it jumps over
+
+
+class Tasks:
+    """The table starts with the arrays of `slot_of`, and goes on with `extras`."""
+
+    def __init__(self, schedule: Schedule, kernels: Sequence[CKernel], core: Callable[[str], int]) -> None:
+        self.slot_of = {x: slot for slot, x in enumerate([*schedule.offsets, *schedule.buffers])}
+        self.extras: list[int] = []
+        self.tasks: list[Task] = []
+        self._kernels: Iterator[CKernel] = iter(kernels)
+        self._core, self._zero = core, self._slot(0)
+        self._add(schedule.launches, self.slot_of)
+
+    def _slot(self, value: int = 0) -> int:
+        self.extras.append(value)
+        return len(self.slot_of) + len(self.extras) - 1
+
+    def _land(self, target: int) -> None:
+        """Make the jumps to `target` come here."""
+        self.extras[target - len(self.slot_of)] = len(self.tasks)
+
+    def _add(self, launches: Sequence[Launch], slot_of: Mapping[Source, int]) -> None:
+        for launch in launches:
+            if routine := launch.nested:
+                self._add_nested(routine, [(slot_of[x], at) for x, at in launch.nested_arguments])
+                continue
+            kernel = next(self._kernels)
+            extras = [*([self._core(kernel.core)] if kernel.core else []), *kernel.sizes]
+            self.tasks.append(Task(kernel, [*[slot_of[x] for x in launch.arrays], *map(self._slot, extras)]))
+
+    def _point(self, moves: Sequence[tuple[int, int, int, int, int]]) -> None:
+        if moves:
+            self.tasks.append(Task(Order.POINT, [slot for move in moves for slot in move], len(moves)))
+
+    def _add_nested(self, routine: Nested, arguments: Sequence[tuple[int, int]]) -> None:
+        zero, turn, left, end = self._zero, self._slot(), self._slot(), self._slot()
+        fixed, rows = [], []
+
+        def pointer(argument: int | None, offset: int = 0, stride: int = 0) -> int:
+            if argument is None:
+                return zero
+            base, start = arguments[argument]
+            if is_zero(start + offset) and is_zero(stride):
+                return base
+            move = self._slot(), base, self._slot(start + offset), turn, self._slot(stride)
+            (fixed if is_zero(stride) else rows).append(move)
+            return move[0]
+
+        def slots(part: Part) -> dict[Source, int]:
+            return {x: pointer(*place) for x, place in part.places.items()}
+
+        enter, *bodies = [(part.schedule.launches, slots(part)) for part in routine.parts]
+        control, status = pointer(routine.control), pointer(routine.status)
+        self._point(fixed)
+        self._add(*enter)
+        if not routine.is_loop:
+            second = self._slot()
+            self.tasks.append(Task(Order.CHOOSE, [end, status, control, second]))
+            self._add(*bodies[0])
+            self.tasks.append(Task(Order.JUMP, [end]))
+            self._land(second)
+            self._add(*bodies[1])
+        elif bodies:
+            count, flag = (control, zero) if routine.is_counted else (zero, control)
+            direction, top = self._slot(-1 if routine.reverse else 1), self._slot()
+            known = zero if routine.count is None else self._slot(routine.count)
+            most = self._slot(sys.maxsize if routine.most_turns is None else routine.most_turns)
+            self.tasks.append(Task(Order.START, [turn, left, direction, count, known]))
+            self._land(top)
+            self.tasks.append(Task(Order.NEXT, [end, status, flag, turn, left, direction, most]))
+            self._point(rows)
+            self._add(*bodies[0])
+            work = sum(typical(launch.nests[0].work) for launch in bodies[0][0])
+            self.tasks.append(Task(Order.JUMP, [top], 100 + work))
+        self._land(end)
