@@ -172,7 +172,9 @@ def _text(terms: Terms, quotient: str, symbol: str) -> str:
         return quotient.format(*[_text(_terms(x), quotient, symbol) for x in atom])
 
     parts = [
-        " * ".join([*map(atom_text, monomial), *([] if monomial and factor == 1 else [str(factor)])])
+        " * ".join(
+            [*map(atom_text, monomial), *([] if monomial and factor == 1 else [str(factor)])]
+        )
         for monomial, factor in terms.items()
     ]
     text = " + ".join(parts) or "0"
@@ -285,7 +287,11 @@ def typical(x: Any) -> int:
 
 def symbols_of(x: object) -> set[int]:
     atoms = {atom for monomial in x.terms for atom in monomial} if isinstance(x, Size) else set()
-    return {n for a in atoms for n in ([a] if isinstance(a, int) else symbols_of(a[0]) | symbols_of(a[1]))}
+    return {
+        n
+        for a in atoms
+        for n in ([a] if isinstance(a, int) else symbols_of(a[0]) | symbols_of(a[1]))
+    }
 
 
 def satisfies(guards: Iterable[Guard]) -> Callable[[Sequence[int]], bool]:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from .passes.arena import round_up
-
 import dataclasses
-import math
 from collections.abc import Callable, Mapping, Sequence
 
 from ...graph.ir.expr import Expr, Source
@@ -16,6 +13,7 @@ from ...shape.symbolic import is_symbolic, is_zero
 from ..plan.control_flow import ControlFlow, Loop
 from .calls import call, first_element
 from .jobs import Buffer, Role
+from .passes.arena import round_up
 from .region import Region
 from .schedule import Nested, Part, Place, Schedule
 
@@ -26,7 +24,9 @@ _WORD = Spec(dtypes.uint32, ())
 class _Builder:
     """The routine's arguments are its results, and then those operands that turn out to be read."""
 
-    def __init__(self, results: int, status: int | None, compile_body: Compile, alignment: int) -> None:
+    def __init__(
+        self, results: int, status: int | None, compile_body: Compile, alignment: int
+    ) -> None:
         self._arena, self._status = results, status
         self._compile, self._alignment = compile_body, alignment
         self.arena_bytes = 0
@@ -39,7 +39,9 @@ class _Builder:
         """An int is the number of a result."""
         schedule = self._compile(body)
         places = {x: Place(self._arena, at) for x, at in self._offsets(schedule).items()}
-        for x in [x for launch in schedule.launches for x in launch.arrays if isinstance(x, Buffer)]:
+        for x in [
+            x for launch in schedule.launches for x in launch.arrays if isinstance(x, Buffer)
+        ]:
             source: Operand | int | None = self._status
             if x.role is Role.FOLDED:
                 source = Operand.stored(x, x.shape)
@@ -74,15 +76,26 @@ def lower_control_flow(
     """Its results, and the status word that it ends with if it can fail. It starts from `status()`."""
     (first, *inputs), body = operands, record.bodies[0]
     loop = record if isinstance(record, Loop) else Loop(())
-    count = specs[0].constant.item() if record is loop and loop.is_counted and specs[0].constant is not None else None
+    count = (
+        specs[0].constant.item()
+        if record is loop and loop.is_counted and specs[0].constant is not None
+        else None
+    )
     # A loop whose turns depend on data must not start from data that has failed a check.
     can_fail = record.can_fail([]) or (record is loop and count is None)
     word = len(results) if can_fail else None
     builder = _Builder(len(results) + can_fail, word, compile_body, alignment)
-    starts = [*zip(inputs[: loop.carried], specs[1:], strict=False), *([(status(), _WORD)] if can_fail else [])]
+    starts = [
+        *zip(inputs[: loop.carried], specs[1:], strict=False),
+        *([(status(), _WORD)] if can_fail else []),
+    ]
     values = range(len(starts))
     copies = dataclasses.replace(
-        body, instructions=(), specs={n: starts[n][1] for n in values}, inputs=values, outputs=values
+        body,
+        instructions=(),
+        specs={n: starts[n][1] for n in values},
+        inputs=values,
+        outputs=values,
     )
     enter = builder.part(copies, [x for x, _ in starts], [*range(loop.carried), len(results)])
     rows = range(loop.carried, loop.carried + loop.scanned)
@@ -97,7 +110,10 @@ def lower_control_flow(
     control = None if count is not None else builder.argument(first) if loop.is_counted else 0
     routine = Nested(
         record.type.lower(),
-        [*[(y.sizes, y.dtype) for y in [*results, *[_WORD] * can_fail]], ((builder.arena_bytes,), dtypes.uint8)],
+        [
+            *[(y.sizes, y.dtype) for y in [*results, *[_WORD] * can_fail]],
+            ((builder.arena_bytes,), dtypes.uint8),
+        ],
         enter,
         bodies,
         record is loop,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from ...shape.symbolic import divides
-
 import enum
 from dataclasses import dataclass, field
 
@@ -12,6 +10,7 @@ from ...graph.ir.stage import ELEMENT, REDUCED, Contract, Reduce, Scatter, Stage
 from ...graph.operation import Operation
 from ...shape.dtypes import DType
 from ...shape.spec import Array
+from ...shape.symbolic import divides
 from .calls import Result
 
 NO_FAILURE = 0xFFFFFFFF
@@ -23,7 +22,9 @@ class Role(enum.Enum):
     RESIDENT = enum.auto()  # a region's input that stays where it is: a variable or a constant
     FOLDED = enum.auto()  # a constant that the compiler made
     OUTPUT = enum.auto()
-    UPDATED = enum.auto()  # what a loop carries, once some rows of it have been written in this turn
+    UPDATED = (
+        enum.auto()
+    )  # what a loop carries, once some rows of it have been written in this turn
     STATUS = enum.auto()  # a word that holds the lowest code of a failed check, or NO_FAILURE
 
 
@@ -38,12 +39,18 @@ class Buffer(Source):
     shape: tuple[int, ...] = ()
     on_host: bool = False
     value: Array = None
-    is_row: bool = field(default=False, kw_only=True)  # of a stack, and so elsewhere in each turn of a loop
+    is_row: bool = field(
+        default=False, kw_only=True
+    )  # of a stack, and so elsewhere in each turn of a loop
 
     @property
     def alignment(self) -> int:
         whole = super().alignment
-        return next(n for n in range(whole, 0, -1) if whole % n == 0 and divides(n, self.nbytes)) if self.is_row else whole
+        return (
+            next(n for n in range(whole, 0, -1) if whole % n == 0 and divides(n, self.nbytes))
+            if self.is_row
+            else whole
+        )
 
 
 @dataclass(frozen=True, eq=False)

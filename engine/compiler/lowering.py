@@ -5,13 +5,6 @@ Stages are interned, so equal work merges here, whichever ops it came from.
 
 from __future__ import annotations
 
-from .control_flow import Compile, lower_control_flow
-from .in_place import InPlace, find_in_place
-from ..plan.control_flow import ControlFlow
-from ..plan.stacks import HasRoom
-from ...graph.ops.scattering import ScatterRows
-from ...shape.symbolic import divides
-
 import functools
 import math
 from collections.abc import Sequence
@@ -26,13 +19,19 @@ from ...graph.operation import Operation
 from ...graph.ops.elementwise import is_literal
 from ...graph.ops.indexing import clamped
 from ...graph.ops.pointwise import AND, EQUAL, LESS_EQUAL, NOT_EQUAL, SELECT
+from ...graph.ops.scattering import ScatterRows
 from ...graph.ops.views import as_matrix
 from ...graph.primitive import as_tuple
 from ...shape import dtypes
 from ...shape.spec import Array
+from ...shape.symbolic import divides
 from ..plan.cells import Store
+from ..plan.control_flow import ControlFlow
 from ..plan.exchange import Exchange
 from ..plan.program import Instruction
+from ..plan.stacks import HasRoom
+from .control_flow import Compile, lower_control_flow
+from .in_place import InPlace, find_in_place
 from .jobs import NO_FAILURE, OUT_OF_ROOM, Buffer, Check, Job, Role
 from .region import Region
 from .schedule import Target
@@ -74,9 +73,18 @@ class Lowered:
     def _buffer(self, value: int, role: Role, number: int = 0) -> Buffer:
         region = self._region
         spec, on_host = region.specs[value], value in region.on_host
-        is_row = region.rows is not None and (role is Role.OUTPUT or (role is Role.INPUT and number in region.rows))
+        is_row = region.rows is not None and (
+            role is Role.OUTPUT or (role is Role.INPUT and number in region.rows)
+        )
         return Buffer(
-            math.prod(spec.sizes), spec.dtype, role, number, spec.sizes, on_host, spec.constant, is_row=is_row
+            math.prod(spec.sizes),
+            spec.dtype,
+            role,
+            number,
+            spec.sizes,
+            on_host,
+            spec.constant,
+            is_row=is_row,
         )
 
     def _operand(self, value: int) -> Operand:
@@ -97,8 +105,14 @@ class Lowered:
                     role = Role.RESIDENT
                 buffer = self._buffer(value, role, number or 0)
                 operand = Operand.stored(buffer, spec.sizes)
-                if buffer.is_row and buffer.size and not divides(self._target.operand_alignment, buffer.alignment):
-                    operand = _staged(operand)  # which is inlined wherever alignment does not matter
+                if (
+                    buffer.is_row
+                    and buffer.size
+                    and not divides(self._target.operand_alignment, buffer.alignment)
+                ):
+                    operand = _staged(
+                        operand
+                    )  # which is inlined wherever alignment does not matter
             self._operands[value] = Operand(operand.shape, operand.body, known)
         return self._operands[value]
 
@@ -118,7 +132,9 @@ class Lowered:
         if isinstance(primitive, ControlFlow):
             self._control_flow(instruction, primitive, operands)
             return
-        if isinstance(primitive, ScatterRows) and self._scatter_in_place(instruction, primitive, operands):
+        if isinstance(primitive, ScatterRows) and self._scatter_in_place(
+            instruction, primitive, operands
+        ):
             return
         if isinstance(primitive, Exchange):  # each waits for the last, so all ranks have one order
             operands += self._last_exchanged
@@ -134,14 +150,23 @@ class Lowered:
             for requirement in primitive.requirements(*operands):
                 self._require(requirement, instruction)
 
-    def _control_flow(self, instruction: Instruction, record: ControlFlow, operands: Sequence[Operand]) -> None:
+    def _control_flow(
+        self, instruction: Instruction, record: ControlFlow, operands: Sequence[Operand]
+    ) -> None:
         passed, failed = (full((), code, dtypes.uint32) for code in (NO_FAILURE, NO_FAILURE - 1))
-        specs = [[self._region.specs[x] for x in side] for side in (instruction.inputs, instruction.outputs)]
+        specs = [
+            [self._region.specs[x] for x in side]
+            for side in (instruction.inputs, instruction.outputs)
+        ]
 
         def status() -> Operand:
-            return from_body((), self._guarded(passed.body, failed.body) if self.words else passed.body)
+            return from_body(
+                (), self._guarded(passed.body, failed.body) if self.words else passed.body
+            )
 
-        results, word = lower_control_flow(record, operands, specs[0], specs[1], status, self._compile_body, self._target.alignment)
+        results, word = lower_control_flow(
+            record, operands, specs[0], specs[1], status, self._compile_body, self._target.alignment
+        )
         for value, result in zip(instruction.outputs, results, strict=True):
             if self._region.specs[value].constant is None:
                 self._operands[value] = result
@@ -149,9 +174,13 @@ class Lowered:
         if word:
             has_room = NOT_EQUAL.lower(word, full((), OUT_OF_ROOM, dtypes.uint32))
             self._require(Requirement(has_room, ""), instruction, OUT_OF_ROOM)
-            self._require(Requirement(EQUAL.lower(word, passed), "a check inside it failed"), instruction)
+            self._require(
+                Requirement(EQUAL.lower(word, passed), "a check inside it failed"), instruction
+            )
 
-    def _scatter_in_place(self, instruction: Instruction, scatter: ScatterRows, operands: Sequence[Operand]) -> bool:
+    def _scatter_in_place(
+        self, instruction: Instruction, scatter: ScatterRows, operands: Sequence[Operand]
+    ) -> bool:
         (result,), (old, indices, updates) = instruction.outputs, operands
         early, late = self._in_place
         position = early.get(result, late.get(result))
@@ -159,7 +188,9 @@ class Lowered:
             return False
         self._operands[result] = old
         if result in early and old.size and updates.size:
-            self._operands[result] = Operand.stored(self._buffer(result, Role.UPDATED, position), old.shape)
+            self._operands[result] = Operand.stored(
+                self._buffer(result, Role.UPDATED, position), old.shape
+            )
         self._store_rows(instruction.op, scatter.adds, self._operands[result], indices, updates)
         return True
 
@@ -182,7 +213,9 @@ class Lowered:
         if value.size:
             self._add(Write(value.size, value.dtype, value.body, element(value.size)), target, op)
 
-    def _require(self, requirement: Requirement, instruction: Instruction, code: int | None = None) -> None:
+    def _require(
+        self, requirement: Requirement, instruction: Instruction, code: int | None = None
+    ) -> None:
         holds = requirement.holds
         if not holds.size or is_literal(holds.body, True):
             return
@@ -190,7 +223,9 @@ class Lowered:
         if self._word_is_read and not (self._region.is_body and self.words):
             self.words.append(Buffer(1, dtypes.uint32, Role.STATUS, len(self.words)))
             self._word_is_read = False
-        check = Check(holds.size, dtypes.bool_, holds.body, len(self.checks) if code is None else code)
+        check = Check(
+            holds.size, dtypes.bool_, holds.body, len(self.checks) if code is None else code
+        )
         self._add(check, self.words[-1], instruction.op)
         if code is None:
             self.checks.append((instruction.position, requirement.message))
@@ -219,7 +254,9 @@ class Lowered:
     ) -> None:
         if updates.size and variable.size:
             height = variable.shape[0]
-            rows = self._if_passed(_staged(clamped(indices, height)).body, literal(-1, dtypes.int64))
+            rows = self._if_passed(
+                _staged(clamped(indices, height)).body, literal(-1, dtypes.int64)
+            )
             stage = scatter_stage(
                 Operand(indices.shape, rows), as_matrix(_staged(updates), 1), height, not adds, True
             )

@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from ...graph.ordering import topological_order
+from ..plan.liveness import prune
 from .jobs import Job
 from .lowering import Lowered
 from .passes.arena import plan_arena
 from .passes.build_loops import build_nests
 from .passes.column_partials import move_column_partials
 from .passes.fold import fold_constants
-from .passes.loops import batch_input_products, hoist_invariants, sink_sums, turn_weights_once
-from ..plan.liveness import prune
 from .passes.fuse import Group, fuse
 from .passes.horizontal_fusion import fuse_horizontally
 from .passes.inline import inline
+from .passes.loops import batch_input_products, hoist_invariants, sink_sums, turn_weights_once
 from .passes.matmul import merge_summed_products, narrow_products, share_transposes
 from .passes.matmul_epilogues import attach_biases, merge_sibling_products
 from .passes.split_reductions import split_long_reductions
@@ -67,7 +67,9 @@ def compile_region(
     launches = assign_streams(seen("fuse_horizontally", packs), after, target.streams)
     offsets, arena_bytes = plan_arena(seen("assign_streams", launches), target.alignment)
     words = lowered.words
-    is_sticky = not words or (len(words) == 1 and not lowered.has_unguarded_store and not region.is_atomic)
+    is_sticky = not words or (
+        len(words) == 1 and not lowered.has_unguarded_store and not region.is_atomic
+    )
     schedule = Schedule(
         launches, offsets, arena_bytes, lowered.outputs, words, lowered.checks, is_sticky
     )

@@ -2,12 +2,6 @@
 
 from __future__ import annotations
 
-from ..plan.control_flow import ControlFlow
-from ..plan.stacks import PutRows
-
-from ...shape import dtypes
-from ...shape.symbolic import size_array
-
 import dataclasses
 import itertools
 from collections import Counter
@@ -18,9 +12,13 @@ import numpy as np
 from ...graph import evaluation
 from ...graph.operation import Operation
 from ...graph.primitive import Primitive
+from ...shape import dtypes
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Spec
+from ...shape.symbolic import size_array
+from ..plan.control_flow import ControlFlow
 from ..plan.program import Instruction
+from ..plan.stacks import PutRows
 
 
 class NotLowerable(Exception):
@@ -94,7 +92,9 @@ class Rewriter:
 
 def is_atomic(instructions: Iterable[Instruction]) -> bool:
     """Whether a region of these must be."""
-    return any(isinstance(x, ControlFlow) or (isinstance(x, PutRows) and x.grows) for x, *_ in instructions)
+    return any(
+        isinstance(x, ControlFlow) or (isinstance(x, PutRows) and x.grows) for x, *_ in instructions
+    )
 
 
 def infer_at_run_time(

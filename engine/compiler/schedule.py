@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from ...shape.dtypes import DType
-from .calls import Routine
-
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +11,8 @@ from ...graph.ir.expr import Load, Source
 from ...graph.ir.operand import Operand, Shape
 from ...graph.operation import Operation
 from ...graph.primitive import Primitive
+from ...shape.dtypes import DType
+from .calls import Routine
 from .jobs import Buffer, Role, Template
 from .loop_ir import Nest
 
@@ -56,7 +55,10 @@ class Launch(NamedTuple):
         """The array that each is in, and its offset in bytes."""
         statements = self.nests[0].statements
         operands = [x for x in statements[0].value.args if isinstance(x, Load)]
-        return [*[(x.target, 0) for x in statements], *[(x.source, x.index.constant * x.dtype.size) for x in operands]]
+        return [
+            *[(x.target, 0) for x in statements],
+            *[(x.source, x.index.constant * x.dtype.size) for x in operands],
+        ]
 
     @property
     def ops(self) -> list[Operation]:

@@ -64,7 +64,9 @@ def infer_symbolically(
         return results
     counts = [algebra.count(y.shape) for y in results]
     is_small = all(n is not None and not is_symbolic(n) and n <= _LONGEST for n in counts)
-    values = _values(primitive, [x.value for x in operands], results[0], is_needed) if is_small else None
+    values = (
+        _values(primitive, [x.value for x in operands], results[0], is_needed) if is_small else None
+    )
     if values is None:
         if is_needed:
             raise NotSymbolic(f"a shape is computed by {primitive.type}")

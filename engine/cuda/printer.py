@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from ...shape.symbolic import divides
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...graph.ir.expr import Expr, Load, Source, loads
 from ...graph.ir.index import Axis, Index
+from ...shape.symbolic import divides
 from ..compiler.c_printer import Printer, block, index_code, storage_type, value_type
 from ..compiler.loop_ir import Accumulate, Assign, ColumnPartial, Local, Nest, Require, Statement
 

@@ -248,7 +248,9 @@ def _strided(x: Operand) -> tuple[Expr, Matrices] | None:
     unit, leading = (down, across) if is_transposed else (across, down)
     if unit != 1 or leading < x.shape[1 if is_transposed else 2] or between < 0:
         return None
-    alignment = math.gcd(first.source.alignment, first.index.constant * x.dtype.size, between * x.dtype.size)
+    alignment = math.gcd(
+        first.source.alignment, first.index.constant * x.dtype.size, between * x.dtype.size
+    )
     return load(first.source, Index(first.index.constant)), Matrices(
         is_transposed, leading, between, alignment
     )

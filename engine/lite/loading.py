@@ -22,7 +22,6 @@ from ..plan.planner import plan_run
 from ..plan.program import Program
 from ..runtime.executor import Executor
 from ..runtime.interpreter import Interpreter
-from ..runtime.tiering import Hints
 from ..session.request import resolve_feed, resolve_fetch
 from ..session.session import Session
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from ..plan.stacks import Ragged
-
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,6 +11,7 @@ import numpy as np
 from ...shape import algebra, dtypes
 from ...shape.spec import Array, Spec
 from ..native.device import CpuDevice
+from ..plan.stacks import Ragged
 from ..runtime.delegate import Delegate, DelegatingInterpreter
 from ..runtime.interpreter import InterpreterError, Invoke, Step
 from ..runtime.kernel import Kernel

@@ -15,9 +15,13 @@ from ...shape.symbolic import is_zero, typical
 from ..compiler.schedule import Launch, Nested, Part, Schedule
 from .emit import CKernel
 
+_Move = tuple[int, int, int, int, int]
+
 
 class Order(enum.IntEnum):
-    POINT = 0  # for each five: a slot becomes an address, plus an offset, plus a turn times a stride
+    POINT = (
+        0  # for each five: a slot becomes an address, plus an offset, plus a turn times a stride
+    )
     START = 1  # turn, turns left, direction, the count's address or 0, and else the count
     NEXT = 2  # end, status or 0, condition or 0, turn, turns left, direction, most turns
     CHOOSE = 3  # end, status or 0, predicate, second body
@@ -33,7 +37,9 @@ class Task(NamedTuple):
 class Tasks:
     """The table starts with the arrays of `slot_of`, and goes on with `extras`."""
 
-    def __init__(self, schedule: Schedule, kernels: Sequence[CKernel], core: Callable[[str], int]) -> None:
+    def __init__(
+        self, schedule: Schedule, kernels: Sequence[CKernel], core: Callable[[str], int]
+    ) -> None:
         self.slot_of = {x: slot for slot, x in enumerate([*schedule.offsets, *schedule.buffers])}
         self.extras: list[int] = []
         self.tasks: list[Task] = []
@@ -56,15 +62,20 @@ class Tasks:
                 continue
             kernel = next(self._kernels)
             extras = [*([self._core(kernel.core)] if kernel.core else []), *kernel.sizes]
-            self.tasks.append(Task(kernel, [*[slot_of[x] for x in launch.arrays], *map(self._slot, extras)]))
+            self.tasks.append(
+                Task(kernel, [*[slot_of[x] for x in launch.arrays], *map(self._slot, extras)])
+            )
 
-    def _point(self, moves: Sequence[tuple[int, int, int, int, int]]) -> None:
+    def _point(self, moves: Sequence[_Move]) -> None:
         if moves:
-            self.tasks.append(Task(Order.POINT, [slot for move in moves for slot in move], len(moves)))
+            self.tasks.append(
+                Task(Order.POINT, [slot for move in moves for slot in move], len(moves))
+            )
 
     def _add_nested(self, routine: Nested, arguments: Sequence[tuple[int, int]]) -> None:
         zero, turn, left, end = self._zero, self._slot(), self._slot(), self._slot()
-        fixed, rows = [], []
+        fixed: list[_Move] = []
+        rows: list[_Move] = []
 
         def pointer(argument: int | None, offset: int = 0, stride: int = 0) -> int:
             if argument is None:

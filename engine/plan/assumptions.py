@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from ...graph.ops.views import EnsureShape
-
-from .program import Program
-
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ...graph.ops.views import EnsureShape
 from ...graph.primitive import CheckFailed, Primitive
 from ...shape.spec import Array, Spec
+from .program import Program
 
 
 class Applied(NamedTuple):

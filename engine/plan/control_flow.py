@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from ...graph import evaluation
 from ...graph.primitive import Primitive
 from ...shape import algebra
 from ...shape.dtypes import DType
 from ...shape.spec import Spec
 from .cells import Cell, Store
-from .program import Instruction, Program
+from .program import Instruction
 from .stacks import ABSENT, is_absent
 
 
@@ -37,8 +36,14 @@ def row_of(stack: Spec) -> Spec:
     if isinstance(stack, Stacked):
         return stack.row
     if (rows := stack.constant) is not None and rows.size and (rows == rows[0]).all():
-        return Spec(stack.dtype, rows.shape[1:], rows[0, ...]) if stack.dtype.is_integer else stack.with_shape(rows.shape[1:])
-    return stack.with_shape(stack.shape if stack.shape is None or is_absent(stack) else stack.shape[1:])
+        return (
+            Spec(stack.dtype, rows.shape[1:], rows[0, ...])
+            if stack.dtype.is_integer
+            else stack.with_shape(rows.shape[1:])
+        )
+    return stack.with_shape(
+        stack.shape if stack.shape is None or is_absent(stack) else stack.shape[1:]
+    )
 
 
 def joined(a: Spec, b: Spec) -> Spec:
@@ -64,7 +69,9 @@ class ControlFlow(Primitive):
         found: dict[Cell, None] = {}
         for _, (primitive, *_) in self.instructions():
             if isinstance(primitive, Store | ControlFlow):
-                found |= dict.fromkeys([primitive.cell] if isinstance(primitive, Store) else primitive.writes)
+                found |= dict.fromkeys(
+                    [primitive.cell] if isinstance(primitive, Store) else primitive.writes
+                )
         return tuple(found)
 
     @functools.cached_property
@@ -139,7 +146,9 @@ class Loop(ControlFlow):
         # A known value is kept only where the step hands it on, or each would take a round to lose.
         carried = [
             spec if x == y else spec.with_shape(spec.shape)
-            for spec, x, y in zip(operands[1 : 1 + self.carried], step.inputs, step.outputs, strict=False)
+            for spec, x, y in zip(
+                operands[1 : 1 + self.carried], step.inputs, step.outputs, strict=False
+            )
         ]
         while True:
             results = step.infer(self.body_inputs(carried, operands[1:]))

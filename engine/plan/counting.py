@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ...graph.primitive import Primitive
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,10 +38,17 @@ def _change(step: Program, position: int) -> int | None:
 
 
 def emit_count(
-    program: Program, op: Operation, step: Program, test: Program, carried: int, inputs: Sequence[int]
+    program: Program,
+    op: Operation,
+    step: Program,
+    test: Program,
+    carried: int,
+    inputs: Sequence[int],
 ) -> int | None:
     """The number of turns as a value of `program`, in which the bodies start from `inputs`."""
-    if test.cells or not all(x.primitive.can_lower and not x.primitive.is_stateful for x in test.instructions):
+    if test.cells or not all(
+        x.primitive.can_lower and not x.primitive.is_stateful for x in test.instructions
+    ):
         return None
     counters = {test.inputs[n]: n for n in range(carried) if step.inputs[n] != step.outputs[n]}
     moving, makers = set(counters), {y: x for x in test.instructions for y in x.outputs}
@@ -54,21 +63,28 @@ def emit_count(
         if maker and maker.primitive is pointwise.AND:
             pending += maker.inputs
         elif maker and maker.primitive in _RELATIONS:
-            (a, b), (sign, is_closed) = maker.inputs, _RELATIONS[maker.primitive]  # type: ignore[index]
+            (a, b), (sign, is_closed) = maker.inputs, _RELATIONS[maker.primitive]
             counter, bound, wanted = (a, b, sign) if a in moving else (b, a, -sign)
-            if counter not in counters or bound in moving or _change(step, counters[counter]) != wanted:
+            if (
+                counter not in counters
+                or bound in moving
+                or _change(step, counters[counter]) != wanted
+            ):
                 return None
             spans.append((a, b, is_closed) if sign > 0 else (b, a, is_closed))
         elif known is None or known.size != 1 or not known.all():
             return None
     if not spans:
         return None
-    values = program.inline(test, inputs, [x for x in test.instructions if moving.isdisjoint(x.inputs)])
+    values = program.inline(
+        test, inputs, [x for x in test.instructions if moving.isdisjoint(x.inputs)]
+    )
 
-    def do(primitive: pointwise.Pointwise | Cast | Reshape, *operands: int) -> int:
+    def do(primitive: Primitive, *operands: int) -> int:
         return program.apply(primitive, op, operands)[0]
 
-    zero, one, scalar = (program.constant(op, np.array(x, np.int64)) for x in (0, 1, []))
+    zero, one = (program.constant(op, np.array(x, np.int64)) for x in (0, 1))
+    scalar = program.constant(op, np.zeros(0, np.int64))
     counts = []
     for *ends, is_closed in spans:
         start, stop = (do(Reshape(), do(Cast(dtypes.int64), values[x]), scalar) for x in ends)

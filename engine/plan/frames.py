@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-from .tapes import TAPE_RULES, Tape, Tapes, parts_of
-from .program import TensorInfo
-from ...graph.ops.tensor_arrays import ArrayRead, ArrayWrite
-
-import functools
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...function.branch import If
-from ...function.call import Call
-from ...function.function import Caller, Function, written_by
-from ...function.loop import While
 from ...graph.operation import Operation
 from ...graph.ops.collectives import AllReduce, Collective
 from ...graph.ops.constants import Const, Placeholder
@@ -29,22 +20,19 @@ from ...graph.ops.state import (
     AssignVariableOp,
     ReadVariableOp,
     VarHandleOp,
-    is_initializer,
-    is_read_for_caller,
 )
-from ...graph.ops.tapes import TAPE, TapeAdd, TapePack, TapeRead
-from ...graph.ops.views import EnsureShape
+from ...graph.ops.tensor_arrays import ArrayRead, ArrayWrite
 from ...graph.primitive import Primitive
 from ...graph.tensor import Tensor
-from ...shape import dtypes
 from ...shape.dtypes import DType
 from ...shape.errors import FailedPreconditionError, InvalidArgumentError
-from ...shape.spec import Array, Spec
+from ...shape.spec import Spec
 from .cells import Cell, random_cells, variable_cell
-from .dependencies import is_reference, is_variable, order_ops
+from .dependencies import is_variable, order_ops
 from .exchange import emit_exchange
 from .mixed_precision import MixedPrecision
-from .program import Program
+from .program import Program, TensorInfo
+from .tapes import TAPE_RULES, Tape, Tapes, parts_of
 from .variable_ssa import VariableSSA
 
 # A numbered value, a variable, or the parts of a tape.
@@ -139,7 +127,9 @@ class FramePlanner:
     def _tape_op(self, primitive: Primitive, visit: Visit) -> Sequence[Value]:
         self.has_tapes = True
         values = [visit.frame.values[x] for x in visit.op.inputs]
-        operands = [x if isinstance(x, dict) else self.number(x, visit.op, visit.writes) for x in values]
+        operands = [
+            x if isinstance(x, dict) else self.number(x, visit.op, visit.writes) for x in values
+        ]
         if isinstance(primitive, ArrayRead | ArrayWrite):
             self.versions.store(visit.writes)  # as for any other check
         return [TAPE_RULES[type(primitive)](Tapes(self.program, visit.op), primitive, *operands)]
@@ -227,6 +217,7 @@ class FramePlanner:
             )
         (x,) = self._operands(visit)
         return [emit_exchange(self.program, collective, visit.op, x, visit.op.inputs[0].spec)]
+
 
 # The primitives that are planned in a way of their own. Any other becomes one instruction.
 _RULES: dict[type, Callable[[FramePlanner, Any, Visit], Sequence[Value | None]]] = {

@@ -36,7 +36,10 @@ def _narrowed(record: ControlFlow, instruction: Instruction, live: Collection[in
         results.add(0)  # its condition
     while True:
         outputs = [_kept(body.outputs, results) for body in record.bodies[:1]]
-        outputs += [x.outputs if isinstance(record, Loop) else _kept(x.outputs, results) for x in record.bodies[1:]]
+        outputs += [
+            x.outputs if isinstance(record, Loop) else _kept(x.outputs, results)
+            for x in record.bodies[1:]
+        ]
         swept = list(map(_sweep, record.bodies, outputs))
         pairs = zip(record.bodies, swept, strict=True)
         used = {n for body, (_, seen) in pairs for n, x in enumerate(body.inputs) if x in seen}
@@ -45,7 +48,9 @@ def _narrowed(record: ControlFlow, instruction: Instruction, live: Collection[in
         results |= used & carried
     used |= results & carried
     bodies = [
-        dataclasses.replace(body, instructions=kept, inputs=_kept(body.inputs, used), outputs=wanted)
+        dataclasses.replace(
+            body, instructions=kept, inputs=_kept(body.inputs, used), outputs=wanted
+        )
         for body, (kept, _), wanted in zip(record.bodies, swept, outputs, strict=True)
     ]
     counts = {}

@@ -31,7 +31,7 @@ from ...graph.ops.pointwise import (
     SELECT,
 )
 from ...graph.ops.reductions import All
-from ...graph.primitive import Primitive, as_tuple
+from ...graph.primitive import Primitive
 from ...shape import dtypes
 from ...shape.dtypes import DType
 from ...shape.spec import Spec
@@ -135,7 +135,12 @@ class MixedPrecision:
         return self._all_in_range(self.in_range)
 
     def absorb(
-        self, body: MixedPrecision, op: Operation, inputs: Sequence[int], outputs: Sequence[int], flag: int | None
+        self,
+        body: MixedPrecision,
+        op: Operation,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        flag: int | None,
     ) -> None:
         """Take account of a branch or a loop. `flag` is the result that says if all is still in range."""
         self._is_exposed |= body._is_exposed

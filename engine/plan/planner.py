@@ -54,7 +54,10 @@ def plan_run(
         planner, fed = Planner(setting, scales, assumptions), {}
         for x in feeds:
             form = tapes.get(x, {(): x.dtype})
-            inputs = {path: planner.add_input(x.name, Spec(form[path], None if path else x.dims)) for path in form}
+            inputs = {
+                path: planner.add_input(x.name, Spec(form[path], None if path else x.dims))
+                for path in form
+            }
             fed[x] = from_parts(inputs)
         planner.formulas.update({x: Fed(n) for n, x in enumerate(planner.program.inputs)})
         # Feeding a resource variable changes only a direct fetch of it.
@@ -62,7 +65,8 @@ def plan_run(
         planner.plan_ops(frame, [fetch for fetch in fetches if fetch not in fed], done)
         if not (planner.mixed and planner.mixed.should_not_have_scaled()):
             break
-    program, outputs = planner.program, []
+    program = planner.program
+    outputs: list[int] = []
     for y in fetches:
         if isinstance(y, Tensor):
             parts = planner.parts(fed[y] if y in fed else frame.values[y], y.op, 0)
@@ -97,7 +101,9 @@ class Planner(FramePlanner):
         if isinstance(primitive, Call):
             function = primitive.f
             used = [y in visit.frame.used for y in visit.op.results]
-            effects = [x for x in function.operations if x.primitive.is_stateful and not is_initializer(x)]
+            effects = [
+                x for x in function.operations if x.primitive.is_stateful and not is_initializer(x)
+            ]
             return self._inline(primitive, 0, used, effects, visit)
         self.has_tapes = True
         if isinstance(primitive, While):
@@ -107,15 +113,21 @@ class Planner(FramePlanner):
         outcome = self._assumptions.decide(self._formula(predicate))
         if outcome is None:
             return self._branch(primitive, predicate, visit)
-        return self._inline(primitive, 0 if outcome else 1, [True] * len(visit.op.results), [], visit)
+        return self._inline(
+            primitive, 0 if outcome else 1, [True] * len(visit.op.results), [], visit
+        )
 
     def _formula(self, value: int) -> Any:
         return self._assumptions.formula(self.program, value, self.formulas)
 
     def _written_cells(self, caller: Caller, visit: Visit) -> list[Cell]:
-        return list(dict.fromkeys(self._cell(x, visit) for x in written_by(caller, visit.op.inputs)))
+        return list(
+            dict.fromkeys(self._cell(x, visit) for x in written_by(caller, visit.op.inputs))
+        )
 
-    def _plan_body(self, function: Function, frame: Frame, wanted: Sequence[Tensor | Operation]) -> int:
+    def _plan_body(
+        self, function: Function, frame: Frame, wanted: Sequence[Tensor | Operation]
+    ) -> int:
         """Plan what is wanted and the function's control outputs. Returns the writes so far."""
         self.plan_ops(frame, [*wanted, *function.control_outputs])
         return functools.reduce(int.__or__, frame.after.values(), frame.inherited)
@@ -126,7 +138,12 @@ class Planner(FramePlanner):
         return [slot for slot in caller.taped if is_taped and slot.graph is function.body]
 
     def _inline(
-        self, caller: Caller, which: int, used: Sequence[bool], effects: Sequence[Operation], visit: Visit
+        self,
+        caller: Caller,
+        which: int,
+        used: Sequence[bool],
+        effects: Sequence[Operation],
+        visit: Visit,
     ) -> Sequence[Value | None]:
         op, (function, arguments) = visit.op, caller.bindings(visit.op.inputs)[which]
         for cell in self._written_cells(caller, visit):
@@ -134,9 +151,15 @@ class Planner(FramePlanner):
         inner = Frame({}, (*visit.frame.callers, op), visit.writes)
         for parameter, x in zip(function.inputs, arguments, strict=True):
             value = visit.frame.values[x]
-            if isinstance(value, int) and isinstance(caller, Call) and parameter.dims not in (None, x.dims):
+            if (
+                isinstance(value, int)
+                and isinstance(caller, Call)
+                and parameter.dims not in (None, x.dims)
+            ):
                 # The body may rely on a shape that the caller's could not vouch for.
-                (value,) = self.program.emit(EnsureShape(parameter.dims), op, [value], parameter.spec)
+                (value,) = self.program.emit(
+                    EnsureShape(parameter.dims), op, [value], parameter.spec
+                )
             inner.values[parameter] = value
         outputs = [y for y, is_used in zip(function.outputs, used, strict=False) if is_used]
         slots = self._slots(caller, function, visit)
@@ -153,7 +176,10 @@ class Planner(FramePlanner):
 
     def _arguments(self, caller: Caller, visit: Visit) -> list[Cell | Tape]:
         """For each of the op's inputs, its parts, or the variable itself if that is written."""
-        written, values = self._written_cells(caller, visit), [visit.frame.values[x] for x in visit.op.inputs]
+        written, values = (
+            self._written_cells(caller, visit),
+            [visit.frame.values[x] for x in visit.op.inputs],
+        )
         return [
             x if isinstance(x, Cell) and x in written else self.parts(x, visit.op, visit.writes)
             for x in values
@@ -182,13 +208,17 @@ class Planner(FramePlanner):
             return inner
 
         values = [
-            x if isinstance(x, Cell) else from_parts({path: passed(x[path], n >= moving) for path in x})
+            x
+            if isinstance(x, Cell)
+            else from_parts({path: passed(x[path], n >= moving) for path in x})
             for n, x in enumerate(arguments)
         ]
         if planner.mixed and isinstance(caller, If):
             planner.mixed.in_range = parts_of(values[-1]).get(())  # type: ignore[arg-type]
         function, bound = caller.bindings(values[: len(visit.op.inputs)])[which]
-        frame = Frame(dict(zip(function.inputs, bound, strict=True)), (*visit.frame.callers, visit.op))
+        frame = Frame(
+            dict(zip(function.inputs, bound, strict=True)), (*visit.frame.callers, visit.op)
+        )
         slots = self._slots(caller, function, visit)
         planner._plan_body(function, frame, [*function.outputs, *slots])
         outputs = [planner.parts(frame.values[y], visit.op, 0) for y in function.outputs]
@@ -206,7 +236,9 @@ class Planner(FramePlanner):
         self.versions.store(visit.writes)
         record = record.with_bodies(*record.bodies, cells=cells, shares_variables=shares)
         specs = [first.spec(y).with_shape(None) for y in first.outputs]
-        results = self.program.emit(record, op, [*operands, *map(self.versions.tensor, cells)], *specs)
+        results = self.program.emit(
+            record, op, [*operands, *map(self.versions.tensor, cells)], *specs
+        )
         for cell in self._written_cells(caller, visit):
             visit.writes |= self.versions.written_in_place(cell)
         # If a shape depends on an integer result, the step is cut at this view and not around the op.
@@ -217,29 +249,40 @@ class Planner(FramePlanner):
 
     def _branch(self, branch: If, predicate: int, visit: Visit) -> Sequence[Value]:
         op, arguments = visit.op, self._arguments(branch, visit)
-        in_range = self.mixed and self.mixed.agreed_range(op)
+        in_range = self.mixed.agreed_range(op) if self.mixed else None
         arguments.append({} if in_range is None else {(): in_range})
         bodies = [self._body(branch, n, arguments, 0, visit, self.scales) for n in range(2)]
         sides = [packed(dict(enumerate([*body.outputs, body.tape]))) for body in bodies]
         for body, side in zip(bodies, sides, strict=True):
             if any(x.planner.mixed and x.planner.mixed.has_scaled for x in bodies):
                 side["in range",] = body.planner.range_flag(op)
-        kinds = {path: b.planner.program.spec(s[path]).dtype for b, s in zip(bodies, sides, strict=True) for path in s}
+        kinds = {
+            path: b.planner.program.spec(s[path]).dtype
+            for b, s in zip(bodies, sides, strict=True)
+            for path in s
+        }
         programs = [
             body.planner.finish(
-                [side[p] if p in side else body.planner.program.constant(op, absent(kinds[p])) for p in kinds]
+                [
+                    side[p] if p in side else body.planner.program.constant(op, absent(kinds[p]))
+                    for p in kinds
+                ]
             )
             for body, side in zip(bodies, sides, strict=True)
         ]
         inputs = _flat(arguments)
         outputs = self._run(Branch(tuple(programs)), branch, [predicate, *inputs], visit)
-        for n in range(len(outputs)):  # what both sides merely hand on is still known for what it is
-            sources = {_handed_on(program, n, inputs) for program in programs}
-            outputs[n] = next(iter(sources)) if len(sources) == 1 and None not in sources else outputs[n]  # type: ignore[assignment]
+        for n in range(
+            len(outputs)
+        ):  # what both sides merely hand on is still known for what it is
+            first, second = (_handed_on(program, n, inputs) for program in programs)
+            outputs[n] = first if first is not None and first == second else outputs[n]
         results = dict(zip(kinds, outputs, strict=True))
         for body in bodies:
             if self.mixed and body.planner.mixed:
-                self.mixed.absorb(body.planner.mixed, op, inputs, outputs, results.get(("in range",)))
+                self.mixed.absorb(
+                    body.planner.mixed, op, inputs, outputs, results.get(("in range",))
+                )
         return [from_parts(under(n, results)) for n in range(len(op.results))]
 
     def _loop(self, loop: While, visit: Visit) -> Sequence[Value]:
@@ -257,13 +300,16 @@ class Planner(FramePlanner):
             if all(new.keys() <= old.keys() for old, new in pairs):
                 break
             state = [
-                {path: self.program.constant(op, absent(spec_of(new[path]).dtype)) for path in new} | old
+                {path: self.program.constant(op, absent(spec_of(new[path]).dtype)) for path in new}
+                | old
                 for old, new in pairs
             ]
         inner, carried = step.planner.program, len(_flat(state))
         inputs = _flat([*state, *rest])
         nexts = [
-            new[path] if path in new else inner.constant(op, absent(self.program.spec(old[path]).dtype))
+            new[path]
+            if path in new
+            else inner.constant(op, absent(self.program.spec(old[path]).dtype))
             for old, new in pairs
             for path in old
         ]
@@ -285,24 +331,42 @@ class Planner(FramePlanner):
             nexts.append(inner.apply(combine, op, [inner.inputs[len(nexts)], other])[0])
             return len(nexts) - 1
 
-        turns = carry(zero, ADD, inner.constant(op, np.ones((), np.int64))) if count is None else None
+        turns = (
+            carry(zero, ADD, inner.constant(op, np.ones((), np.int64))) if count is None else None
+        )
         flag = None
         if step.planner.mixed and step.planner.mixed.has_scaled:
             flag = carry(self.range_flag(op), AND, step.planner.range_flag(op))
         row_count = len(_flat(rest[: loop.scanned]))
-        stacks = dict(list(zip(inner.inputs, inputs, strict=True))[len(nexts) : len(nexts) + row_count])
+        stacks = dict(
+            list(zip(inner.inputs, inputs, strict=True))[len(nexts) : len(nexts) + row_count]
+        )
         rows = [row for row in dict.fromkeys(_flat(entries)) if row not in stacks]
         step.planner.finish([*nexts, *rows])
-        record = Loop(tuple(bodies), carried=len(nexts), scanned=row_count, reverse=loop.reverse, is_counted=turns is None)
-        outputs = self._run(record, loop, [zero if count is None else count, *inputs], visit)
+        record = Loop(
+            tuple(bodies),
+            carried=len(nexts),
+            scanned=row_count,
+            reverse=loop.reverse,
+            is_counted=turns is None,
+        )
+        operands = [zero if count is None else count, *inputs]
+        outputs = self._run(record, loop, operands, visit)
         if self.mixed and step.planner.mixed:
-            self.mixed.absorb(step.planner.mixed, op, inputs, outputs, None if flag is None else outputs[flag])
-        finals = (inputs[n] if inner.inputs[n] == inner.outputs[n] else outputs[n] for n in range(carried))
+            self.mixed.absorb(
+                step.planner.mixed, op, inputs, outputs, None if flag is None else outputs[flag]
+            )
+        finals = (
+            inputs[n] if inner.inputs[n] == inner.outputs[n] else outputs[n] for n in range(carried)
+        )
         stacks |= dict(zip(rows, outputs[len(nexts) :], strict=True))
-        total = {COUNT: count if turns is None else outputs[turns]}
+        total = outputs[turns] if turns is not None else operands[0]
         return [
             *[from_parts({path: next(finals) for path in parts}) for parts in state],
-            *[packed({**total, TURN: {path: stacks[entry[path]] for path in entry}}) for entry in entries],  # type: ignore[dict-item]
+            *[
+                packed({COUNT: total, TURN: {path: stacks[entry[path]] for path in entry}})
+                for entry in entries
+            ],
         ]
 
     def range_flag(self, op: Operation) -> int:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from ...shape.algebra import Dims
-
-from ...graph import evaluation
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ...graph import evaluation
 from ...graph.operation import Operation
 from ...graph.primitive import Primitive, as_tuple
+from ...shape.algebra import Dims
 from ...shape.spec import Array, Spec
 from .cells import Cell
 
@@ -101,6 +99,8 @@ class Program:
         values = dict(zip(other.inputs, inputs, strict=True))
         values |= {x: self.add_value(other.tensors[x].name, other.spec(x)) for x in other.constants}
         for primitive, operands, results, op, _ in instructions:
-            copies = self.emit(primitive, op, [values[x] for x in operands], *map(other.spec, results))
+            copies = self.emit(
+                primitive, op, [values[x] for x in operands], *map(other.spec, results)
+            )
             values.update(zip(results, copies, strict=True))
         return values

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from .stacks import is_absent
-
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .control_flow import ControlFlow, Loop
 from .program import Instruction
+from .stacks import is_absent
 
 
 class Sources(NamedTuple):
@@ -39,7 +38,11 @@ def known_values(instructions: Sequence[Instruction], given: Iterable[int]) -> s
             else:
                 sides = [(body, _inner_known(primitive, body, flags)) for body in primitive.bodies]
                 for n, y in enumerate(outputs):
-                    values = [body.outputs[n] in inner for body, inner in sides if not is_absent(body.spec(body.outputs[n]))]
+                    values = [
+                        body.outputs[n] in inner
+                        for body, inner in sides
+                        if not is_absent(body.spec(body.outputs[n]))
+                    ]
                     if all(values) and (len(values) < 2 or inputs[0] in known):
                         known.add(y)
         elif primitive.reads_shape_only or (
@@ -50,7 +53,10 @@ def known_values(instructions: Sequence[Instruction], given: Iterable[int]) -> s
 
 
 def shape_sources(
-    instructions: Sequence[Instruction], known: set[int], wanted: Iterable[int] = (), all_counts: bool = True
+    instructions: Sequence[Instruction],
+    known: set[int],
+    wanted: Iterable[int] = (),
+    all_counts: bool = True,
 ) -> Sources:
     """Without `all_counts`, a count of turns matters only where it is the height of a stack."""
     sources = Sources(set(wanted), set(), set())
@@ -70,16 +76,25 @@ def shape_sources(
     return sources
 
 
-def _needed_operands(record: ControlFlow, known: list[bool], asked: Sequence[int], all_counts: bool) -> set[int] | None:
+def _needed_operands(
+    record: ControlFlow, known: list[bool], asked: Sequence[int], all_counts: bool
+) -> set[int] | None:
     """An operand that is the same in every turn can be had by cutting the step before the loop."""
     moving = record.carried + record.scanned if isinstance(record, Loop) else 0
     flags = [is_known or n >= moving for n, is_known in enumerate(known[1:])]
-    has_count = isinstance(record, Loop) and (all_counts or len(record.bodies[0].outputs) + record.scanned > record.carried)
+    has_count = isinstance(record, Loop) and (
+        all_counts or len(record.bodies[0].outputs) + record.scanned > record.carried
+    )
     needed = {0} if known[0] and (asked or has_count) else set()
     for body in record.bodies:
         is_test = isinstance(record, Loop) and body is not record.bodies[0]
         inner_known = _inner_known(record, body, flags)
-        inner = shape_sources(body.instructions, inner_known, [] if is_test else [body.outputs[n] for n in asked], all_counts)
+        inner = shape_sources(
+            body.instructions,
+            inner_known,
+            [] if is_test else [body.outputs[n] for n in asked],
+            all_counts,
+        )
         if inner.varying or not inner_known.issuperset(inner.needed):
             return None
         needed.update(1 + n for n, x in enumerate(body.inputs) if x in inner.needed)

@@ -54,7 +54,13 @@ def stacked(xp: Any, rows: Sequence[Array], dtype: Any) -> Array:
 
 
 def row_at(stack: Array, number: int) -> Array:
-    return stack[number] if isinstance(stack, Ragged) else stack if is_absent(stack) else stack[number, ...]
+    return (
+        stack[number]
+        if isinstance(stack, Ragged)
+        else stack
+        if is_absent(stack)
+        else stack[number, ...]
+    )
 
 
 def _dtype(stack: Array) -> Any:
@@ -213,7 +219,11 @@ class InBounds(Primitive):
 
     def requirements(self, indices: Operand, size: Operand) -> list[Requirement]:
         is_natural = GREATER_EQUAL.lower(indices, full((), 0, dtypes.int64))
-        return [Requirement(AND.lower(is_natural, LESS.lower(indices, size)), "an index is out of range")]
+        return [
+            Requirement(
+                AND.lower(is_natural, LESS.lower(indices, size)), "an index is out of range"
+            )
+        ]
 
 
 @dataclass(frozen=True)
@@ -256,7 +266,9 @@ class TakeRows(PartOp):
     def infer(self, stack: Spec, indices: Spec) -> Spec:
         if stack.shape is None or is_absent(stack):
             return stack.with_shape(stack.shape)
-        return stack.with_shape(stack.shape[1:] if self.is_one else GatherV2().infer(stack, indices).shape)
+        return stack.with_shape(
+            stack.shape[1:] if self.is_one else GatherV2().infer(stack, indices).shape
+        )
 
     def reference(self, xp: Any, stack: Array, indices: Array) -> Array:
         if is_absent(stack):
@@ -273,7 +285,10 @@ class TakeRows(PartOp):
     def lower(self, stack: Operand, indices: Operand) -> Operand:
         if is_absent(stack):
             return stack
-        shape, zero = (*(() if self.is_one else indices.shape), *stack.shape[1:]), full((), 0, stack.dtype)
+        shape, zero = (
+            (*(() if self.is_one else indices.shape), *stack.shape[1:]),
+            full((), 0, stack.dtype),
+        )
         if not stack.size:
             return zero.broadcast(shape)
         is_inside = LESS.lower(indices, full((), stack.shape[0], dtypes.int64))
@@ -311,7 +326,9 @@ class PutRows(PartOp):
         if stack.shape[1:] != rows.shape[1:]:
             return rows.with_shape(None)
         is_known = count is not None and stack.shape[0] is not None
-        return rows.with_shape((max(stack.sizes[0], count or 0) if is_known else None, *rows.shape[1:]))
+        return rows.with_shape(
+            (max(stack.sizes[0], count or 0) if is_known else None, *rows.shape[1:])
+        )
 
     def reference(self, xp: Any, stack: Array, indices: Array, rows: Array, length: Array) -> Array:
         if is_absent(rows):

@@ -7,7 +7,7 @@ starts with `TURN` leads to the stack of that part's value in each turn. A tenso
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,9 @@ class Tapes:
         for path, rows in value.items():
             if path[-1:] == ("rows",):
                 items = (*path[: path.index(PENDING)], ITEMS)
-                stack = tape[items] if items in tape else self.absent(self._program.spec(rows).dtype)
+                stack = (
+                    tape[items] if items in tape else self.absent(self._program.spec(rows).dtype)
+                )
                 at, size = (value[*path[:-1], key] for key in ("at", "size"))
                 tape[items] = self.do(PutRows(adds=True, grows=True), stack, at, rows, size)
         return tape
@@ -94,7 +96,9 @@ class Tapes:
         total = a | b
         for path in a.keys() & b.keys():
             if PENDING not in path:
-                total[path] = self.do(OrElse() if path[-1] == COUNT else AddParts(), a[path], b[path])
+                total[path] = self.do(
+                    OrElse() if path[-1] == COUNT else AddParts(), a[path], b[path]
+                )
             elif path[-1] == "rows":  # the same rows, twice
                 total[path] = self.do(AddParts(), a[path], b[path])
         return total
@@ -107,7 +111,9 @@ class Tapes:
         rows = tape[path] if (path := (TURN, stack.slot)) in tape else self.absent(stack.slot.dtype)
         if not like:
             return self.do(Head(stack.slot.dims), rows, tape[COUNT,])
-        return self.do(Head(), self.do(OrElse(), rows, self._zeros_like(*like)), self.do(Length(), *like))
+        return self.do(
+            Head(), self.do(OrElse(), rows, self._zeros_like(*like)), self.do(Length(), *like)
+        )
 
     # Tensor arrays
 
@@ -125,26 +131,45 @@ class Tapes:
         return self.do(ExpandDims((0,)), x) if is_one else x
 
     def _indices(self, indices: int, is_one: bool) -> int:
-        return self.do(EnsureShape((None,)), self._vector(self.do(Cast(dtypes.int64), indices), is_one))
+        return self.do(
+            EnsureShape((None,)), self._vector(self.do(Cast(dtypes.int64), indices), is_one)
+        )
 
-    def write(self, write: tensor_arrays.ArrayWrite, array: Tape, indices: int, value: int) -> Value:
+    def write(
+        self, write: tensor_arrays.ArrayWrite, array: Tape, indices: int, value: int
+    ) -> Value:
         at, size = self._indices(indices, write.is_one), array[COUNT,]
         if write.grows:
-            size = self.do(MAXIMUM, size, self.do(ADD, self.do(Max(), at), self.constant(1, dtypes.int64)))
-        items, rows = self._items(array, self._program.spec(value).dtype), self._vector(value, write.is_one)
+            size = self.do(
+                MAXIMUM, size, self.do(ADD, self.do(Max(), at), self.constant(1, dtypes.int64))
+            )
+        items, rows = (
+            self._items(array, self._program.spec(value).dtype),
+            self._vector(value, write.is_one),
+        )
         at = self.do(InBounds(), at, size)
-        return {(COUNT,): size, (ITEMS,): self.do(PutRows(grows=write.grows), items, at, rows, size)}
+        return {
+            (COUNT,): size,
+            (ITEMS,): self.do(PutRows(grows=write.grows), items, at, rows, size),
+        }
 
     def take(self, read: tensor_arrays.ArrayRead, array: Tape, indices: int, *rest: int) -> Value:
         at, items = self._indices(indices, read.is_one), self._items(array, read.dtype)
         if rest:  # it is of a gradient, whose indices have been checked
-            return self.do(OrElse(), self.do(TakeRows(read.is_one), items, at), self._zeros_like(rest[0]))
+            return self.do(
+                OrElse(), self.do(TakeRows(read.is_one), items, at), self._zeros_like(rest[0])
+            )
         found = self.do(TakeRows(read.is_one), items, self.do(InBounds(), at, array[COUNT,]))
         return self.do(Written(), found)
 
-    def spread(self, spread: tensor_arrays.ArraySpread, value: int, indices: int, size: int) -> Value:
+    def spread(
+        self, spread: tensor_arrays.ArraySpread, value: int, indices: int, size: int
+    ) -> Value:
         at, rows = self._indices(indices, spread.is_one), self._vector(value, spread.is_one)
-        return {(PENDING, (indices, value), key): x for key, x in (("at", at), ("rows", rows), ("size", size))}
+        return {
+            (PENDING, (indices, value), key): x
+            for key, x in (("at", at), ("rows", rows), ("size", size))
+        }
 
     def erase(self, erase: tensor_arrays.ArrayErase, array: Tape, indices: int, size: int) -> Value:
         if not array:
@@ -157,7 +182,9 @@ class Tapes:
         items = self._items(array, stack.dtype)
         if not like:
             return self.do(Head(stack.dims), items, array[COUNT,])
-        return self.do(Head(), self.do(OrElse(), items, self._zeros_like(*like)), self.do(Length(), *like))
+        return self.do(
+            Head(), self.do(OrElse(), items, self._zeros_like(*like)), self.do(Length(), *like)
+        )
 
     def of(self, unstack: tensor_arrays.ArrayOf, x: int) -> Value:
         return {(COUNT,): self.do(Length(), x), (ITEMS,): x}

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ...shape import algebra
-from ...shape.errors import OpError
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import NotSymbolic, Scope, present
 from ..compiler.jobs import OUT_OF_ROOM
@@ -23,9 +22,13 @@ _BLIND_BYTES = 256 << 20  # an arena grows past this only once a run op by op ha
 
 
 class AtomicSegment(Segment):
-    def _compile(self, variant: Variant, specs: Sequence[Spec], scope: Scope | None = None) -> Schedule:
+    def _compile(
+        self, variant: Variant, specs: Sequence[Spec], scope: Scope | None = None
+    ) -> Schedule:
         if not self._region.is_atomic:
-            self._region = dataclasses.replace(self._region, is_atomic=True, capacity=FIRST_CAPACITY)
+            self._region = dataclasses.replace(
+                self._region, is_atomic=True, capacity=FIRST_CAPACITY
+            )
         try:
             schedule = super()._compile(variant, specs, scope)
         except NotLowerable as refusal:
@@ -39,7 +42,11 @@ class AtomicSegment(Segment):
         return schedule
 
     def load(
-        self, variant: Variant, values: Sequence[Array], may_share: bool = True, may_be_exact: bool = True
+        self,
+        variant: Variant,
+        values: Sequence[Array],
+        may_share: bool = True,
+        may_be_exact: bool = True,
     ) -> Executable | None:
         """A variable with no value is an error only if the body that reads it runs, which op by op tells."""
         kernels = [node.kernel for node in self.nodes if isinstance(node.kernel, ControlFlowKernel)]
@@ -50,13 +57,19 @@ class AtomicSegment(Segment):
         except NotLowerable:
             return None
 
-    def _recover(self, variant: Variant, failure: StepFailed, values: Sequence[Array]) -> list[Array]:
+    def _recover(
+        self, variant: Variant, failure: StepFailed, values: Sequence[Array]
+    ) -> list[Array]:
         """Nothing has been written, so the step can start again: with more room, or to find its error."""
         assert variant.schedule
         is_small = variant.schedule.arena_bytes * _GROWTH <= _BLIND_BYTES
-        results = None if failure.code == OUT_OF_ROOM and is_small else self.op_by_op(variant, values)
+        results = (
+            None if failure.code == OUT_OF_ROOM and is_small else self.op_by_op(variant, values)
+        )
         if failure.code == OUT_OF_ROOM:
-            self._region = dataclasses.replace(self._region, capacity=self._region.capacity * _GROWTH)
+            self._region = dataclasses.replace(
+                self._region, capacity=self._region.capacity * _GROWTH
+            )
             self._families.clear()
             for other in self._variants.values():
                 self._cache.unload(other)

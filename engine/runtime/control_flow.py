@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from .variables import Storage
-
 import itertools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -18,6 +16,7 @@ from ..plan.stacks import Ragged, is_absent, row_at, stacked
 from .device import Device
 from .interpreter import Invoke
 from .kernel import BuiltInKernel, Node
+from .variables import Storage
 
 
 class Body(Protocol):
@@ -30,7 +29,12 @@ class ControlFlowKernel(BuiltInKernel):
     primitive: ControlFlow
 
     def __init__(
-        self, primitive: ControlFlow, op: Operation, bodies: Sequence[Body], touched: Sequence[Storage], device: Device
+        self,
+        primitive: ControlFlow,
+        op: Operation,
+        bodies: Sequence[Body],
+        touched: Sequence[Storage],
+        device: Device,
     ) -> None:
         self.primitive, self.bodies, self._op, self._device = primitive, bodies, op, device
         self.has_effects = primitive.is_stateful or primitive.shares_variables
@@ -67,12 +71,16 @@ class ControlFlowKernel(BuiltInKernel):
             raise self._op.error(InvalidArgumentError, problem)
         return bool(self._device.download(predicate))
 
-    def _loop(self, loop: Loop, count: Array, inputs: list[Array], invoke: Invoke | None) -> list[Array]:
+    def _loop(
+        self, loop: Loop, count: Array, inputs: list[Array], invoke: Invoke | None
+    ) -> list[Array]:
         device, (step, *test), carried = self._device, self.bodies, loop.carried
         # Large feeds go to the device once. Small ones may be shapes, which the host reads.
         state = [x if isinstance(x, Ragged) or x.size <= 64 else device.upload(x) for x in inputs]
         scanned, entries = state[carried : carried + loop.scanned], []
-        state[:carried] = [x.copy() for x in state[:carried]]  # they are the results of no turns at all
+        state[:carried] = [
+            x.copy() for x in state[:carried]
+        ]  # they are the results of no turns at all
         turns = range(0 if test or is_absent(count) else int(device.download(count)))
         for turn in itertools.count() if test else reversed(turns) if loop.reverse else turns:
             if test and not self._holds(test[0].run(state, invoke)[0]):
@@ -81,7 +89,9 @@ class ControlFlowKernel(BuiltInKernel):
             results = step.run(state, invoke)
             state[:carried] = results[:carried]
             if results[carried:]:
-                entries.append([x if isinstance(x, Ragged) else device.upload(x) for x in results[carried:]])
+                entries.append(
+                    [x if isinstance(x, Ragged) else device.upload(x) for x in results[carried:]]
+                )
         if loop.reverse:
             entries.reverse()
         stacks = [

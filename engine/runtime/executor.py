@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -20,8 +19,8 @@ from ..options import PRECISIONS, Options
 from ..plan import cells
 from ..plan.control_flow import ControlFlow, Loop
 from ..plan.exchange import Exchange
-from ..plan.listing import program_lines
 from ..plan.frames import Setting
+from ..plan.listing import program_lines
 from ..plan.planner import TapeForm, plan_run
 from ..plan.program import Instruction, Program
 from .callback import CallbackKernel
@@ -116,7 +115,9 @@ class Executor:
                 return CallbackKernel(op, primitive, self.device, self.unlocked)
             case ControlFlow():
                 plans = [Plan(body, self, Hints()) for body in primitive.bodies]
-                return ControlFlowKernel(primitive, op, plans, [self.variables[x] for x in primitive.cells], self.device)
+                return ControlFlowKernel(
+                    primitive, op, plans, [self.variables[x] for x in primitive.cells], self.device
+                )
         return PrimitiveKernel(*arguments)
 
     def load(self, program: Program, interpreter: Interpreter) -> None:

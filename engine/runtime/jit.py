@@ -9,11 +9,11 @@ from collections import OrderedDict
 from ...graph.ops.custom import CustomOp
 from ...graph.primitive import Primitive
 from ..compiler.region import is_atomic
-from ..plan.control_flow import ControlFlow
-from ..plan.shape_sources import known_values, shape_sources
 from ..options import Options
 from ..plan.cells import Store
+from ..plan.control_flow import ControlFlow
 from ..plan.exchange import Exchange
+from ..plan.shape_sources import known_values, shape_sources
 from .delegate import Delegate, DelegateContext
 from .device import Device
 from .interpreter import Interpreter
@@ -53,7 +53,11 @@ class CompilingDelegate(Delegate, CodeCache):
         refused = {n: node.kernel.why_op_by_op for n, node in nodes.items() if not node.primitive}
         instructions = {n: node._instruction() for n, node in nodes.items() if node.primitive}
         infos = map(interpreter.tensor_info, range(interpreter.num_tensors))
-        given = [n for n, x in enumerate(infos) if x.is_constant or (x.declared == () and x.spec.dtype.is_integer)]
+        given = [
+            n
+            for n, x in enumerate(infos)
+            if x.is_constant or (x.declared == () and x.spec.dtype.is_integer)
+        ]
         known = known_values(list(instructions.values()), given)
         sources = shape_sources(list(instructions.values()), known)
         # A step that is checked, or atomic, may run twice, and on only some ranks.
@@ -62,7 +66,9 @@ class CompilingDelegate(Delegate, CodeCache):
         for position, (index, (primitive, _, outputs, op, _)) in enumerate(instructions.items()):
             if isinstance(primitive, Exchange) and not runs_collectives:
                 refused[index] = "the ranks exchange it between compiled pieces"
-            elif reason := self._why_not_lowered(primitive) or self._hints.stepped.get((op, type(primitive))):
+            elif reason := self._why_not_lowered(primitive) or self._hints.stepped.get(
+                (op, type(primitive))
+            ):
                 refused[index] = reason
             elif _writes(primitive) and interpreter.device.xp is not self.device.xp:
                 refused[index] = "its variable is on another device"
@@ -81,9 +87,15 @@ class CompilingDelegate(Delegate, CodeCache):
                     return f"{STEPPED}'{op.name}' in it is not compiled"
             return None
         if isinstance(primitive, CustomOp):
-            return None if self.device.target.runs_custom_ops else "it is a custom op, which runs its NumPy version here"
+            return (
+                None
+                if self.device.target.runs_custom_ops
+                else "it is a custom op, which runs its NumPy version here"
+            )
         return None if primitive.can_lower else primitive.why_not_lowered
 
 
 def _writes(primitive: Primitive) -> bool:
-    return isinstance(primitive, Store) or (isinstance(primitive, ControlFlow) and bool(primitive.writes))
+    return isinstance(primitive, Store) or (
+        isinstance(primitive, ControlFlow) and bool(primitive.writes)
+    )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from ..plan.stacks import PartOp, Ragged
-
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,13 +10,13 @@ import numpy as np
 
 from ...graph.operation import Operation
 from ...graph.primitive import CheckFailed, Primitive
-from ...shape import dtypes
 from ...shape.dtypes import as_dtype
 from ...shape.errors import InvalidArgumentError, ResourceExhaustedError
 from ...shape.spec import Array, Spec
 from ..compiler.region import infer_at_run_time
 from ..plan.exchange import Exchange
 from ..plan.program import Instruction
+from ..plan.stacks import PartOp, Ragged
 from .debug_checks import check_numerics
 from .device import Device, check_size
 from .mpi import world
@@ -167,7 +165,11 @@ class PrimitiveKernel(BuiltInKernel):
             results = infer_at_run_time(self.primitive, self._op, specs)
             self._nbytes = sum(result.nbytes for result in results)
         return tuple(
-            specs[n].value if n in self._static else x if isinstance(x, Ragged) else self._device.upload(x)
+            specs[n].value
+            if n in self._static
+            else x
+            if isinstance(x, Ragged)
+            else self._device.upload(x)
             for n, x in enumerate(values)
         )
 

@@ -13,12 +13,13 @@ from ...shape.errors import CompileError, InvalidArgumentError, OpError
 from ...shape.spec import Array, Spec
 from ..compiler.jobs import Role
 from ..compiler.pipeline import compile_region
-from ..compiler.region import Region, shape_sources
+from ..compiler.region import Region
 from ..compiler.schedule import Schedule
 from ..fallback import warn_once
 from ..options import Options
 from ..plan.cells import Snapshot, Store
 from ..plan.exchange import Exchange
+from ..plan.shape_sources import known_values, shape_sources
 from .debug_checks import check_compiled
 from .delegate import DelegateContext
 from .device import Device, Executable, StepFailed
@@ -44,6 +45,7 @@ class Segment(Kernel):
         options: Options,
         hints: Hints,
         cache: CodeCache,
+        known: set[int],
         context: DelegateContext,
         partition: Partition,
     ) -> None:
@@ -63,7 +65,9 @@ class Segment(Kernel):
         on_host.update(outer.outputs if hints.outputs_on_host else ())
         instructions = [node._instruction() for node in self.nodes]
         self._region = Region(instructions, {}, inputs, outputs, resident, on_host)
-        sources = shape_sources(instructions)
+        # A GPU would have to be waited for to learn a count that is not known.
+        known = known_values(instructions, known.intersection(inputs))
+        sources = shape_sources(instructions, known, (), device.target.launches_are_costly).needed
         self._keyed = [n for n, x in enumerate(inputs) if x in sources and not infos[n].is_constant]
         self._only_moves = all(
             primitive.is_view or isinstance(primitive, Snapshot | Store)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from ...graph.operation import Operation
-
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ...graph.operation import Operation
 from ...shape.spec import Spec
 from ..compiler.schedule import Schedule
 from .device import Executable

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from ..plan.tapes import Path
-from ...shape.dtypes import DType
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,9 +9,11 @@ from ...graph.operation import Operation
 from ...graph.ops.constants import Placeholder
 from ...graph.ops.state import ReadVariableOp, VarHandleOp
 from ...graph.tensor import Tensor
+from ...shape.dtypes import DType
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Array
 from ..plan.dependencies import is_variable, order_ops
+from ..plan.tapes import Path
 from ..runtime.executor import Executor
 
 
@@ -29,7 +28,9 @@ class PartialRun:
         self._waiting = order_ops(fetches, {x for x in feeds if not is_variable(x)})
         self._dtypes: dict[tuple[Tensor, Path], DType] = {}
         self._done: set[Operation] = set()
-        self._values: dict[Tensor, dict[Path, Array]] = {}  # a tape has many parts, and any other one
+        self._values: dict[
+            Tensor, dict[Path, Array]
+        ] = {}  # a tape has many parts, and any other one
 
     @property
     def is_finished(self) -> bool:
@@ -55,9 +56,15 @@ class PartialRun:
             if x in values or ((x.op in running or is_variable(x)) and x not in self._feeds)
         ]
         wanted: list[Tensor | Operation] = [*kept, *running]
-        forms = {x: {path: self._dtypes.get((x, path), x.dtype) for path in values[x]} for x in values}
+        forms = {
+            x: {path: self._dtypes.get((x, path), x.dtype) for path in values[x]} for x in values
+        }
         plan = executor.plan(list(values), wanted, self._done, tapes=forms)
-        places = [(x, path) for x, paths in zip(kept, plan.program.output_paths, strict=True) for path in paths]
+        places = [
+            (x, path)
+            for x, paths in zip(kept, plan.program.output_paths, strict=True)
+            for path in paths
+        ]
         results: dict[Tensor, dict[Path, Array]] = {x: {} for x in kept}
         try:
             arrays = plan.run([part for parts in values.values() for part in parts.values()])

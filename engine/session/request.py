@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from ..plan.assumptions import hold
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,10 +13,13 @@ from ...graph.operation import Operation
 from ...graph.tensor import Compound, Symbolic, Tensor
 from ...shape import algebra, dtypes
 from ...shape.spec import Array
+from ..plan.assumptions import hold
 from ..runtime.device import Device
 from ..runtime.executor import Executor, Plan
 
-_MOST_SPECIAL_PLANS = 8  # for outcomes of branches on fed scalars; then the branches stay in the step
+_MOST_SPECIAL_PLANS = (
+    8  # for outcomes of branches on fed scalars; then the branches stay in the step
+)
 _GPU_MEMORY = (2, 13)  # DLPack's device types for CUDA memory, plain and managed
 
 
@@ -30,7 +31,9 @@ def resolve_fetch(graph: Graph, fetch: Any) -> Tensor | Operation:
     except TypeError as error:
         raise TypeError(f"cannot fetch that: {error}") from None
     if isinstance(element, Tensor) and element.dtype is dtypes.tape:
-        raise TypeError(f"cannot fetch '{element.name}', which is no array; fetch its op, or `stack()` it")
+        raise TypeError(
+            f"cannot fetch '{element.name}', which is no array; fetch its op, or `stack()` it"
+        )
     if not graph.is_fetchable(element):
         raise ValueError(f"'{element.name}' has been marked as not fetchable")
     return element
@@ -178,8 +181,12 @@ class Request:
 
     def plan_in_use(self, executor: Executor, values: Sequence[Array]) -> Plan:
         """That of runs whose results stay on the device, if there have been no others."""
-        is_used = [on_device in self.plans or bool(self.special[on_device]) for on_device in (False, True)]
-        return self.plans.get(is_used == [False, True]) or self.plan(executor, is_used == [False, True], values)
+        is_used = [
+            on_device in self.plans or bool(self.special[on_device]) for on_device in (False, True)
+        ]
+        return self.plans.get(is_used == [False, True]) or self.plan(
+            executor, is_used == [False, True], values
+        )
 
     def close(self) -> None:
         for plan in [*self.plans.values(), *self.special[False], *self.special[True]]:

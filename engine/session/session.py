@@ -200,7 +200,9 @@ class Session:
         device = executor.device
         on_device = on_device and device.xp is not np
         try:
-            plan = request.plans.get(on_device) or request.plan(executor, on_device, None if steps else values)
+            plan = request.plans.get(on_device) or request.plan(
+                executor, on_device, None if steps else values
+            )
             results = run_steps(plan, device, values, steps) if steps else plan.run(values)
             return request.results(device, results, on_device)
         except (MemoryError, ResourceExhaustedError) as error:
@@ -213,7 +215,9 @@ class Session:
 
         def describe(request: Request, values: list[Array]) -> Explanation:
             self._sync_version()
-            return explain(request.plan_in_use(executor, values), list(map(Spec.of, values)), self._device_name)
+            return explain(
+                request.plan_in_use(executor, values), list(map(Spec.of, values)), self._device_name
+            )
 
         with executor.lock:
             return executor.device.call(describe, *self._request(nest.flatten(fetches), feed_dict))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from ....graph.ops.reductions import SumTo
+
 import dataclasses
 from collections.abc import Callable, Sequence
 
@@ -12,7 +14,7 @@ from ....graph.ops.pointwise import ADD
 from ....graph.ops.products import MatMul
 from ....graph.ops.scattering import InRange, ScatterRows
 from ....graph.ops.slicing import StridedSlice
-from ....graph.ops.views import BroadcastTo, Reshape, Reshaping, SumTo, Transpose
+from ....graph.ops.views import BroadcastTo, Reshape, Reshaping, Transpose
 from ....graph.primitive import Primitive
 from ....shape import dtypes
 from ...plan.control_flow import ControlFlow, Loop, row_of
@@ -30,18 +32,33 @@ class _Editor:
         self.inner, self.count = Rewriter(self.body), instruction.inputs[0]
         self.specs, self.uses = self.inner.specs, self.body.uses()
         self.makers = {y: x for x in self.body.instructions for y in x.outputs}
-        pairs, end = list(zip(self.body.inputs, instruction.inputs[1:], strict=True)), loop.carried + loop.scanned
+        pairs, end = (
+            list(zip(self.body.inputs, instruction.inputs[1:], strict=True)),
+            loop.carried + loop.scanned,
+        )
         # Each maps a value of the body to the one outside that it starts from, is a row of, or is.
-        self.carried, self.scanned, self.steady = dict(pairs[: loop.carried]), dict(pairs[loop.carried : end]), dict(pairs[end:])
+        self.carried, self.scanned, self.steady = (
+            dict(pairs[: loop.carried]),
+            dict(pairs[loop.carried : end]),
+            dict(pairs[end:]),
+        )
         self.outputs, self.results = list(self.body.outputs), list(instruction.outputs)
         self.afterwards: list[Callable[[], None]] = []
 
     @property
     def fills_its_stacks(self) -> bool:
         """Whether every row of every stack belongs to a turn."""
-        heights = [self.outer.specs[x].sizes[0] for x in self.scanned.values() if self.outer.specs[x].nbytes]
+        heights = [
+            self.outer.specs[x].sizes[0]
+            for x in self.scanned.values()
+            if self.outer.specs[x].nbytes
+        ]
         is_known = self.loop.is_counted and self.outer.specs[self.count].constant is not None
-        return is_known and bool(self.loop.most_turns) and all(n == self.loop.most_turns for n in heights)
+        return (
+            is_known
+            and bool(self.loop.most_turns)
+            and all(n == self.loop.most_turns for n in heights)
+        )
 
     def is_steady(self, value: int) -> bool:
         return value in self.steady or self.specs[value].constant is not None
@@ -60,12 +77,16 @@ class _Editor:
         if row not in self.outputs[self.loop.carried :]:
             spec = self.specs[row]
             self.outputs.append(row)
-            self.results.append(self.outer.value(spec.with_shape((self.loop.most_turns, *spec.sizes))))
+            self.results.append(
+                self.outer.value(spec.with_shape((self.loop.most_turns, *spec.sizes)))
+            )
         return self.results[self.outputs.index(row, self.loop.carried)]
 
     def finish(self) -> None:
         made = {y for x in self.inner.instructions for y in x.outputs}
-        inputs = self.carried | self.scanned | {x: y for x, y in self.steady.items() if x not in made}
+        inputs = (
+            self.carried | self.scanned | {x: y for x, y in self.steady.items() if x not in made}
+        )
         body = dataclasses.replace(self.inner.finish(), inputs=list(inputs), outputs=self.outputs)
         self.outer.instructions.append(
             self.instruction._replace(
@@ -103,11 +124,19 @@ def hoist_invariants(region: Region) -> Region:
     def edit(loop: _Editor) -> None:
         for instruction in loop.body.instructions:
             primitive, inputs = instruction.primitive, instruction.inputs
-            is_pure = not (primitive.is_stateful or primitive.can_fail([loop.specs[x].dtype for x in inputs]))
-            is_moved = is_pure and all(map(loop.is_steady, inputs)) and not isinstance(primitive, ControlFlow)
+            is_pure = not (
+                primitive.is_stateful or primitive.can_fail([loop.specs[x].dtype for x in inputs])
+            )
+            is_moved = (
+                is_pure
+                and all(map(loop.is_steady, inputs))
+                and not isinstance(primitive, ControlFlow)
+            )
             if is_moved:
                 results = tuple(loop.outer.value(loop.specs[y]) for y in instruction.outputs)
-                loop.outer.instructions.append(instruction._replace(inputs=tuple(map(loop.outside, inputs)), outputs=results))
+                loop.outer.instructions.append(
+                    instruction._replace(inputs=tuple(map(loop.outside, inputs)), outputs=results)
+                )
                 loop.steady.update(zip(instruction.outputs, results, strict=True))
             if not is_moved or isinstance(primitive, BroadcastTo):  # which is free where it is used
                 loop.inner.instructions.append(instruction)
@@ -121,16 +150,28 @@ def turn_weights_once(region: Region) -> Region:
     def edit(loop: _Editor) -> None:
         for instruction in loop.body.instructions:
             product, inputs = instruction.primitive, instruction.inputs
-            if isinstance(product, MatMul) and product.transpose_b and loop.is_steady(inputs[1]) and loop.specs[inputs[1]].rank == 2:
-                turned = loop.take_in(loop.outer.emit(instruction, Transpose(), [loop.outside(inputs[1])]))
-                instruction = instruction._replace(primitive=dataclasses.replace(product, transpose_b=False), inputs=(inputs[0], turned))
+            if (
+                isinstance(product, MatMul)
+                and product.transpose_b
+                and loop.is_steady(inputs[1])
+                and loop.specs[inputs[1]].rank == 2
+            ):
+                turned = loop.take_in(
+                    loop.outer.emit(instruction, Transpose(), [loop.outside(inputs[1])])
+                )
+                instruction = instruction._replace(
+                    primitive=dataclasses.replace(product, transpose_b=False),
+                    inputs=(inputs[0], turned),
+                )
             loop.inner.instructions.append(instruction)
 
     return _edit_loops(region, edit)
 
 
 def _is_plain_product(loop: _Editor, instruction: Instruction) -> bool:
-    return isinstance(instruction.primitive, MatMul) and all(loop.specs[x].rank == 2 for x in instruction.inputs)
+    return isinstance(instruction.primitive, MatMul) and all(
+        loop.specs[x].rank == 2 for x in instruction.inputs
+    )
 
 
 def _is_summed_unrounded(loop: _Editor, instruction: Instruction) -> bool:
@@ -154,7 +195,9 @@ def batch_input_products(region: Region) -> Region:
 
         def is_scanned(row: int) -> bool:
             maker = loop.makers.get(row)
-            return row in loop.scanned or bool(maker and isinstance(maker.primitive, Cast) and maker.inputs[0] in loop.scanned)
+            return row in loop.scanned or bool(
+                maker and isinstance(maker.primitive, Cast) and maker.inputs[0] in loop.scanned
+            )
 
         def stack_for(row: int) -> int:
             if row in loop.scanned:
@@ -163,12 +206,16 @@ def batch_input_products(region: Region) -> Region:
             return loop.outer.emit(cast, cast.primitive, [loop.scanned[cast.inputs[0]]])
 
         def rows(like: Instruction, weights: int, start: int | None, stop: int | None) -> int:
-            return loop.outer.emit(like, StridedSlice(((start, stop, None),)), [loop.outside(weights)])
+            return loop.outer.emit(
+                like, StridedSlice(((start, stop, None),)), [loop.outside(weights)]
+            )
 
         for instruction in loop.body.instructions:
             product = instruction.primitive
             is_candidate = loop.fills_its_stacks and _is_plain_product(loop, instruction)
-            if is_candidate and not (product.attrs()["transpose_a"] or product.attrs()["transpose_b"]):
+            if is_candidate and not (
+                product.attrs()["transpose_a"] or product.attrs()["transpose_b"]
+            ):
                 (x, weights), join = instruction.inputs, loop.makers.get(instruction.inputs[0])
                 if loop.is_steady(weights) and is_scanned(x):
                     whole = projected(instruction, x, loop.outside(weights))
@@ -186,7 +233,11 @@ def batch_input_products(region: Region) -> Region:
                     width = loop.specs[first].sizes[1]
                     early = projected(instruction, first, rows(instruction, weights, None, width))
                     state = loop.inner.emit(join, join.primitive, others)
-                    late = loop.inner.emit(instruction, product, [state, loop.take_in(rows(instruction, weights, width, None))])
+                    late = loop.inner.emit(
+                        instruction,
+                        product,
+                        [state, loop.take_in(rows(instruction, weights, width, None))],
+                    )
                     instruction = instruction._replace(primitive=ADD, inputs=(late, early))
             loop.inner.instructions.append(instruction)
 
@@ -198,8 +249,16 @@ def _addends(loop: _Editor, value: int) -> list[int]:
     terms, pending = [], [value]
     while pending:
         maker = loop.makers.get(x := pending.pop())
-        is_plain = maker and all(loop.specs[part].shape == loop.specs[x].shape for part in maker.inputs[:2 if maker.primitive is ADD else 1])
-        if maker and is_plain and loop.uses[x] == 1 and (maker.primitive is ADD or _only_passes_on(maker.primitive)):
+        is_plain = maker and all(
+            loop.specs[part].shape == loop.specs[x].shape
+            for part in maker.inputs[: 2 if maker.primitive is ADD else 1]
+        )
+        if (
+            maker
+            and is_plain
+            and loop.uses[x] == 1
+            and (maker.primitive is ADD or _only_passes_on(maker.primitive))
+        ):
             pending += reversed(maker.inputs) if maker.primitive is ADD else maker.inputs[:1]
         else:
             terms.append(x)
@@ -222,11 +281,21 @@ def sink_sums(region: Region) -> Region:
         loop.inner.instructions += loop.body.instructions
         for position, total in enumerate(loop.carried):
             terms = _addends(loop, loop.outputs[position])
-            if total not in terms or loop.uses[total] != 1 or not loop.specs[total].dtype.is_floating:
+            if (
+                total not in terms
+                or loop.uses[total] != 1
+                or not loop.specs[total].dtype.is_floating
+            ):
                 continue
             makers = [loop.makers[x] for x in terms if x in loop.makers and loop.uses[x] == 1]
             products = [x for x in makers if loop.fills_its_stacks and _is_weight_gradient(loop, x)]
-            lookups = [x for x in makers if isinstance(x.primitive, GatherGrad) and x.primitive.axis == 0 and _is_summed_unrounded(loop, x)]
+            lookups = [
+                x
+                for x in makers
+                if isinstance(x.primitive, GatherGrad)
+                and x.primitive.axis == 0
+                and _is_summed_unrounded(loop, x)
+            ]
             if not products and not lookups:
                 continue
             like, value = (products + lookups)[0], total
@@ -239,7 +308,9 @@ def sink_sums(region: Region) -> Region:
             loop.outputs[position] = value
             if products:
                 _add_afterwards(loop, position, products)
-        dead = {y for x in loop.body.instructions for y in x.outputs} - {y for x in loop.inner.instructions for y in x.outputs}
+        dead = {y for x in loop.body.instructions for y in x.outputs} - {
+            y for x in loop.inner.instructions for y in x.outputs
+        }
         for instruction in list(loop.inner.instructions):  # the old sums of the lookups
             if not dead.isdisjoint(instruction.inputs):
                 dead.update(instruction.outputs)
@@ -261,7 +332,9 @@ def _is_weight_gradient(loop: _Editor, instruction: Instruction) -> bool:
 def _add_rows(loop: _Editor, lookup: Instruction, total: int) -> int:
     inner, (updates, indices, _), shape = loop.inner, lookup.inputs, loop.specs[total].sizes
     vector = inner.emit(lookup, Reshape(), [indices, inner.constant([-1])])
-    rows = inner.emit(lookup, Reshape(), [updates, inner.constant([*loop.specs[vector].sizes, *shape[1:]])])
+    rows = inner.emit(
+        lookup, Reshape(), [updates, inner.constant([*loop.specs[vector].sizes, *shape[1:]])]
+    )
     checked = inner.emit(lookup, InRange(), [vector, inner.constant(shape[0])])
     return inner.emit(lookup, ScatterRows(adds=True), [total, checked, rows])
 
@@ -275,8 +348,12 @@ def _add_afterwards(loop: _Editor, position: int, products: Sequence[Instruction
         total = loop.results[position]
         for product, pair in zip(products, stacks, strict=True):
             shapes = [outer.constant([-1, outer.specs[x].sizes[-1]]) for x in pair]
-            operands = [outer.emit(product, Reshape(), both) for both in zip(pair, shapes, strict=True)]
-            total = outer.emit(product, ADD, [total, outer.emit(product, product.primitive, operands)])
+            operands = [
+                outer.emit(product, Reshape(), both) for both in zip(pair, shapes, strict=True)
+            ]
+            total = outer.emit(
+                product, ADD, [total, outer.emit(product, product.primitive, operands)]
+            )
         outer.instructions[-1] = outer.instructions[-1]._replace(outputs=(result,))
 
     loop.afterwards.append(emit)
