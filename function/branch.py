@@ -107,7 +107,7 @@ def cond(
                 leaves = _matching(template, result)
                 outputs = [_as_result(leaf) for leaf in leaves if leaf is not None]
             branches.append(body.finish(label, outputs))
-        results = iter(add_caller(graph, If(*branches), [pred], branches, name).outputs)
+        results = iter(add_caller(graph, If(*branches), [pred], branches, name).results)
     pairs = zip(nest.flatten(template), leaves, strict=True)
     return nest.rebuild(
         template, (None if a is None else either(a, b, next(results)) for a, b in pairs)

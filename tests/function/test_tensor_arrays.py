@@ -117,7 +117,7 @@ def test_an_array_from_a_flow_and_through_a_saved_model(session, tmp_path):
     flow = hr.TensorArray(hr.float32, 3).unstack(x).write(1, x[0]).flow
     y = hr.TensorArray(hr.float32, flow=flow, element_shape=[2]).gather([1, 2])
     hr.save(tmp_path / "model", {"x": x}, {"y": hr.scan(hr.add, y, 0.0)}, session)
-    assert hr.load(tmp_path / "model")(x=ROWS)["y"].tolist() == [[1, 2], [6, 9]]
+    assert hr.load(tmp_path / "model").run({"x": ROWS})["y"].tolist() == [[1, 2], [6, 9]]
 
 
 def test_refusals():
