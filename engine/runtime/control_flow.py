@@ -21,7 +21,6 @@ from .variables import Storage
 
 class Body(Protocol):
     def run(self, inputs: Sequence[Array], invoke: Invoke | None = None) -> list[Array]: ...
-    def prepared(self, specs: Sequence[Spec]) -> AbstractContextManager[list[tuple[Node, str]]]: ...
     def close(self) -> None: ...
 
 
@@ -45,6 +44,13 @@ class ControlFlowKernel(BuiltInKernel):
     def prepare(self, *specs: Spec) -> Sequence[Spec]:
         self.operands, self._results = specs, self.primitive.infer(*specs)
         return self._results
+
+    def first_inputs(self) -> list[Spec]:
+        """The shapes of a body's inputs in the first turn."""
+        record = self.primitive
+        inputs = self.operands[1 : len(self.operands) - len(record.cells)]
+        carried = inputs[: record.carried] if isinstance(record, Loop) else ()
+        return [spec.with_shape(spec.shape) for spec in record.body_inputs(carried, inputs)]
 
     def invoke(self, *values: Array) -> Sequence[Array]:
         return self.run(values, None)

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+from ...shape.errors import OpError
+from ..compiler.region import NotLowerable
+from ..compiler.schedule import Launch
+from ..runtime.atomic import AtomicSegment
+from ..runtime.control_flow import ControlFlowKernel
+
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ...graph.picture import Picture, shortened
 from ...shape.spec import Spec
@@ -20,6 +27,7 @@ class KernelSummary(NamedTuple):
     why_separate: str  # what kept it out of the kernel that it reads from
     parts: tuple[str, ...] = ()  # the template of each kernel that the launch holds
     after: tuple[int, ...] = ()  # the kernels whose results it reads
+    inside: tuple[str, ...] = ()  # the branches and loops that it is in, the outermost first
 
 
 class Unfused(NamedTuple):
@@ -51,11 +59,12 @@ class Explanation:
             f"on {self.streams} streams, arena {self.arena_bytes:,} bytes"
         ]
         for number, kernel in enumerate(self.kernels):
+            inside = f"  in {' > '.join(kernel.inside)}" if kernel.inside else ""
             more = f" and {len(kernel.ops) - 3} more" if len(kernel.ops) > 3 else ""
             why = f"  [{kernel.why_separate}]" if kernel.why_separate else ""
             lines.append(
                 f"{number:4} stream {kernel.stream}  {kernel.template:9} "
-                f"{' x '.join(map(str, kernel.extents)):24} {', '.join(kernel.ops[:3])}{more}{why}"
+                f"{' x '.join(map(str, kernel.extents)):24} {', '.join(kernel.ops[:3])}{more}{inside}{why}"
             )
         reasons: dict[str, list[str]] = {}
         for op, reason in self.op_by_op:
@@ -83,18 +92,37 @@ class Explanation:
         return self._picture().for_notebook()
 
 
+def place_of(inside: Sequence[Launch]) -> str:
+    return "".join(f"{launch.kind}: " for launch in inside)
+
+
 def explain(plan: Plan, specs: Sequence[Spec], device: str) -> Explanation:
     result = Explanation(device)
-    with plan.prepared(specs) as nodes:
-        for node, reason in nodes:
-            if isinstance(node.kernel, Segment):
-                _add_segment(result, node.kernel)
-            else:
-                result.op_by_op.append(Unfused(node.name, reason))
+    _add_plan(result, plan, specs, ())
     return result
 
 
-def _add_segment(result: Explanation, segment: Segment) -> None:
+def _add_plan(result: Explanation, plan: Plan, specs: Sequence[Spec], inside: tuple[str, ...]) -> None:
+    while True:
+        with plan.prepared(specs) as nodes, contextlib.suppress(NotLowerable):
+            for kernel in (node.kernel for node, _ in nodes):
+                if isinstance(kernel, AtomicSegment) and kernel.variant and not kernel.refusal(kernel.variant):
+                    kernel.schedule(kernel.variant)
+        if not plan.is_stale():
+            break
+    with plan.prepared(specs) as nodes:
+        for node, reason in nodes:
+            if isinstance(node.kernel, Segment):
+                _add_segment(result, node.kernel, inside)
+                continue
+            result.op_by_op.append(Unfused(node.name, reason))
+            if isinstance(node.kernel, ControlFlowKernel) and node.kernel.operands:
+                for body in cast(Sequence[Plan], node.kernel.bodies):
+                    with contextlib.suppress(OpError):  # a body need not suit operands that it never gets
+                        _add_plan(result, body, node.kernel.first_inputs(), (*inside, node.name))
+
+
+def _add_segment(result: Explanation, segment: Segment, outer: tuple[str, ...]) -> None:
     reason = segment.refusal(segment.variant)
     if reason or segment.variant is None:
         reason = reason or "its shapes are known only when it runs; it is compiled if they recur"
@@ -106,7 +134,7 @@ def _add_segment(result: Explanation, segment: Segment) -> None:
     result.arena_bytes = max(result.arena_bytes, schedule.arena_bytes)
     result.live_bytes = max(result.live_bytes, schedule.live_bytes)
     writers: dict[object, list[int]] = {}
-    for launch in schedule.launches:
+    for launch, inside in schedule.walk():
         summary = KernelSummary(
             launch.kind,
             launch.extents,
@@ -115,6 +143,7 @@ def _add_segment(result: Explanation, segment: Segment) -> None:
             launch.nests[0].why_separate,
             tuple(nest.kind for nest in launch.nests),
             tuple(sorted({number for x in launch.arrays for number in writers.get(x, ())})),
+            (*outer, *[x.ops[-1].name for x in inside]),
         )
         for array in [x for nest in launch.nests for x in nest.written]:
             writers.setdefault(array, []).append(len(result.kernels))

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from ..runtime.atomic import AtomicSegment
+from ..runtime.control_flow import ControlFlowKernel
+from .explain import place_of
+
 import json
 import os
 import statistics
@@ -32,7 +36,10 @@ class Timing(NamedTuple):
 
 @dataclass
 class Profile:
-    """The median time of each kernel of a step, in the order in which they run. Print it for a table."""
+    """The median time of each kernel of a step, in the order in which they run. Print it for a table.
+
+    A kernel inside a loop has the sum of its turns.
+    """
 
     device: str
     kernels: list[Timing]
@@ -80,24 +87,31 @@ def _timing(kernel: str, ops: Sequence[Operation], stream: int = 0) -> Timing:
 class _Profiler:
     """Runs nodes as they run once hot, but leaves their counts of runs alone."""
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
+    def __init__(self, device: Device, runs: int) -> None:
+        self._device, self._runs = device, runs
+        self.run = 0
         self.rows: dict[tuple[Kernel, int], tuple[Timing, list[float]]] = {}
+
+    def _add(self, kernel: Kernel, number: int, row: Timing, seconds: float) -> None:
+        self.rows.setdefault((kernel, number), (row, [0.0] * self._runs))[1][self.run] += seconds
 
     def invoke(self, node: Node, values: Sequence[Array]) -> Sequence[Array]:
         kernel = node.kernel
+        if isinstance(kernel, ControlFlowKernel):
+            return kernel.run(values, self.invoke)
         if not isinstance(kernel, Segment):
             return self._op_by_op(kernel, [node], lambda: kernel.invoke(*values))
         variant = kernel.variant_for(values)
         executable = kernel.load(variant, values)
+        if not executable and isinstance(kernel, AtomicSegment):
+            return kernel.op_by_op(variant, values, self.invoke)
         if not executable:
             return self._op_by_op(kernel, kernel.nodes, lambda: kernel.op_by_op(variant, values))
         times: list[float] = []
         results = kernel.run_compiled(variant, lambda xs: executable.timed(xs, times), values)
-        for number, launch in enumerate(kernel.schedule(variant).launches):
-            label = f"{launch.kind} {' x '.join(map(str, launch.extents))}"
-            row = _timing(label, launch.ops, launch.stream)
-            self.rows.setdefault((kernel, number), (row, []))[1].append(times[number])
+        for number, (launch, inside) in enumerate(executable.schedule.walk()):
+            label = f"{place_of(inside)}{launch.kind} {' x '.join(map(str, launch.extents))}"
+            self._add(kernel, number, _timing(label, launch.ops, launch.stream), times[number])
         return results
 
     def _op_by_op(
@@ -106,15 +120,15 @@ class _Profiler:
         start, results = time.perf_counter(), run()
         self._device.synchronize()
         row = _timing(f"op by op: {nodes[0].type}", [node.op for node in nodes if node.op])
-        self.rows.setdefault((kernel, 0), (row, []))[1].append(time.perf_counter() - start)
+        self._add(kernel, 0, row, time.perf_counter() - start)
         return results
 
 
 def profile(plan: Plan, inputs: Sequence[Array], executor: Executor, runs: int) -> Profile:
     """Time a plan as it runs once hot. Variables and random streams are put back afterwards."""
     plan.bind()
-    profiler, restore = _Profiler(executor.device), executor.variables.save()
-    for _ in range(runs + 1):  # the first warms up
+    profiler, restore = _Profiler(executor.device, runs + 1), executor.variables.save()
+    for profiler.run in range(runs + 1):  # the first warms up
         try:
             plan.run(inputs, profiler.invoke)
         finally:
