@@ -85,7 +85,7 @@ def small_scan(tf, steps):
     return _trained(tf, tf.reduce_mean(tf.square(states)), {x: inputs})
 
 
-def flagged_mlp(tf, is_fed, batch=64, width=128, layers=3):
+def flagged_mlp(tf, is_fed, rate=0.1, batch=64, width=128, layers=3):
     """Each layer chooses its norm and its dropout by a `cond` on a fed flag, or else in Python."""
     x, flag = tf.placeholder(tf.float32, [batch, width]), tf.placeholder(tf.bool, [])
     labels = tf.placeholder(tf.int32, [batch])
@@ -106,7 +106,7 @@ def flagged_mlp(tf, is_fed, batch=64, width=128, layers=3):
         mean, variance = choose(measured, lambda: [tf.identity(v) for v in running])
         shift, scale = (tf.Variable(np.full(width, v, np.float32)) for v in (0, 1))
         y = tf.nn.relu(tf.nn.batch_normalization(h, mean, variance, shift, scale, 1e-3))
-        return choose(lambda: tf.nn.dropout(y, rate=0.1, seed=n), lambda: y)
+        return choose(lambda: tf.nn.dropout(y, rate=rate, seed=n), lambda: y)
 
     h = x
     for n in range(layers):

@@ -21,6 +21,8 @@ GRAPH_MODE = {
     "scan of 65": functools.partial(models.small_scan, steps=65),
     "fed flag": functools.partial(models.flagged_mlp, is_fed=True),
     "Python flag": functools.partial(models.flagged_mlp, is_fed=False),
+    "fed flag, rate 0": functools.partial(models.flagged_mlp, is_fed=True, rate=0),
+    "Python flag, rate 0": functools.partial(models.flagged_mlp, is_fed=False, rate=0),
     "decode": models.decode,
     "decode by runs": models.decode_one,
 }

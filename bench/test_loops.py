@@ -56,17 +56,25 @@ def say(capsys):
 
 
 @pytest.fixture
-def race(ask, say, pytestconfig):
-    """The best time of each entrant, a framework and a case. Those of one group must agree."""
+def agreeing(ask, pytestconfig):
+    """Starts each entrant, a framework and a case, and holds it to the first. Gives those that ran."""
 
-    def times(*groups, tolerance=2e-4):
-        without, best = pytestconfig.option.without.split(","), {}
-        for first, *others in groups:
-            expected, best[first] = ask(*first), np.inf
-            for entrant in others:
-                if entrant[0] not in without:
-                    found, best[entrant] = ask(*entrant), np.inf
-                    np.testing.assert_allclose(found, expected, tolerance, err_msg=str(entrant))
+    def entrants(first, *others, tolerance=2e-4):
+        expected = ask(*first)
+        others = [x for x in others if x[0] not in pytestconfig.option.without.split(",")]
+        for entrant in others:
+            np.testing.assert_allclose(ask(*entrant), expected, tolerance, err_msg=str(entrant))
+        return [first, *others]
+
+    return entrants
+
+
+@pytest.fixture
+def race(ask, agreeing, say):
+    """The best time of each entrant. Those of one group must agree."""
+
+    def times(*groups, **options):
+        best = {entrant: np.inf for group in groups for entrant in agreeing(*group, **options)}
         for _ in range(ROUNDS):
             for entrant in best:
                 time.sleep(PAUSE_SECONDS)
@@ -95,9 +103,11 @@ def test_one_more_step(race, say):
     say(f"65 steps take {ratio:.2f} times as long as 64; target at most 1.15")
 
 
-def test_a_fed_flag(race, say):
-    """The peers draw other masks, so they cannot be held to our losses."""
-    times = race([(OURS, "Python flag"), (OURS, "fed flag")])
+def test_a_fed_flag(agreeing, race, say):
+    """Each form draws its own masks, so they are compared with nothing dropped."""
+    fed = "fed flag, rate 0"
+    agreeing((OURS, "Python flag, rate 0"), (OURS, fed), ("TensorFlow", fed))
+    times = race([(OURS, "Python flag")], [(OURS, "fed flag")], [("TensorFlow", "fed flag")])
     ratio = times[OURS, "fed flag"] / times[OURS, "Python flag"]
     say(f"a fed flag takes {ratio:.2f} times as long as a Python one; target at most 1.1")
 
