@@ -113,8 +113,8 @@ def test_bodies_are_compiled_when_hot_and_not_for_a_short_one_off(loaded):
     with hr.Session(device="cpu", compile="auto") as session:
         session.run(y, {n: 10, x: np.ones((4, 3))})
         assert loaded == []
-        session.run(y, {n: 200, x: np.ones((4, 3))})
-        assert len(loaded) == 2  # the condition and the body, once for every index
+        session.run(y, {n: 3000, x: np.ones((4, 3))})
+        assert len(loaded) == 1 and not loaded[0].launches[0].nested  # the body, for every index
 
 
 def looped(x, w):

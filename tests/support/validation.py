@@ -21,6 +21,8 @@ def _region(region):
     defined.update(region.inputs)
     for primitive, inputs, outputs, op, _ in region.instructions:
         assert defined.issuperset(inputs), f"{op} reads a value that nothing has made"
+        for body in getattr(primitive, "bodies", ()):
+            _region(body)
         inferred = as_tuple(primitive.infer(*[region.specs[x] for x in inputs]))
         for y, spec in zip(outputs, inferred, strict=True):
             stated = region.specs[y]
