@@ -17,6 +17,7 @@ from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Spec
 from ...shape.symbolic import size_array
 from ..plan.control_flow import ControlFlow
+from ...shape.symbolic import Scope
 from ..plan.program import Instruction
 from ..plan.stacks import PutRows
 
@@ -39,6 +40,7 @@ class Region:
     outputs: Sequence[int]
     resident: Collection[int]  # inputs that are the same device array in every step
     on_host: Collection[int]  # inputs that come from the host, and outputs that go there
+    scope: Scope | None = None  # of the symbolic sizes in its specs
     # A step that fails writes nothing, and is then run op by op. Any with control flow is like that.
     is_atomic: bool = False
     capacity: int = 0  # rows, for stacks whose length depends on data

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +19,6 @@ from ...shape import algebra
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import NotSymbolic, is_symbolic, size_array
-from ..plan.stacks import OrElse
 
 _LONGEST = 64
 _ARITHMETIC: dict[Primitive, Callable[..., Any]] = {
@@ -64,9 +64,11 @@ def infer_symbolically(
         return results
     counts = [algebra.count(y.shape) for y in results]
     is_small = all(n is not None and not is_symbolic(n) and n <= _LONGEST for n in counts)
-    values = (
-        _values(primitive, [x.value for x in operands], results[0], is_needed) if is_small else None
-    )
+    values = None
+    # What fails here is left to the compiled code, or to the op's own check.
+    with contextlib.suppress(CheckFailed, ZeroDivisionError, *([] if is_needed else [NotSymbolic])):
+        if is_small and not primitive.is_stateful:
+            values = _values(primitive, [x.value for x in operands], results[0], is_needed)
     if values is None:
         if is_needed:
             raise NotSymbolic(f"a shape is computed by {primitive.type}")
@@ -86,11 +88,8 @@ def _values(primitive: Primitive, values: Sequence[Array], result: Spec, is_need
         return np.asarray(total, object).reshape(result.sizes)
     if isinstance(primitive, GatherV2) and has_symbols(values[1]):
         return None
-    if primitive.moved_operands != 0 or isinstance(primitive, OrElse):
-        try:
-            return primitive.reference(np, *values)
-        except CheckFailed:
-            return None  # it fails when it runs, if it ever does
+    if primitive.moved_operands != 0 or primitive.is_view:
+        return primitive.reference(np, *values)
     return None
 
 
