@@ -10,8 +10,7 @@ from ...graph.ir.stage import ELEMENT, REDUCED, Contract, Reduce, Scatter, Stage
 from ...graph.operation import Operation
 from ...shape.dtypes import DType
 from ...shape.spec import Array
-from ...shape.symbolic import divides
-from ...shape.symbolic import is_unit, is_zero
+from ...shape.symbolic import divides, is_unit, is_zero
 from .calls import Result
 
 NO_FAILURE = 0xFFFFFFFF

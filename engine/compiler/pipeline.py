@@ -53,7 +53,7 @@ def compile_region(
     passes = [] if region.is_body else list(STEP_PASSES)
     if region.is_atomic and not region.is_body:
         passes += [*LOOP_PASSES, turn_weights_once] if target.packs_operands else LOOP_PASSES
-        target = dataclasses.replace(target, streams=1)  # bodies take turns with their scratch
+        target = dataclasses.replace(target, streams=1)  # the host may have to wait in the middle
     passes += REGION_PASSES + LAUNCH_SAVING_PASSES if target.launches_are_costly else REGION_PASSES
     for simplify in passes:
         if region.scope:

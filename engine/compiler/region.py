@@ -15,9 +15,8 @@ from ...graph.primitive import Primitive
 from ...shape import dtypes
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Spec
-from ...shape.symbolic import size_array
+from ...shape.symbolic import Scope, size_array
 from ..plan.control_flow import ControlFlow
-from ...shape.symbolic import Scope
 from ..plan.program import Instruction
 from ..plan.stacks import PutRows
 

@@ -12,8 +12,8 @@ from ...graph.ir.operand import Operand, Shape
 from ...graph.operation import Operation
 from ...graph.primitive import Primitive
 from ...shape.dtypes import DType
-from .calls import Routine
 from ...shape.symbolic import Scope, evaluate
+from .calls import Routine
 from .jobs import Buffer, Role, Template
 from .loop_ir import Nest
 

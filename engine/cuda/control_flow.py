@@ -38,7 +38,9 @@ def launch_count(launches: Sequence[Launch], sizes: Sequence[int]) -> float:
 class Walker:
     """With `capture`, a body that needs no decision is replayed as a graph."""
 
-    def __init__(self, device: Gpu, bind: Bind, sizes: Sequence[int], capture: Capture | None) -> None:
+    def __init__(
+        self, device: Gpu, bind: Bind, sizes: Sequence[int], capture: Capture | None
+    ) -> None:
         self._device, self._bind, self._sizes, self._capture = device, bind, sizes, capture
         self._graphs: dict[Hashable, Any] = {}
         self._pinned = device.pinned(24)  # a decision, a status word, and the code for want of room
@@ -63,16 +65,22 @@ class Walker:
         if routine.is_counted and count is None:
             count = self._read(routine, arguments, np.int64, stream) or 0
         most = None if routine.most_turns is None else evaluate(routine.most_turns, self._sizes)
-        turns = itertools.count() if count is None else range(count)[:: -1 if routine.reverse else 1]
+        turns = (
+            itertools.count() if count is None else range(count)[:: -1 if routine.reverse else 1]
+        )
         for turn in turns if routine.bodies else ():
             if count is None and not self._read(routine, arguments, np.bool_, stream):
                 break
             if routine.status is not None and most is not None and turn >= most:
-                self._device.copy(arguments[routine.status], self._pinned.ctypes.data + 16, 4, "to device", stream)
+                self._device.copy(
+                    arguments[routine.status], self._pinned.ctypes.data + 16, 4, "to device", stream
+                )
                 break
             self._run(routine.bodies[0], arguments, turn, stream)
 
-    def _read(self, routine: Nested, arguments: Sequence[int], kind: Any, stream: Any) -> int | None:
+    def _read(
+        self, routine: Nested, arguments: Sequence[int], kind: Any, stream: Any
+    ) -> int | None:
         """The routine's predicate, condition or count, or None if a check has failed."""
         assert routine.control is not None
         device, host, size = self._device, self._pinned.ctypes.data, np.dtype(kind).itemsize
@@ -84,10 +92,14 @@ class Walker:
             return None
         return int(self._pinned[:size].view(kind)[0])
 
-    def _run(self, part: Part, arguments: Sequence[int], turn: int, stream: Any, may_capture: bool = True) -> None:
+    def _run(
+        self, part: Part, arguments: Sequence[int], turn: int, stream: Any, may_capture: bool = True
+    ) -> None:
         launches, sizes = part.schedule.launches, self._sizes
         addresses = {
-            x: arguments[number] + evaluate(offset, sizes) + (0 if is_zero(stride) else turn * evaluate(stride, sizes))
+            x: arguments[number]
+            + evaluate(offset, sizes)
+            + (0 if is_zero(stride) else turn * evaluate(stride, sizes))
             for x, (number, offset, stride) in part.places.items()
         }
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 from collections.abc import Sequence
 
 import numpy as np
 
 from ...graph.ir.expr import Source
-from ...shape.spec import Array
+from ...shape import dtypes
+from ...shape.spec import Array, Spec
 from ...shape.symbolic import evaluate
 from .. import cache
 from ..compiler.jobs import NO_FAILURE, Buffer, Role
@@ -20,6 +22,7 @@ from ..runtime.mpi import world
 from .emit import TARGET, CKernel, emit
 from .gemm import SCRATCH_BYTES, panel_bytes
 from .panels import Panels, pack_constants
+from .tasks import Order, Tasks
 from .toolchain import Library, Toolchain
 
 MAX_THREADS = 256
@@ -48,39 +51,41 @@ class NativeCode:
     ) -> None:
         self.schedule = schedule = pack_constants(schedule, panel_bytes(toolchain), device)
         self.device, self.threads, self.buffers = device, threads, schedule.buffers
-        self.kernels = [
-            emit(x.nests[0], toolchain, threads, schedule.scope) for x in schedule.launches
-        ]
-        entries = self._load(self.kernels, toolchain)
+        kernels = [emit(x.nests[0], toolchain, threads, schedule.scope) for x in schedule.kernels]
+        entries = self._load(kernels, toolchain)
         self.folded = {
             x: np.require(x.value, requirements=["C", "A"])
             for x in self.buffers
             if x.role is Role.FOLDED
         }
-        self.nbytes += sum(
-            x.nbytes for x in self.folded if not isinstance(x, Panels)
-        )  # those are shared
-        # A step's table holds the arrays' addresses, and then `extras`: those of cores, and sizes.
-        self.slot_of = {x: slot for slot, x in enumerate([*schedule.offsets, *self.buffers])}
-        self.extras: list[int] = []
-        starts = []
-        slots: list[int] = []
-        for kernel, launch in zip(self.kernels, schedule.launches, strict=True):
-            starts.append(len(slots))
-            slots += [self.slot_of[array] for array in launch.arrays]
-            core = (
-                [_permanent[toolchain.identity, kernel.core].address("core")] if kernel.core else []
-            )
-            for extra in (*core, *kernel.sizes):
-                slots.append(len(self.slot_of) + len(self.extras))
-                self.extras.append(extra)
-        self._slots = np.array(slots, np.int64)
+        self.nbytes += sum(x.nbytes for x in self.folded if not isinstance(x, Panels))  # not shared
+        listed = Tasks(
+            schedule, kernels, lambda core: _permanent[toolchain.identity, core].address("core")
+        )
+        self.slot_of, self.extras, self.tasks = listed.slot_of, listed.extras, listed.tasks
+        self._slots = np.array([slot for task in self.tasks for slot in task.slots], np.int64)
+        starts = itertools.accumulate([len(task.slots) for task in self.tasks], initial=0)
         self.calls = [
-            (entries[kernel.name], self._slots.ctypes.data + 8 * start)
-            for kernel, start in zip(self.kernels, starts, strict=True)
+            (
+                entries[does.name] if isinstance(does, CKernel) else 0,
+                self._slots.ctypes.data + 8 * start,
+            )
+            for (does, *_), start in zip(self.tasks, starts, strict=False)
         ]
-        self.run = _permanent[toolchain.identity, _RUNTIME].dll["run_step"]  # releases the GIL
-        self.run.restype = None
+        runtime = _permanent[toolchain.identity, _RUNTIME].dll
+        self.run, self.resume = runtime["run_step"], runtime["resume_step"]  # they release the GIL
+        self._pauses = any(task.does is Order.NEXT for task in self.tasks)
+        self._scratch: Array = None
+
+    def scratch(self, nbytes: int) -> Array:
+        """A loop has its own, since a signal handler may run other steps while it pauses."""
+        if not self._pauses:
+            return self.device.scratch(nbytes)
+        if self._scratch is None or self._scratch.size < nbytes:
+            size = nbytes if self._scratch is None else max(nbytes, self._scratch.size * 5 // 4)
+            self._scratch = self.device.empty(Spec(dtypes.uint8, (size,)))
+            self.nbytes += size
+        return self._scratch
 
     def _load(self, kernels: Sequence[CKernel], toolchain: Toolchain) -> dict[str, int]:
         names = {kernel.source: kernel.name for kernel in kernels}
@@ -110,17 +115,25 @@ class NativeExecutable(Executable):
         addresses, slot_of, sizes = self._place(inputs), code.slot_of, schedule.sizes
         table = [addresses[x] for x in slot_of] + [evaluate(x, sizes) % 2**64 for x in code.extras]
         tasks = [
-            (*call, *kernel.shares(code.threads, sizes))
-            for call, kernel in zip(code.calls, code.kernels, strict=True)
+            (
+                *call,
+                *(
+                    does.shares(code.threads, sizes)
+                    if isinstance(does, CKernel)
+                    else (does, amount)
+                ),
+            )
+            for call, (does, _, amount) in zip(code.calls, code.tasks, strict=True)
         ]
         # These mirror the structs of runtime.h.
         self._table, self._tasks = np.array(table, np.uint64), np.array(tasks, np.uint64)
         step = (
             self._tasks.ctypes.data,
             len(tasks),
-            max([1, *[parts for *_, parts in tasks]]),
+            max([1, *[parts for entry, *_, parts in tasks if entry]]),
             self._table.ctypes.data,
             self._scratch.ctypes.data,
+            0,
             0,
         )
         self._step = np.array(step, np.uint64)
@@ -161,7 +174,7 @@ class NativeExecutable(Executable):
                 offsets[buffer], end = end, end + round_up(nbytes, TARGET.alignment)
             else:
                 addresses[buffer] = 0  # filled in for each step
-        self._scratch = code.device.scratch(end)
+        self._scratch = code.scratch(end)
         self._views = {
             x: np.ndarray(schedule.shape(x), x.dtype.numpy, self._scratch, offsets[x])
             for x in passed
@@ -172,13 +185,17 @@ class NativeExecutable(Executable):
         return addresses
 
     def timed(self, inputs: Sequence[Array], seconds: list[float]) -> list[Array]:
-        ticks = np.zeros(len(self._tasks) + 1, np.int64)
+        ticks = np.zeros(len(self._tasks), np.int64)
         try:
-            self._step[-1] = ticks.ctypes.data
+            self._step[-2] = ticks.ctypes.data
             return self(inputs)
         finally:
-            self._step[-1] = 0
-            seconds += (np.diff(ticks) / 1e9).tolist()
+            self._step[-2] = 0
+            seconds += [
+                tick / 1e9
+                for tick, (entry, _) in zip(ticks.tolist(), self._code.calls, strict=True)
+                if entry
+            ]
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         for number, view in self._copied_in:
@@ -187,7 +204,9 @@ class NativeExecutable(Executable):
         if self._lent or self._fresh:
             _held, results = self._point_at_large(inputs)  # alive until the step is over
         try:
-            self._run(self._step_address)
+            if self._run(self._step_address):
+                while self._code.resume(self._step_address):
+                    pass  # Python handles signals between the calls
         finally:  # an interrupt must not leave a failure behind for the next step
             failed = self._status.tobytes() != self._all_passed
             if failed:

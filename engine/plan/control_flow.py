@@ -157,3 +157,11 @@ class Loop(ControlFlow):
                 length = self.most_turns if count is None else count.item() if count.size else 0
                 return [*carried, *[Stacked(length, row) for row in results[self.carried :]]]
             carried = looser
+
+
+def touched_variables(instruction: Instruction) -> Sequence[int]:
+    """The operands that it may write in place."""
+    primitive, inputs, *_ = instruction
+    if isinstance(primitive, ControlFlow):
+        return inputs[len(inputs) - len(primitive.cells) :]
+    return inputs[:1] if isinstance(primitive, Store) else ()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from ...graph.primitive import Primitive
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +10,7 @@ from ...graph.operation import Operation
 from ...graph.ops import pointwise
 from ...graph.ops.elementwise import Cast
 from ...graph.ops.views import Reshape
+from ...graph.primitive import Primitive
 from ...shape import dtypes
 from .program import Program
 

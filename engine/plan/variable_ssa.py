@@ -20,7 +20,7 @@ from ...graph.ops.views import EnsureShape
 from ...graph.primitive import Primitive
 from ...shape import dtypes
 from .cells import Cell, ReadResizable, Snapshot, Store, WriteResizable
-from .control_flow import ControlFlow
+from .control_flow import ControlFlow, touched_variables
 from .program import Instruction, Program
 
 
@@ -162,16 +162,12 @@ class VariableSSA:
 def _drop_needless_snapshots(program: Program) -> None:
     """Let instructions read a variable itself, where they are done with it before it changes."""
     changes: dict[int | None, list[int]] = defaultdict(list)  # positions, by variable or for all
-    for position, (primitive, inputs, *_) in enumerate(program.instructions):
-        if isinstance(primitive, Store):
-            changes[inputs[0]].append(position)
-        elif isinstance(primitive, PyFunc) or (
-            isinstance(primitive, ControlFlow) and primitive.shares_variables
-        ):
+    for position, instruction in enumerate(program.instructions):
+        for variable in touched_variables(instruction):
+            changes[variable].append(position)
+        primitive = instruction.primitive
+        if isinstance(primitive, PyFunc) or (isinstance(primitive, ControlFlow) and primitive.shares_variables):
             changes[None].append(position)
-        elif isinstance(primitive, ControlFlow):
-            for variable in inputs[len(inputs) - len(primitive.cells) :]:
-                changes[variable].append(position)
     end = len(program.instructions) + 1
     copies: dict[int, tuple[int, int]] = {}  # a snapshot's variable, and where that next changes
 

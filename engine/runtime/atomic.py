@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ...shape import algebra
 from ...shape.spec import Array, Spec
@@ -11,8 +12,10 @@ from ...shape.symbolic import NotSymbolic, Scope, present
 from ..compiler.jobs import OUT_OF_ROOM
 from ..compiler.region import NotLowerable
 from ..compiler.schedule import Schedule
+from ..plan.control_flow import Loop, touched_variables
 from .control_flow import ControlFlowKernel
 from .device import Executable, StepFailed
+from .families import Place
 from .segment import Segment
 from .tiering import STEPPED, Variant
 
@@ -22,13 +25,45 @@ _BLIND_BYTES = 256 << 20  # an arena grows past this only once a run op by op ha
 
 
 class AtomicSegment(Segment):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._region = dataclasses.replace(self._region, is_atomic=True, capacity=FIRST_CAPACITY)
+        self._kernels = [x.kernel for x in self.nodes if isinstance(x.kernel, ControlFlowKernel)]
+        self._open: set[int] = set()  # results that may have spare rows, or are sized by running
+
+    def _prepare_inner(self, specs: Sequence[Spec]) -> tuple[list[Spec], list[Spec]]:
+        results, prepared = super()._prepare_inner(specs)
+        if all(specs[n].constant is not None for n in self._keyed):
+            self._open.update(n for n, y in enumerate(results) if not algebra.is_defined(y.shape))
+            self._forced.update(self._trip_counts(specs))
+        return results, prepared
+
+    def _trip_counts(self, specs: Sequence[Spec]) -> Iterator[Place]:
+        """The fed numbers and open axes that look like counts of turns. A wrong guess costs only time."""
+        loops = [x for x in self._kernels if isinstance(x.primitive, Loop)]
+        known = [x.operands[0].constant for x in loops if x.operands]
+        counts = {
+            x.item() + more for x in known if x is not None and x.size == 1 for more in (0, 1)
+        }
+        for n in self._varying if loops else ():
+            info = self._infos[self._region.inputs[n]]
+            if n in self._keyed and info.declared == ():
+                yield n, None
+            declared = info.declared or info.spec.shape
+            for axis, size in enumerate(specs[n].shape or ()):
+                if size in counts and not (declared and declared[axis : axis + 1] == (size,)):
+                    yield n, axis
+
+    def _new_variant(self, specs: Sequence[Spec]) -> Variant:
+        variant = super()._new_variant(specs)
+        variant.results = [
+            y.with_shape(None) if n in self._open else y for n, y in enumerate(variant.results)
+        ]
+        return variant
+
     def _compile(
         self, variant: Variant, specs: Sequence[Spec], scope: Scope | None = None
     ) -> Schedule:
-        if not self._region.is_atomic:
-            self._region = dataclasses.replace(
-                self._region, is_atomic=True, capacity=FIRST_CAPACITY
-            )
         try:
             schedule = super()._compile(variant, specs, scope)
         except NotLowerable as refusal:
@@ -49,13 +84,29 @@ class AtomicSegment(Segment):
         may_be_exact: bool = True,
     ) -> Executable | None:
         """A variable with no value is an error only if the body that reads it runs, which op by op tells."""
-        kernels = [node.kernel for node in self.nodes if isinstance(node.kernel, ControlFlowKernel)]
-        if not all(storage.is_initialized for kernel in kernels for storage in kernel.touched):
+        if not all(
+            storage.is_initialized for kernel in self._kernels for storage in kernel.touched
+        ):
             return None
         try:
             return super().load(variant, values, may_share, may_be_exact)
         except NotLowerable:
             return None
+
+    def _on_copies(self, variant: Variant, values: Sequence[Array], copies: Sequence[Array]) -> list[Array]:
+        """Bodies find their variables themselves, so those trade contents with their copies meanwhile."""
+        touched = {x for instruction in self._region.instructions for x in touched_variables(instruction)}
+        places = [n for n, x in enumerate(self._region.inputs) if x in touched]
+
+        def trade() -> None:
+            for n in places:
+                values[n][...], copies[n][...] = copies[n].copy(), values[n].copy()
+
+        trade()
+        try:
+            return self.op_by_op(variant, [values[n] if n in places else x for n, x in enumerate(copies)])
+        finally:
+            trade()
 
     def _recover(
         self, variant: Variant, failure: StepFailed, values: Sequence[Array]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Protocol
 
 from ...graph.operation import Operation
@@ -15,7 +14,7 @@ from ..plan.control_flow import ControlFlow, Loop
 from ..plan.stacks import Ragged, is_absent, row_at, stacked
 from .device import Device
 from .interpreter import Invoke
-from .kernel import BuiltInKernel, Node
+from .kernel import BuiltInKernel
 from .variables import Storage
 
 

@@ -13,7 +13,7 @@ from ...shape.dtypes import as_dtype
 from ...shape.errors import InternalError, InvalidArgumentError
 from ...shape.spec import Array
 from ..compiler.region import Region
-from ..plan.cells import Store
+from ..plan.control_flow import touched_variables
 from .device import Device
 
 # How far rounding alone may take two tiers apart, as a share of an array's largest element.
@@ -106,9 +106,9 @@ def check_compiled(
     """
     makers = {y: instruction.op for instruction in region.instructions for y in instruction.outputs}
     written = {
-        region.inputs.index(inputs[0]): op
-        for primitive, inputs, _, op, _ in region.instructions
-        if isinstance(primitive, Store)
+        region.inputs.index(variable): instruction.op
+        for instruction in region.instructions
+        for variable in touched_variables(instruction)
     }
     ops = [*[makers[y] for y in region.outputs], *written.values()]
 
@@ -122,6 +122,8 @@ def check_compiled(
     before = [np.array(device.download(x)) for x in values]
     results = compiled()
     found, wanted = outcome(results, values), reference(before)
+    # A stack may end in spare rows, and one that nothing wrote has no shape op by op.
+    found = [y if not y.size else x[tuple(map(slice, y.shape))] if x.shape != y.shape else x for x, y in zip(found, wanted, strict=True)]
     shaken: list[Array] = []
     for number, part in [(n, part) for n, x in enumerate(wanted) for part in _by_size(x)]:
         ours, theirs = found[number][part], wanted[number][part]

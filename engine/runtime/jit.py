@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections import OrderedDict
 
 from ...graph.ops.custom import CustomOp
@@ -14,9 +13,11 @@ from ..plan.cells import Store
 from ..plan.control_flow import ControlFlow
 from ..plan.exchange import Exchange
 from ..plan.shape_sources import known_values, shape_sources
+from .atomic import AtomicSegment
 from .delegate import Delegate, DelegateContext
 from .device import Device
 from .interpreter import Interpreter
+from .partition import Partition
 from .segment import Segment
 from .tiering import STEPPED, CodeCache, Hints, Variant
 
@@ -40,7 +41,12 @@ class CompilingDelegate(Delegate, CodeCache):
         options = dataclasses.replace(self._options, max_threads=threads)
         refused, known = self._analyse(context.interpreter)
         claimed = [index for index in context.execution_plan() if index not in refused]
-        segment = functools.partial(Segment, self.device, options, self._hints, self, known)
+
+        def segment(context: DelegateContext, partition: Partition) -> Segment:
+            instructions = [context.node(index)._instruction() for index in partition.nodes]
+            kind = AtomicSegment if is_atomic(instructions) else Segment
+            return kind(self.device, options, self._hints, self, known, context, partition)
+
         context.replace_nodes(claimed, segment)
 
     def refusals(self, interpreter: Interpreter) -> dict[int, str]:

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from ...shape import algebra
 from ...shape.errors import CompileError, InvalidArgumentError, OpError
@@ -26,6 +26,7 @@ from .delegate import DelegateContext
 from .device import Device, Executable, StepFailed
 from .dump import Dump
 from .families import Families, Place
+from .interpreter import Invoke
 from .kernel import Kernel
 from .out_of_memory import OutOfMemory
 from .partition import Partition
@@ -50,7 +51,6 @@ class Segment(Kernel):
         known: set[int],
         context: DelegateContext,
         partition: Partition,
-        forced: Collection[Place] = (),
     ) -> None:
         self._device, self._options, self._hints, self._cache = device, options, hints, cache
         outer, (numbers, inputs, outputs) = context.interpreter, partition
@@ -87,9 +87,10 @@ class Segment(Kernel):
         self._last_run: Variant | None = None
         self._streak = self._shapes_met = 0
         self._is_eager = max(numbers) >= hints.eager_from
+        self._forced: set[Place] = set()  # symbols from the first compilation on
         # Ranks may meet different shapes, but must run the same code after a collective.
         self._families = Families(
-            [] if self._is_eager else self._varying, self._keyed, hints.repeats, forced
+            [] if self._is_eager else self._varying, self._keyed, hints.least_runs, self._forced
         )
 
     def prepare(self, *specs: Spec) -> Sequence[Spec]:
@@ -125,15 +126,21 @@ class Segment(Kernel):
         variant = self._variants.get(key)
         if variant is None:
             specs = self._relevant(specs)
-            results, is_heavy = self._families.results(specs), False
-            if results is None:
-                results, prepared = self._prepare_inner(specs)
-                is_heavy = self._is_heavy(prepared)
-            variant = self._variants[key] = Variant(specs, results, is_heavy)
+            variant = self._variants[key] = self._new_variant(specs)
             if len(self._variants) > MAX_VARIANTS:
                 self._cache.unload(self._variants.popitem(last=False)[1])
         self._variants.move_to_end(key)
         return variant
+
+    def _new_variant(self, specs: Sequence[Spec]) -> Variant:
+        if any(spec.shape is None for spec in specs):
+            return Variant(
+                specs, self._prepare_inner(specs)[0], False, refusal="an input is ragged"
+            )
+        if (results := self._families.results(specs)) is not None:
+            return Variant(specs, results, False)
+        results, prepared = self._prepare_inner(specs)
+        return Variant(specs, results, self._is_heavy(prepared))
 
     def _is_heavy(self, specs: Sequence[Spec]) -> bool:
         nbytes = sum([spec.nbytes for spec in specs[len(self._region.inputs) :]])
@@ -156,7 +163,7 @@ class Segment(Kernel):
 
     def invoke(self, *values: Array) -> Sequence[Array]:
         variant = self.variant or self.variant_for(values)
-        if not variant.is_hot:
+        if not variant.is_hot and not variant.refusal:
             is_due = self._count_run(variant)
             if self._families.count_run(variant) or is_due:
                 variant.is_hot = bool(self.load(variant, values, may_be_exact=is_due))
@@ -178,10 +185,12 @@ class Segment(Kernel):
         is_due = should_compile(variant, self._streak, self._shapes_met, self._hints)
         return is_due or self._is_eager or self._options.compile == "always"
 
-    def op_by_op(self, variant: Variant, values: Sequence[Array]) -> list[Array]:
+    def op_by_op(
+        self, variant: Variant, values: Sequence[Array], invoke: Invoke | None = None
+    ) -> list[Array]:
         for index, spec in enumerate(variant.specs):
             self._inner.set_input_spec(index, spec)
-        return self._inner.run(values)
+        return self._inner.run(values, invoke)
 
     def run_compiled(
         self,
@@ -193,12 +202,19 @@ class Segment(Kernel):
         try:
             results = step(values)
         except StepFailed as failure:
-            raise self._error(variant, failure, values) from None
+            return self._recover(variant, failure, values)
         except MemoryError as error:
             raise self._out_of_memory(variant, error) from None
         if self._unmarked:
             self._mark_initialized(len(self.nodes))
+            if step is variant.executable:  # `profile` takes its writes back
+                self._unmarked = []
         return results
+
+    def _recover(
+        self, variant: Variant, failure: StepFailed, values: Sequence[Array]
+    ) -> list[Array]:
+        raise self._error(variant, failure, values) from None
 
     def run_ahead(self, inputs: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
         """Like `Executable.run_ahead`. The inputs that are no variables or constants are stacks."""
@@ -214,9 +230,13 @@ class Segment(Kernel):
     def _checked(self, variant: Variant, values: Sequence[Array]) -> list[Array]:
         assert variant.executable
         compiled = functools.partial(variant.executable, values)
-        op_by_op = functools.partial(self.op_by_op, variant)
+        op_by_op = functools.partial(self._on_copies, variant, values)
         exact = [n for n, spec in enumerate(variant.specs) if spec.value is not None]
         return check_compiled(compiled, op_by_op, values, exact, self._region, self._inner.device)
+
+    def _on_copies(self, variant: Variant, values: Sequence[Array], copies: Sequence[Array]) -> list[Array]:
+        """Run op by op, and leave the variables among `values` alone."""
+        return self.op_by_op(variant, copies)
 
     def refusal(self, variant: Variant | None) -> str | None:
         """The reason that the segment will not be compiled however hot it gets, if there is one."""
@@ -311,7 +331,6 @@ class Segment(Kernel):
     def _mark_initialized(self, end: int) -> None:
         for position, storage in self._unmarked:
             storage.is_initialized |= position < end
-        self._unmarked = [pair for pair in self._unmarked if not pair[1].is_initialized]
 
     def free(self) -> None:
         self._families.clear()

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from ...shape.errors import OpError
-from ..compiler.region import NotLowerable
-from ..compiler.schedule import Launch
-from ..runtime.atomic import AtomicSegment
-from ..runtime.control_flow import ControlFlowKernel
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 from ...graph.picture import Picture, shortened
+from ...shape.errors import OpError
 from ...shape.spec import Spec
+from ..compiler.region import NotLowerable
+from ..compiler.schedule import Launch
+from ..runtime.atomic import AtomicSegment
+from ..runtime.control_flow import ControlFlowKernel
 from ..runtime.executor import Plan
 from ..runtime.segment import Segment
 
@@ -102,11 +101,17 @@ def explain(plan: Plan, specs: Sequence[Spec], device: str) -> Explanation:
     return result
 
 
-def _add_plan(result: Explanation, plan: Plan, specs: Sequence[Spec], inside: tuple[str, ...]) -> None:
+def _add_plan(
+    result: Explanation, plan: Plan, specs: Sequence[Spec], inside: tuple[str, ...]
+) -> None:
     while True:
         with plan.prepared(specs) as nodes, contextlib.suppress(NotLowerable):
             for kernel in (node.kernel for node, _ in nodes):
-                if isinstance(kernel, AtomicSegment) and kernel.variant and not kernel.refusal(kernel.variant):
+                if (
+                    isinstance(kernel, AtomicSegment)
+                    and kernel.variant
+                    and not kernel.refusal(kernel.variant)
+                ):
                     kernel.schedule(kernel.variant)
         if not plan.is_stale():
             break
@@ -118,7 +123,9 @@ def _add_plan(result: Explanation, plan: Plan, specs: Sequence[Spec], inside: tu
             result.op_by_op.append(Unfused(node.name, reason))
             if isinstance(node.kernel, ControlFlowKernel) and node.kernel.operands:
                 for body in cast(Sequence[Plan], node.kernel.bodies):
-                    with contextlib.suppress(OpError):  # a body need not suit operands that it never gets
+                    with contextlib.suppress(
+                        OpError
+                    ):  # a body need not suit operands that it never gets
                         _add_plan(result, body, node.kernel.first_inputs(), (*inside, node.name))
 
 

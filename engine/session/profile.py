@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from ..runtime.atomic import AtomicSegment
-from ..runtime.control_flow import ControlFlowKernel
-from .explain import place_of
-
 import json
 import os
 import statistics
@@ -18,10 +14,13 @@ from typing import NamedTuple
 from ...graph.operation import Operation
 from ...graph.site import Site
 from ...shape.spec import Array
+from ..runtime.atomic import AtomicSegment
+from ..runtime.control_flow import ControlFlowKernel
 from ..runtime.device import Device
 from ..runtime.executor import Executor, Plan
 from ..runtime.kernel import Kernel, Node
 from ..runtime.segment import Segment
+from .explain import place_of
 
 
 class Timing(NamedTuple):

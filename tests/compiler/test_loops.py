@@ -30,11 +30,16 @@ def device(request):
 
 def agree(device, fetches, *feed_dicts, tier="compiled"):
     """Run op by op and compiled. Returns the last explanation."""
-    with hr.Session(compile="never", device="cpu") as plain, hr.Session(compile="always", device=device) as fast:
+    with (
+        hr.Session(compile="never", device="cpu") as plain,
+        hr.Session(compile="always", device=device) as fast,
+    ):
         for session in (plain, fast):
             session.run(hr.global_variables_initializer())
         for feeds in feed_dicts:
-            for got, expected in zip(fast.run(fetches, feeds), plain.run(fetches, feeds), strict=True):
+            for got, expected in zip(
+                fast.run(fetches, feeds), plain.run(fetches, feeds), strict=True
+            ):
                 assert np.shape(got) == np.shape(expected)
                 if expected is not None:
                     np.testing.assert_allclose(got, expected, rtol=2e-4, atol=2e-5)
@@ -46,7 +51,9 @@ def agree(device, fetches, *feed_dicts, tier="compiled"):
 def recurrent(width=8):
     x = floats([None, 3, 5])
     w, b = hr.Variable(normal(5 + width, width) / 3), hr.Variable(normal(width))
-    states = hr.scan(lambda h, row: hr.tanh(hr.matmul(hr.concat([row, h], 1), w) + b), x, hr.zeros([3, width]))
+    states = hr.scan(
+        lambda h, row: hr.tanh(hr.matmul(hr.concat([row, h], 1), w) + b), x, hr.zeros([3, width])
+    )
     loss = hr.reduce_mean(hr.square(states))
     return x, [loss, hr.train.GradientDescentOptimizer(0.1).minimize(loss)]
 
@@ -112,7 +119,9 @@ def test_branches_on_data_nest_with_loops_and_write(device):
 def test_a_fed_flag_costs_no_kernel(device):
     flag, x = hr.placeholder(hr.bool, []), floats([4])
     y = hr.cond(flag, lambda: x * 2, lambda: hr.cond(~flag, lambda: hr.exp(x), lambda: x)) + 1
-    explanation = agree(device, [y], *[{flag: value, x: normal(4)} for value in (True, False, True)])
+    explanation = agree(
+        device, [y], *[{flag: value, x: normal(4)} for value in (True, False, True)]
+    )
     assert [kernel.inside for kernel in explanation.kernels] == [()]
 
 
@@ -123,7 +132,12 @@ def test_many_fed_flags_stay_in_the_step(loaded):
         y = hr.cond(flag, lambda y=y: y * 2 + 1, lambda y=y: y * 2)
     with hr.Session(device="cpu", compile="always") as session:
         for number in range(32):
-            assert session.run(y, {x: 0, **{flag: number >> 4 - n & 1 for n, flag in enumerate(flags)}}) == number
+            assert (
+                session.run(
+                    y, {x: 0, **{flag: number >> 4 - n & 1 for n, flag in enumerate(flags)}}
+                )
+                == number
+            )
     assert len(loaded) == 9
 
 
@@ -152,10 +166,17 @@ def test_a_carried_cache_is_updated_in_place(device, loaded):
         cache = hr.tensor_scatter_nd_update(cache, [[i]], [v])
         return i + 1, cache, hr.tanh(hr.reduce_sum(cache, 0) + x)
 
-    agree(device, hr.while_loop(lambda i, *_: i < 9, turn, [0, hr.zeros([40, 16]), x]), {x: normal(16)})
+    agree(
+        device,
+        hr.while_loop(lambda i, *_: i < 9, turn, [0, hr.zeros([40, 16]), x]),
+        {x: normal(16)},
+    )
     nests = [nest for launch, inside in loaded[-1].walk() for nest in launch.nests if inside]
     whole = [nest for nest in nests if any(array.size == 640 for array in nest.written)]
-    assert [nest.template for nest in whole] == [Template.MAP, Template.SCATTER]  # before and in the loop
+    assert [nest.template for nest in whole] == [
+        Template.MAP,
+        Template.SCATTER,
+    ]  # before and in the loop
 
 
 def test_a_loop_whose_shapes_change_is_stepped_and_the_rest_compiled(device):
@@ -166,7 +187,9 @@ def test_a_loop_whose_shapes_change_is_stepped_and_the_rest_compiled(device):
         [0, hr.exp(x)],
         [hr.TensorShape([]), hr.TensorShape([None])],
     )
-    explanation = agree(device, [y, *hr.gradients(y, x)], {x: normal(2)}, {x: normal(2)}, tier="partly compiled")
+    explanation = agree(
+        device, [y, *hr.gradients(y, x)], {x: normal(2)}, {x: normal(2)}, tier="partly compiled"
+    )
     assert "the host steps through it" in str(explanation)
 
 
@@ -178,8 +201,14 @@ def test_rows_that_are_not_aligned(device):
 
 def test_profile_shows_bodies_and_changes_nothing(session):
     v = initialized(session, 0.0)
-    y = hr.while_loop(lambda i, _: i < 3, lambda i, a: (i + 1, a + hr.random_uniform([], seed=1) + v.assign_add(1)), [0, 0.0])[1]
-    assert any("random" in op.lower() for row in session.profile(y, runs=2).kernels for op in row.ops)
+    y = hr.while_loop(
+        lambda i, _: i < 3,
+        lambda i, a: (i + 1, a + hr.random_uniform([], seed=1) + v.assign_add(1)),
+        [0, 0.0],
+    )[1]
+    assert any(
+        "random" in op.lower() for row in session.profile(y, runs=2).kernels for op in row.ops
+    )
     with hr.Session() as fresh:
         fresh.run(v.initializer)
         assert session.run(y) == fresh.run(y)
@@ -187,7 +216,11 @@ def test_profile_shows_bodies_and_changes_nothing(session):
 
 def test_gradients_inside_control_flow_are_loss_scaled(device):
     x, w = floats([3, 2, 4]), hr.Variable(np.eye(4, dtype=np.float32))
-    states = hr.scan(lambda h, row: hr.cond(row[0, 0] > 0, lambda: hr.matmul(h + row, w), lambda: h), x, hr.zeros([2, 4]))
+    states = hr.scan(
+        lambda h, row: hr.cond(row[0, 0] > 0, lambda: hr.matmul(h + row, w), lambda: h),
+        x,
+        hr.zeros([2, 4]),
+    )
     train = hr.train.GradientDescentOptimizer(1e6).minimize(hr.reduce_sum(states) * 1e-8)
     results = []
     for precision in ("float32", "mixed_float16"):
@@ -204,7 +237,9 @@ def test_gradients_inside_control_flow_are_loss_scaled(device):
 def waits(simulator, monkeypatch):
     """Counts the host's waits in a hot run."""
     calls, wait = [], gpusim.streams.Stream.synchronize
-    monkeypatch.setattr(gpusim.streams.Stream, "synchronize", lambda stream: calls.append(wait(stream)))
+    monkeypatch.setattr(
+        gpusim.streams.Stream, "synchronize", lambda stream: calls.append(wait(stream))
+    )
 
     def count(fetches, feeds):
         with hr.Session(device="cuda", compile="always") as session:
@@ -237,7 +272,9 @@ try:
 except KeyboardInterrupt:
     print(session.run(y, {x: [2, 2]})[0])
 """
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdout=subprocess.PIPE, text=True
+    ) as child:
         try:
             assert child.stdout.readline() == "5.0\n"
             time.sleep(0.5)

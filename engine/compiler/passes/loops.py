@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from ....graph.ops.reductions import SumTo
-
 import dataclasses
 from collections.abc import Callable, Sequence
 
@@ -12,6 +10,7 @@ from ....graph.ops.indexing import GatherGrad
 from ....graph.ops.joining import ConcatV2
 from ....graph.ops.pointwise import ADD
 from ....graph.ops.products import MatMul
+from ....graph.ops.reductions import SumTo
 from ....graph.ops.scattering import InRange, ScatterRows
 from ....graph.ops.slicing import StridedSlice
 from ....graph.ops.views import BroadcastTo, Reshape, Reshaping, Transpose
