@@ -98,16 +98,28 @@ class PartOp(Primitive):
 
 @dataclass(frozen=True)
 class OrElse(PartOp):
-    """Its first operand, or where that is absent, its second."""
+    """Its first operand, or where that is absent, its second.
+
+    A stack fills its gaps with zeros in the shape of its other rows, so the first operand may have
+    been padded or be only such a filler. It is fitted to the shape of the second.
+    """
 
     def infer(self, x: Spec, default: Spec) -> Spec:
-        return default if is_absent(x) else x
+        if is_absent(x):
+            return default
+        return x if x.shape is None or x.shape == default.shape else default.with_shape(default.shape)
 
     def reference(self, xp: Any, x: Array, default: Array) -> Array:
-        return default if is_absent(x) else x
+        if x.shape is None or x.shape == default.shape:
+            return x
+        if is_absent(x) or x.ndim != default.ndim:
+            return default
+        return _padded(xp, x[tuple(map(slice, default.shape))], default.shape)
 
     def lower(self, x: Operand, default: Operand) -> Operand:
-        return default if is_absent(x) else x
+        if is_absent(x) or len(x.shape) != len(default.shape):
+            return default
+        return _fitted(x, default.shape)
 
 
 @dataclass(frozen=True)
@@ -128,6 +140,8 @@ class AddParts(PartOp):
             short, long = sorted((_rows(a), _rows(b)), key=len)
             sums = [self.reference(xp, x, y) for x, y in zip(short, long, strict=False)]
             return Ragged([*sums, *long[len(short) :]])
+        if a.ndim != b.ndim:  # one is a filler
+            return a if a.any() else b
         shape = tuple(map(max, a.shape, b.shape))
         return ADD.reference(xp, _padded(xp, a, shape), _padded(xp, b, shape))
 
@@ -145,6 +159,13 @@ def _padded(xp: Any, x: Array, shape: tuple[int, ...]) -> Array:
     if not is_absent(x):
         result[tuple(map(slice, x.shape))] = x
     return result
+
+
+def _fitted(x: Operand, shape: tuple[int, ...]) -> Operand:
+    """Cut or padded at the end of each axis."""
+    if x.size and x.shape != shape:
+        x = compute(tuple(map(min, x.shape, shape)), x.dtype, x.__getitem__)
+    return x if x.shape == shape else padded(x, shape)
 
 
 def padded(x: Operand, shape: tuple[int, ...]) -> Operand:
@@ -176,10 +197,7 @@ class Head(PartOp):
         return _padded(xp, stack[: count.item()], self._shape(stack, count.item()))
 
     def lower(self, stack: Operand, count: Operand) -> Operand:
-        shape = self._shape(stack, count.value.item())
-        if is_absent(stack) or stack.shape[0] < shape[0]:
-            return padded(stack, shape)
-        return compute(shape, stack.dtype, stack.__getitem__)
+        return _fitted(stack, self._shape(stack, count.value.item()))
 
 
 @dataclass(frozen=True)
