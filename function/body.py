@@ -59,6 +59,8 @@ class Body(Graph):
         self.outer = outer
         self.captures: dict[Tensor, Tensor] = {}
         self.gates: dict[Operation, None] = {}
+        self.tracked: list[list[Any]] = []
+        self.replays: dict[Operation, Any] = {}  # see `Collected`
         self._arguments: list[Tensor] = []
         self._origins: dict[Tensor, Tensor] = {}
         self._collections = outer._collections
@@ -88,6 +90,10 @@ class Body(Graph):
 
     def origin(self, tensor: Tensor) -> Tensor:
         return tensor if self.finalized else self._origins.get(tensor, tensor)
+
+    def _track(self, items: list[Any]) -> None:
+        if not any(items is other for other in self.tracked):
+            self.tracked.append(items)
 
     def lifted(self, tensor: Tensor) -> Tensor | None:
         """Its ops are made again in the outermost graph, unless they read an argument or have effects."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..graph import nest, ops
 from ..graph.graph import Graph
+from ..graph.operation import Operation
 from ..graph.ops.constants import Placeholder, emit
 from ..graph.ops.tapes import TAPE, TapePack, TapeRead, TapeStack, TapeUnstack
 from ..graph.scopes import graph_of
@@ -19,7 +20,7 @@ from ..shape.spec import Spec
 from .body import Body, add_caller
 from .call import Call
 from .carrying import converted, entering, leaving, tensor_of
-from .collected import Collected
+from .collected import Collected, Effect
 from .loop import While, leaves_of, next_state
 
 Step = Callable[[Any, Any], tuple[Any, Any]]
@@ -54,6 +55,14 @@ def sweep(step: Step, state: Any, elements: Any) -> tuple[Any, Any]:
     return state, nest.rebuild(tail, (ops.concat(pair, 0) for pair in pairs))
 
 
+def _next_value(before: Tensor, after: Any) -> Tensor:
+    """A plain value takes the state's dtype, if that can hold it."""
+    try:
+        return tensor_of(after, before.dtype)
+    except TypeError:
+        return tensor_of(after)
+
+
 def _held_to(before: Tensor, after: Any) -> Any:
     is_vaguer = isinstance(after, Symbolic) and not algebra.is_defined(after.dims)
     if is_vaguer and algebra.compatible(before.dims, after.dims):
@@ -81,14 +90,14 @@ class _Trace:
         self._graph, self._starts = graph_of([]), [tensor_of(x) for x in nest.flatten(state)]
         self._sources = _slots(nest.flatten(elements), 1)
         with Body(self._graph).as_default() as body:
-            self._collected = Collected(body)
+            self._collected = Collected(body, _for_each)
             carried = [body.argument(x.spec) for x in self._starts]
             entry = body.argument(TAPE)
             self._slices = [emit(TapeRead(source), entry) for source in self._sources]
             before = entering(state, carried)
             after, self._output = step(before, nest.rebuild(elements, iter(self._slices)))
             self._state, self._after = state, leaves_of([state], [after])
-            leaves = [tensor_of(y, x.dtype) for x, y in zip(carried, self._after, strict=True)]
+            leaves = [_next_value(x, y) for x, y in zip(carried, self._after, strict=True)]
             self.keeps_state = all(
                 x.dtype is y.dtype and algebra.common(x.dims, y.dims) == x.dims
                 for x, y in zip(carried, leaves, strict=True)
@@ -133,7 +142,7 @@ class _Trace:
             [stack(slot, tape) for slot in slots]
             for slots, tape in zip(self._slots, op.results[len(self._starts) :], strict=False)
         )
-        self._collected.publish(op, nest.flatten(wanted), _for_each)
+        self._collected.publish(op, nest.flatten(wanted))
         return leaving(self._state, self._after, op.results), stacks
 
     def _sharpen(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], length: int) -> None:
@@ -165,7 +174,7 @@ def _check_kept(state: Sequence[Tensor], after: Sequence[Tensor]) -> None:
             raise ShapeError(f"{change}, but must keep its shape")
 
 
-def _for_each(effect: Callable[[Sequence[Tensor]], Any], stacks: Sequence[Tensor]) -> Any:
+def _for_each(effect: Effect, stacks: Sequence[Tensor]) -> Operation:
     """An op that runs the effect on each slice of `stacks` in turn."""
     graph, sources = graph_of([]), _slots(stacks, 1)
     with Body(graph).as_default() as body:

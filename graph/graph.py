@@ -309,6 +309,9 @@ class Graph(EdgeStore):
         for name in [names] if isinstance(names, str) else dict.fromkeys(names):
             self.add_to_collection(name, value)
 
+    def _track(self, items: list[Any]) -> None:
+        """Note a list that repeats entries of collections, so that a scan restates those in it too."""
+
     def clear_collection(self, name: Any) -> None:
         self._check_open()
         self._collections.pop(name, None)

@@ -58,6 +58,7 @@ class Layer:
                 batch = ops.cast(ops.shape(outputs)[0], outputs.dtype)
                 self.losses.append(self.activity_regularizer(outputs) / batch)
                 outputs.graph.add_to_collection(GraphKeys.REGULARIZATION_LOSSES, self.losses[-1])
+                outputs.graph._track(self.losses)
             return outputs
 
     apply = __call__
@@ -96,6 +97,7 @@ class Layer:
         if self.trainable:
             self.updates.append(update)
             update.graph.add_to_collection(GraphKeys.UPDATE_OPS, update)
+            update.graph._track(self.updates)
 
     @property
     def scope_name(self) -> str:

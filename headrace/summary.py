@@ -61,6 +61,11 @@ class _Summary(Compound):
     def components(self) -> list[Tensor]:
         return [value for _, value, _ in self.entries]
 
+    def _with_components(self, values: Sequence[Tensor]) -> _Summary:
+        """A scan restates its step's summaries with this."""
+        pairs = zip(self.entries, values, strict=True)
+        return _Summary([(tag, value, record) for (tag, _, record), value in pairs])
+
     def assemble(self, values: Sequence[Array]) -> bytes:
         message = Summary()
         for (tag, _, record), value in zip(self.entries, values, strict=True):

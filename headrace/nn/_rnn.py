@@ -93,11 +93,16 @@ def dynamic_rnn(
             for new, old in zip(nest.flatten(after), nest.flatten(state), strict=True):
                 if isinstance(new, Tensor):
                     new.set_shape(old.dims)
+            forms.append(after if isinstance(state, list | tuple) else state)
             return after, output
 
+        forms: list[
+            Any
+        ] = []  # the cell's own containers, such as an LSTMStateTuple for a plain pair
         state, outputs = sweep(
             step, _first_state(cell, initial_state, dtype, batch), [steps, *masks]
         )
+        state = nest.rebuild(forms[0], iter(nest.flatten_like(forms[0], state)))
         return outputs if time_major else nest.map_leaves(_swapped, outputs), state
 
 

@@ -161,3 +161,28 @@ def test_folds(session):
     assert session.run(hr.gradients(right, x)[0], {x: [1, 2, 3]}).tolist() == [1, 2, 4]
     assert session.run(pair, {x: []}) == (0, 1)
     assert hr.gradients(hr.foldl(hr.add, x, back_prop=False), x) == [None]
+
+
+def test_what_a_nested_step_collects():
+    layer, count = hr.layers.BatchNormalization(momentum=0.9), hr.Variable(0)
+
+    def step(batch):
+        hr.summary.scalar("first", batch[0, 0])
+        hr.add_to_collection("counting", hr.group(count.assign_add(1), count.assign_add(10)))
+        return layer(batch, training=True)
+
+    y = hr.map_fn(lambda rows: hr.map_fn(step, rows), np.stack([ROWS, 2 * ROWS])[..., None])
+    session = open_session("numpy")
+    session.run(hr.global_variables_initializer())
+    (entry,) = hr.Summary.FromString(session.run([hr.summary.merge_all(), y])[0]).value
+    assert entry.simple_value == 10 and session.run(count) == 0
+    session.run([layer.updates, hr.get_collection("counting")])
+    assert session.run(count) == 66
+    assert_same(session.run(layer.moving_mean), np.float32([3.3]))
+
+
+def test_the_results_have_the_types_that_the_step_gave():
+    pair = (hr.zeros([1, 2]),) * 2
+    state = hr.nn.dynamic_rnn(hr.nn.rnn_cell.LSTMCell(2), ROWS[None], initial_state=pair)[1]
+    assert isinstance(state, hr.nn.rnn_cell.LSTMStateTuple)
+    assert open_session("numpy").run(hr.scan(lambda *_: 1.5, ROWS, 0)).tolist() == [1.5] * 3
