@@ -11,6 +11,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -26,9 +27,17 @@ class NotSymbolic(Exception):
     """This step can be compiled only for exact sizes."""
 
 
+class Coincidence(NotSymbolic):
+    """`gap` is 0 now and has to be always. Equal sizes must be one polynomial, so a symbol must go."""
+
+    def __init__(self, gap: Size) -> None:
+        super().__init__(f"{gap} has to be 0")
+        self.gap = gap
+
+
 class Guard(NamedTuple):
     size: Size
-    relation: str  # with 0: "==", "!=" or ">="
+    relation: str  # with 0: "!=" or ">="
 
 
 @dataclass(eq=False)
@@ -40,9 +49,39 @@ class Scope:
     # While shapes are inferred, sizes that are equal now must be so always. Later it is mere chance.
     equates: bool = True
 
+    sizes: dict[frozenset[Any], Size] = field(default_factory=dict, repr=False)  # each made once
+    atoms: dict[str, int] = field(default_factory=dict, repr=False)  # by their text
+
     def symbol(self, value: int) -> int:
+        assert value >= LEAST
         self.values.append(value)
         return _atom(self, len(self.values) - 1)
+
+    def parameters(self, code: str) -> tuple[str, dict[str, int]]:
+        """C code with a name for each quotient, and what all names stand for, so the host divides."""
+        named: dict[str, int] = {}
+        for text in sorted(self.atoms, key=len, reverse=True):
+            if text.isidentifier():
+                if re.search(rf"\b{text}\b", code):
+                    named[text] = self.atoms[text]
+            elif text in code:
+                name = f"quotient{len(named)}"
+                code, named[name] = code.replace(text, name), self.atoms[text]
+        return code, named
+
+
+def _remembered(operation: Callable[[Size, int], int]) -> Callable[[Size, int], int]:
+    """A step asks for the same few sums and products many thousands of times."""
+
+    def method(self: Size, other: Any) -> int:
+        if not isinstance(other, Size | int | np.integer):
+            raise NotSymbolic(f"{self} is combined with a {type(other).__name__}")
+        key = operation, other._text if type(other) is Size else int(other)
+        if key not in self._results:
+            self._results[key] = operation(self, other if type(other) is Size else int(other))
+        return self._results[key]
+
+    return method
 
 
 class _Quotient(NamedTuple):
@@ -62,12 +101,15 @@ class Size:
         self.scope = scope
         self.terms = dict(sorted(terms.items(), key=lambda term: _rank(term[0]), reverse=True))
         self._text = _text(self.terms, "floordiv_i64({}, {})", "size{}")
+        self._results: dict[Any, int] = {}
 
+    @_remembered
     def __add__(self, other: int) -> int:
         total = Counter(self.terms)
         total.update(_terms(other))
         return _made(self.scope, total)
 
+    @_remembered
     def __mul__(self, other: int) -> int:
         return _made(self.scope, _product(self.terms, _terms(other)))
 
@@ -85,9 +127,11 @@ class Size:
     def __rsub__(self, other: int) -> int:
         return -self + other
 
+    @_remembered
     def __floordiv__(self, other: int) -> int:
         return _floor_divide(self.scope, cast(int, self), other)
 
+    @_remembered
     def __rfloordiv__(self, other: int) -> int:
         return _floor_divide(self.scope, other, cast(int, self))
 
@@ -124,9 +168,11 @@ class Size:
         gap, is_edge = self - cast(int, other), not isinstance(other, Size) and -1 <= other <= 1
         if not (is_edge or self.scope.equates) or surely_less(0, gap) or surely_less(gap, 0):
             return False
-        if is_edge or not present(gap):
-            self.scope.guards[Guard(cast(Size, gap), "!=" if present(gap) else "==")] = None
-        return not present(gap)
+        if not present(gap):
+            raise Coincidence(cast(Size, gap))
+        if is_edge:
+            self.scope.guards[Guard(cast(Size, gap), "!=")] = None
+        return False
 
     def __bool__(self) -> bool:
         return self != 0
@@ -178,7 +224,8 @@ def _text(terms: Terms, quotient: str, symbol: str) -> str:
         for monomial, factor in terms.items()
     ]
     text = " + ".join(parts) or "0"
-    return f"({text})" if " " in text else text
+    is_atom = [(len(monomial), factor) for monomial, factor in terms.items()] == [(1, 1)]
+    return f"({text})" if " " in text and not is_atom else text
 
 
 def _python(size: Size) -> str:
@@ -191,11 +238,17 @@ def _terms(x: Any) -> Terms:
 
 def _made(scope: Scope, terms: Terms) -> int:
     kept = {monomial: factor for monomial, factor in terms.items() if factor}
-    return cast(int, Size(scope, kept)) if any(kept) else kept.get((), 0)
+    if not any(kept):
+        return kept.get((), 0)
+    key = frozenset(kept.items())
+    if key not in scope.sizes:
+        scope.sizes[key] = Size(scope, kept)
+    return cast(int, scope.sizes[key])
 
 
 def _atom(scope: Scope, atom: Atom) -> int:
-    return _made(scope, {(atom,): 1})
+    size = _made(scope, {(atom,): 1})
+    return scope.atoms.setdefault(str(size), size)
 
 
 def _product(a: Terms, b: Terms) -> Terms:
@@ -245,6 +298,16 @@ def is_zero(x: int) -> bool:
     return type(x) is not Size and not x
 
 
+def is_one(x: int) -> bool:
+    """Whether it always is."""
+    return type(x) is not Size and x == 1
+
+
+def is_unit(x: int) -> bool:
+    """Whether it is always 1, or always -1."""
+    return type(x) is not Size and abs(x) == 1
+
+
 def surely_less(a: int, b: int) -> bool:
     """Whether `a < b` whatever the symbols are, as far as that is plain."""
     gap: Any = b - a
@@ -253,13 +316,28 @@ def surely_less(a: int, b: int) -> bool:
 
 def divides(divisor: int, x: int) -> bool:
     """Whether it always does."""
-    sizes: list[Any] = [size for size in (divisor, x) if type(size) is Size]
-    return is_zero(_divide(sizes[0].scope, x, divisor)[1]) if sizes else x % divisor == 0
+    if type(x) is not Size:
+        return not x if type(divisor) is Size else x % divisor == 0
+    return bool(_has_factor(x, divisor))
+
+
+@_remembered
+def _has_factor(x: Size, divisor: int) -> int:
+    return is_zero(_divide(x.scope, cast(int, x), divisor)[1])
+
+
+def whole_times(x: int, divisor: int) -> int:
+    """`x // divisor`, or less where that keeps it a plain polynomial."""
+    if type(x) is not Size and type(divisor) is not Size:
+        return x // divisor
+    scope = cast(Size, x if is_symbolic(x) else divisor).scope
+    quotient, rest = _divide(scope, x, divisor)
+    return quotient if surely_less(-1, rest) else x // divisor
 
 
 def gcd(a: int, b: int) -> int:
     """A common factor, which for ints is the greatest."""
-    if type(a) is int and type(b) is int:
+    if type(a) is not Size and type(b) is not Size:
         return math.gcd(a, b)
     for factor, other in ((a, b), (b, a)):
         if not is_zero(factor) and divides(factor, other):
@@ -282,7 +360,11 @@ def present(x: Any) -> int:
 def typical(x: Any) -> int:
     if type(x) is not Size:
         return cast(int, x)
-    return x.function([max(value, _LEAST_TYPICAL) for value in x.scope.values])
+    try:
+        larger = x.function([max(value, _LEAST_TYPICAL) for value in x.scope.values])
+    except ZeroDivisionError:  # those values need not satisfy the guards
+        return present(x)
+    return max(larger, present(x))
 
 
 def symbols_of(x: object) -> set[int]:
@@ -294,9 +376,42 @@ def symbols_of(x: object) -> set[int]:
     }
 
 
+def solved(gap: Size) -> tuple[int, int] | None:
+    """A symbol's number, and the size in the others that it must be for `gap` to be 0."""
+    for number in sorted(symbols_of(gap), reverse=True):
+        weight = gap.terms.get((number,), 0)
+        rest = gap - _atom(gap.scope, number) * weight
+        if number not in symbols_of(rest) and divides(weight, rest):
+            return number, -rest // weight
+    return None
+
+
+def period(gap: Size) -> tuple[int, int] | None:
+    """A symbol's number and a constant that it is divided by."""
+    for atom in [atom for monomial in gap.terms for atom in monomial]:
+        if isinstance(atom, _Quotient) and isinstance(atom.dividend, Size):
+            if inner := period(atom.dividend):
+                return inner
+            if not is_symbolic(atom.divisor):
+                weights = [weight for monomial, weight in atom.dividend.terms.items() if monomial]
+                return max(symbols_of(atom.dividend)), atom.divisor // math.gcd(
+                    atom.divisor, *weights
+                )
+    return None
+
+
 def satisfies(guards: Iterable[Guard]) -> Callable[[Sequence[int]], bool]:
     tests = [f"{_python(size)} {relation} 0" for size, relation in guards]
     return cast(Callable[[Sequence[int]], bool], eval(f"lambda s: {' and '.join(tests) or True}"))
+
+
+def as_size(scalar: Any) -> int:
+    """Like `int`, for a scalar array that may hold a size."""
+    return (
+        cast(int, scalar.item())
+        if getattr(scalar, "dtype", None) == np.dtype(object)
+        else int(scalar)
+    )
 
 
 def size_array(sizes: Any, dtype: Any) -> Any:

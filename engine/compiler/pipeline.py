@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ...graph.ordering import topological_order
 from ..plan.liveness import prune
 from .jobs import Job
 from .lowering import Lowered
-from .passes.arena import plan_arena
+from .passes.arena import plan_arena, stack_arena
 from .passes.build_loops import build_nests
 from .passes.column_partials import move_column_partials
 from .passes.fold import fold_constants
@@ -55,6 +56,8 @@ def compile_region(
         target = dataclasses.replace(target, streams=1)  # bodies take turns with their scratch
     passes += REGION_PASSES + LAUNCH_SAVING_PASSES if target.launches_are_costly else REGION_PASSES
     for simplify in passes:
+        if region.scope:
+            region.scope.equates = simplify is fold_constants
         region = seen(simplify.__name__, simplify(region))
     lowered = Lowered(region, target, lambda body: compile_region(body, target, observe))
     jobs = seen("lower", lowered.jobs)
@@ -73,6 +76,9 @@ def compile_region(
     schedule = Schedule(
         launches, offsets, arena_bytes, lowered.outputs, words, lowered.checks, is_sticky
     )
+    if region.scope:
+        stacking = stack_arena(launches, offsets, target.alignment)
+        schedule = replace(schedule, scope=region.scope, stacking=stacking).at(region.scope.values)
     return seen("plan_arena", schedule)
 
 
