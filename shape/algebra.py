@@ -28,10 +28,10 @@ def count(dims: Dims) -> int | None:
 
 
 def compatible(a: Dims, b: Dims) -> bool:
-    if a is None or b is None or a == b:
+    if a is None or b is None:
         return True
-    return len(a) == len(b) and all(
-        x is None or y is None or x == y for x, y in zip(a, b, strict=True)
+    return len(a) == len(b) and (
+        a == b or all(x is None or y is None or x == y for x, y in zip(a, b, strict=True))
     )
 
 
@@ -54,7 +54,7 @@ def common(a: Dims, b: Dims) -> Dims:
 def broadcast(a: Dims, b: Dims) -> Dims:
     if a is None or b is None:
         return None
-    if a == b or not b:
+    if not b or (len(a) == len(b) and a == b):  # symbolic sizes that never meet are not compared
         return a
     sizes = []
     for x, y in zip_longest(reversed(a), reversed(b), fillvalue=1):

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import algebra
 from .algebra import Dims
-from .dtypes import DType, as_dtype
+from .dtypes import DType, as_dtype, int64
 from .errors import ShapeError
 
 Array: TypeAlias = Any  # a NumPy array or scalar, or a CuPy array
@@ -33,7 +33,9 @@ class Spec:
 
     @staticmethod
     def of(value: Array) -> Spec:
-        """The spec of a host array, its value included."""
+        """The spec of a host array, its value included. An array of objects holds symbolic sizes."""
+        if value.dtype.kind == "O":
+            return Spec(int64, value.shape, value)
         return Spec(as_dtype(value.dtype), value.shape, value)
 
     @property
@@ -102,6 +104,8 @@ class Spec:
 def _same_array(a: Array, b: Array) -> bool:
     if a is b or a is None or b is None:
         return a is b
+    if "O" in (a.dtype.kind, b.dtype.kind):
+        return bool(a.tolist() == b.tolist())
     return bool(a.tobytes() == b.tobytes())
 
 

@@ -15,6 +15,7 @@ from ...graph.ir.index import Digit, Index
 from ...graph.ops.pointwise import ADD
 from ...shape import dtypes
 from ...shape.dtypes import DType
+from ...shape.symbolic import is_one, is_zero
 from .loop_ir import Accumulate, Assign, ColumnPartial, Local, Nest, Require, Statement
 
 
@@ -52,10 +53,12 @@ def index_code(index: Index) -> str:
     for term, coefficient in index.terms:
         code = term.name
         if isinstance(term, Digit):
-            code = f"({index_code(term.base)})" + (f" / {term.divisor}" if term.divisor > 1 else "")
+            code = f"({index_code(term.base)})" + (
+                "" if is_one(term.divisor) else f" / {term.divisor}"
+            )
             code = f"({code} % {term.extent})" if term.wraps else f"({code})"
-        parts.append(code if coefficient == 1 else f"{code} * {coefficient}")
-    return " + ".join([*parts, str(index.constant)] if index.constant or not parts else parts)
+        parts.append(code if is_one(coefficient) else f"{code} * {coefficient}")
+    return " + ".join(parts if parts and is_zero(index.constant) else [*parts, str(index.constant)])
 
 
 def literal_code(literal: Expr) -> str:

@@ -10,6 +10,7 @@ from ...graph.ir.stage import ELEMENT, REDUCED, Contract, Reduce, Scatter, Stage
 from ...graph.operation import Operation
 from ...shape.dtypes import DType
 from ...shape.spec import Array
+from ...shape.symbolic import is_unit, is_zero
 from .calls import Result
 
 NO_FAILURE = 0xFFFFFFFF
@@ -83,5 +84,5 @@ class Job:
         if not isinstance(self.stage, Reduce):
             return Template.MAP
         strides = [(x.index.stride(ELEMENT), x.index.stride(REDUCED)) for x in loads(self.body)]
-        across = sum((abs(i) == 1) - (abs(k) == 1) for i, k in strides if i and k)
+        across = sum(is_unit(i) - is_unit(k) for i, k in strides if not (is_zero(i) or is_zero(k)))
         return Template.COLUMN if across > 0 else Template.ROW

@@ -27,6 +27,7 @@ from ...graph.ir.index import Axis, Index
 from ...graph.ir.stage import Scatter
 from ...graph.operation import Operation
 from ...shape.dtypes import DType
+from ...shape.symbolic import typical
 from .calls import Routine
 from .jobs import Template
 
@@ -125,9 +126,9 @@ class Nest:
     def extents(self) -> tuple[int, ...]:
         if self.routine:
             return self.routine.extents
-        inner = max(loop.extent for loop in self.loops)
+        inner = max((loop.extent for loop in self.loops), key=typical)
         outer = tuple(axis.extent for axis in self.outer)
-        return (*outer, inner) if inner > 1 else outer
+        return (*outer, inner) if typical(inner) > 1 else outer
 
     @cached_property
     def written(self) -> list[Source]:

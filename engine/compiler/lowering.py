@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...graph.ir.expr import Expr, Source, literal, load, loads
+from ...graph.ir.expr import Expr, Source, literal, load, loads, position
 from ...graph.ir.index import Index
-from ...graph.ir.operand import Operand, Requirement, full, scatter_stage
+from ...graph.ir.operand import Operand, Requirement, from_body, full, scatter_stage
 from ...graph.ir.stage import Assembly, Map, Stage, Write, element, shared
 from ...graph.operation import Operation
 from ...graph.ops.elementwise import is_literal
@@ -29,6 +29,7 @@ from ..plan.program import Instruction
 from .jobs import NO_FAILURE, Buffer, Check, Job, Role
 from .region import Region
 from .schedule import Target
+from .symbolic_values import has_symbols
 
 
 class Lowered:
@@ -67,7 +68,9 @@ class Lowered:
         if value not in self._operands:
             spec, number = self._region.specs[value], self._input_numbers.get(value)
             known = spec.constant
-            if (
+            if has_symbols(known):
+                operand = _from_sizes(known, spec.dtype)
+            elif (
                 known is not None
                 and known.size
                 and value not in self._written
@@ -168,6 +171,14 @@ def _staged(value: Operand) -> Operand:
     if not isinstance(source, Stage):
         source = shared(Map, value.size, value.dtype, value.body)
     return Operand.stored(source, value.shape)
+
+
+def _from_sizes(sizes: Array, dtype: dtypes.DType) -> Operand:
+    body, *rest = [literal(size, dtype) for size in sizes.flat]
+    for number, entry in enumerate(rest, 1):
+        is_here = EQUAL.scalar(position(element(sizes.size)), position(Index(number)))
+        body = SELECT.scalar(is_here, entry, body)
+    return from_body(sizes.shape, body) if rest else Operand(sizes.shape, body)
 
 
 def _is_uniform(array: Array) -> bool:

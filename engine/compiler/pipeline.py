@@ -1,12 +1,13 @@
 """The compiler's passes, in order."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from ...graph.ordering import topological_order
 from .jobs import Job
 from .lowering import Lowered
-from .passes.arena import plan_arena
+from .passes.arena import plan_arena, stack_arena
 from .passes.build_loops import build_nests
 from .passes.column_partials import move_column_partials
 from .passes.fold import fold_constants, prune
@@ -51,6 +52,8 @@ def compile_region(
 
     passes = REGION_PASSES + LAUNCH_SAVING_PASSES if target.launches_are_costly else REGION_PASSES
     for simplify in passes:
+        if region.scope:
+            region.scope.equates = simplify is fold_constants
         region = seen(simplify.__name__, simplify(region))
     lowered = Lowered(region, target)
     jobs = seen("lower", lowered.jobs)
@@ -67,6 +70,9 @@ def compile_region(
     schedule = Schedule(
         launches, offsets, arena_bytes, lowered.outputs, words, lowered.checks, is_sticky
     )
+    if region.scope:
+        stacking = stack_arena(launches, offsets, target.alignment)
+        schedule = replace(schedule, scope=region.scope, stacking=stacking).at(region.scope.values)
     return seen("plan_arena", schedule)
 
 

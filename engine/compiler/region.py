@@ -14,6 +14,7 @@ from ...graph.operation import Operation
 from ...graph.primitive import Primitive
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Spec
+from ...shape.symbolic import Scope
 from ..plan.program import Instruction
 
 
@@ -27,6 +28,7 @@ class Region:
     outputs: Sequence[int]
     resident: Collection[int]  # inputs that are the same device array in every step
     on_host: Collection[int]  # inputs that come from the host, and outputs that go there
+    scope: Scope | None = None  # of the symbolic sizes in its specs
 
     def uses(self) -> Counter[int]:
         return Counter(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ...graph.ir.expr import Source
 from ...graph.ir.operand import Operand
 from ...graph.operation import Operation
 from ...graph.primitive import Primitive
+from ...shape.symbolic import Scope, evaluate
 from .jobs import Buffer, Role, Template
 from .loop_ir import Nest
 
@@ -26,6 +27,7 @@ class Target:
     makes_column_partials: bool = False  # its row kernels can reduce columns too
     launches_are_costly: bool = False  # so kernels are packed, and products merged
     max_arguments: int = 500  # of one launch
+    keeps_symbolic_rows: bool = False  # a kernel's own arrays may be sized when it runs
     runs_custom_ops: bool = False
     runs_collectives: bool = False  # by its route, on a stream after the others
     # A primitive's results as those of routines, or None to lower it as usual.
@@ -55,8 +57,18 @@ class Launch(NamedTuple):
         return self.nests[0].extents if len(self.nests) == 1 else (len(self.nests),)
 
 
+class Stacked(NamedTuple):
+    """An array of the arena, which starts where the highest of those below it ends."""
+
+    array: Source
+    nbytes: int  # with its padding
+    below: tuple[int, ...]  # by their places in `Schedule.stacking`, which are earlier
+
+
 @dataclass(frozen=True)
 class Schedule:
+    """With a scope, its launches serve many sizes, and its arena is placed for `sizes`."""
+
     launches: Sequence[Launch]
     offsets: Mapping[Source, int]  # of the arrays that live in the arena
     arena_bytes: int
@@ -64,6 +76,30 @@ class Schedule:
     words: Sequence[Buffer]
     checks: Sequence[tuple[int, str]]  # by code: an instruction's position, and a message
     failure_is_sticky: bool  # no store happens in a step that starts with the last one's status
+    scope: Scope | None = None
+    stacking: Sequence[Stacked] = ()
+    sizes: Sequence[int] = ()  # the symbols' values
+
+    def placed(self, sizes: Sequence[int]) -> tuple[Mapping[Source, int], int]:
+        """The arena's offsets and bytes at these values of the symbols."""
+        if not self.scope:
+            return self.offsets, self.arena_bytes
+        offsets: dict[Source, int] = {}
+        ends: list[int] = []
+        for array, nbytes, below in self.stacking:
+            start = offsets[array] = max(map(ends.__getitem__, below)) if below else 0
+            ends.append(start + evaluate(nbytes, sizes))
+        return offsets, max(ends, default=0)
+
+    def at(self, sizes: Sequence[int]) -> Schedule:
+        offsets, arena_bytes = self.placed(sizes)
+        return replace(self, offsets=offsets, arena_bytes=arena_bytes, sizes=tuple(sizes))
+
+    def nbytes(self, array: Source) -> int:
+        return evaluate(array.size, self.sizes) * array.dtype.size
+
+    def shape(self, buffer: Buffer) -> tuple[int, ...]:
+        return tuple([evaluate(size, self.sizes) for size in buffer.shape])
 
     @property
     def streams(self) -> int:
@@ -80,8 +116,8 @@ class Schedule:
                 last[array] = number
         changes = [0] * (len(self.launches) + 1)
         for array, number in first.items():
-            changes[number] += array.nbytes
-            changes[last[array] + 1] -= array.nbytes
+            changes[number] += self.nbytes(array)
+            changes[last[array] + 1] -= self.nbytes(array)
         return max(itertools.accumulate(changes))
 
     @property
@@ -93,7 +129,7 @@ class Schedule:
     def array_sizes(self) -> list[tuple[int, str]]:
         """The bytes of each array that the step makes, with the op that makes it."""
         return [
-            (array.nbytes, f"the result of {nest.ops[-1]}")
+            (self.nbytes(array), f"the result of {nest.ops[-1]}")
             for launch in self.launches
             for nest in launch.nests
             for array in nest.written

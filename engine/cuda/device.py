@@ -9,6 +9,7 @@ from typing import Any
 
 from ...shape.errors import CompileError
 from ...shape.spec import Array
+from ...shape.symbolic import NotSymbolic
 from ..compiler.schedule import Schedule
 from ..fallback import warn_once
 from ..options import Options
@@ -69,6 +70,8 @@ class CudaDevice(Gpu):
         return library
 
     def load(self, schedule: Schedule, inputs: Sequence[Array], options: Options) -> Executable:
+        if schedule.scope:
+            raise NotSymbolic("TEMP")
         captures = self._captures()
         try:
             return CudaExecutable(schedule, inputs, self, captures)

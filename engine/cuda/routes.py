@@ -26,6 +26,7 @@ from ...graph.ops.windows import known
 from ...graph.primitive import Primitive
 from ...shape import dtypes
 from ...shape.dtypes import DType
+from ...shape.symbolic import NotSymbolic, is_symbolic
 from ..compiler.calls import call, first_element
 from ..compiler.passes.matmul_epilogues import BiasedMatMul
 from ..fallback import warn_once
@@ -67,6 +68,8 @@ class Router:
         self._insists = insists
 
     def __call__(self, primitive: Primitive, operands: Sequence[Operand]) -> Any:
+        if any(is_symbolic(x.size) for x in operands):
+            raise NotSymbolic("TEMP")
         if isinstance(primitive, CustomOp):
             return custom_kernel(primitive, operands)
         if isinstance(primitive, Exchange):

@@ -12,7 +12,7 @@ from ..compiler.schedule import Schedule
 from ..options import Options
 from ..runtime.device import Device, Executable, check_size
 from .emit import TARGET
-from .executable import MAX_THREADS, NativeExecutable, thread_count
+from .executable import MAX_THREADS, NativeCode, NativeExecutable, thread_count
 from .toolchain import get_toolchain
 
 
@@ -37,4 +37,5 @@ class CpuDevice(Device):
 
     def load(self, schedule: Schedule, inputs: Sequence[Array], options: Options) -> Executable:
         threads = min(thread_count(), options.max_threads or MAX_THREADS)
-        return NativeExecutable(schedule, inputs, self, get_toolchain(), threads)
+        code = NativeCode(schedule, self, get_toolchain(), threads)
+        return NativeExecutable(code, code.schedule, inputs)

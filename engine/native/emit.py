@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...shape.symbolic import Scope, evaluate, typical
 from ..cache import digest
 from ..compiler.c_printer import block, parameters
 from ..compiler.jobs import Template
@@ -32,24 +34,35 @@ TARGET = Target(
     longest_resident_row=4096,
     reduction_chunk=_reduction_chunk,
     packs_operands=True,
+    keeps_symbolic_rows=True,
 )
 
 
 class CKernel(NamedTuple):
-    """Its slots name the nest's arrays in the step's table, and then the GEMM core if it has one."""
+    """Its slots name the nest's arrays in the step's table, the GEMM core if it has one, and `sizes`."""
 
     name: str
     source: str
     units: int
-    parts: int
+    work: int
     core: str | None  # its source
+    sizes: tuple[int, ...]
+
+    def shares(self, threads: int, sizes: Sequence[int]) -> tuple[int, int]:
+        """Its units at these values of the symbols, and the number of threads that take them."""
+        units = evaluate(self.units, sizes)
+        return units, min(_useful_threads(threads, evaluate(self.work, sizes)), units)
 
 
-def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
+def _useful_threads(threads: int, work: int) -> int:
+    return max(1, min(threads, work // _WORK_PER_THREAD))
+
+
+def emit(nest: Nest, toolchain: Toolchain, threads: int, scope: Scope | None = None) -> CKernel:
     template, core = nest.template, None
     products = nest.points * nest.loops[0].extent if template is Template.GEMM else 0
     work = nest.work - products + products // _PRODUCTS_PER_OPERATION[toolchain.vector_bytes]
-    threads = max(1, min(threads, work // _WORK_PER_THREAD))
+    threads = _useful_threads(threads, typical(work))
     if template not in (Template.GEMM, Template.SCATTER):
         nest = loops.without_divisions(nest)
     printer = loops.CPrinter(nest)
@@ -63,6 +76,10 @@ def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
             template, loops.column_body
         )
         body, units = layout(nest, printer)
+    sizes: dict[str, int] = {}
+    if scope:
+        code, sizes = scope.parameters("\n".join(body))
+        body = code.split("\n")
     checks = list(enumerate(printer.requirements))
     lines = [
         *[
@@ -70,6 +87,10 @@ def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
             for n, parameter in enumerate(parameters(nest.arrays, nest.written, "restrict"))
         ],
         *([f"void *const core = table[slots[{len(nest.arrays)}]];"] if core else []),
+        *[
+            f"const index_t {name} = (index_t)table[slots[{n}]];"
+            for n, name in enumerate(sizes, len(nest.arrays) + bool(core))
+        ],
         *[f"i32 failed{n} = 0;" for n, _ in checks],
         *loops.loop("unit", "end", body, start="begin"),
         *[
@@ -81,4 +102,4 @@ def emit(nest: Nest, toolchain: Toolchain, threads: int) -> CKernel:
         block("(void *const *table, const i64 *slots, i64 begin, i64 end, void *scratch)", lines)
     )
     name = f"{template.value}_{digest(text)[:12]}"
-    return CKernel(name, f"void {name}{text}\n", units, min(threads, units), core)
+    return CKernel(name, f"void {name}{text}\n", units, work, core, tuple(sizes.values()))

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...graph.ir.expr import Source
 from ...shape.spec import Array
+from ...shape.symbolic import evaluate
 from .. import cache
 from ..compiler.jobs import NO_FAILURE, Buffer, Role
 from ..compiler.passes.arena import round_up
@@ -39,53 +40,47 @@ def thread_count() -> int:
     )
 
 
-class NativeExecutable(Executable):
+class NativeCode:
+    """A schedule's kernels, loaded. It knows no size and no address but those of code and constants."""
+
     def __init__(
-        self,
-        schedule: Schedule,
-        inputs: Sequence[Array],
-        device: Device,
-        toolchain: Toolchain,
-        threads: int,
+        self, schedule: Schedule, device: Device, toolchain: Toolchain, threads: int
     ) -> None:
-        schedule = pack_constants(schedule, panel_bytes(toolchain), device)
-        kernels = [emit(launch.nests[0], toolchain, threads) for launch in schedule.launches]
-        entries = self._load(kernels, toolchain)
-        addresses = self._place(schedule, inputs, device)
-        slot_of = {array: slot for slot, array in enumerate(addresses)}
-        table, starts = list(addresses.values()), []
-        slots: list[int] = []
-        for kernel, launch in zip(kernels, schedule.launches, strict=True):
-            starts.append(len(slots))
-            slots += [slot_of[array] for array in launch.arrays]
-            if kernel.core:
-                slots.append(len(table))
-                table.append(_permanent[toolchain.identity, kernel.core].address("core"))
-        # These mirror the structs of runtime.h.
-        self._table, self._slots = np.array(table, np.uint64), np.array(slots, np.int64)
-        tasks = [
-            (entries[kernel.name], self._slots.ctypes.data + 8 * start, kernel.units, kernel.parts)
-            for kernel, start in zip(kernels, starts, strict=True)
+        self.schedule = schedule = pack_constants(schedule, panel_bytes(toolchain), device)
+        self.device, self.threads, self.buffers = device, threads, schedule.buffers
+        self.kernels = [
+            emit(x.nests[0], toolchain, threads, schedule.scope) for x in schedule.launches
         ]
-        self._tasks = np.array(tasks, np.uint64)
-        threads = max([1, *[kernel.parts for kernel in kernels]])
-        step = (
-            self._tasks.ctypes.data,
-            len(tasks),
-            threads,
-            self._table.ctypes.data,
-            self._scratch.ctypes.data,
-            0,
-        )
-        self._step = np.array(step, np.uint64)
-        self._step_address = ctypes.c_void_p(self._step.ctypes.data)
-        self._run = _permanent[toolchain.identity, _RUNTIME].dll["run_step"]  # releases the GIL
-        self._run.restype = None
-        feeds = [x for x in schedule.buffers if x.role is Role.INPUT]
-        self._copied_in = [(x.number, self._views[x]) for x in feeds if x in self._views]
-        self._lent = [(x.number, slot_of[x]) for x in feeds if x not in self._views]
-        self._results: list[Array] = [self._views.get(x) for x in schedule.outputs]
-        self._fresh = [(x, slot_of[x]) for x in schedule.outputs if x not in self._views]
+        entries = self._load(self.kernels, toolchain)
+        self.folded = {
+            x: np.require(x.value, requirements=["C", "A"])
+            for x in self.buffers
+            if x.role is Role.FOLDED
+        }
+        self.nbytes += sum(
+            x.nbytes for x in self.folded if not isinstance(x, Panels)
+        )  # those are shared
+        # A step's table holds the arrays' addresses, and then `extras`: those of cores, and sizes.
+        self.slot_of = {x: slot for slot, x in enumerate([*schedule.offsets, *self.buffers])}
+        self.extras: list[int] = []
+        starts = []
+        slots: list[int] = []
+        for kernel, launch in zip(self.kernels, schedule.launches, strict=True):
+            starts.append(len(slots))
+            slots += [self.slot_of[array] for array in launch.arrays]
+            core = (
+                [_permanent[toolchain.identity, kernel.core].address("core")] if kernel.core else []
+            )
+            for extra in (*core, *kernel.sizes):
+                slots.append(len(self.slot_of) + len(self.extras))
+                self.extras.append(extra)
+        self._slots = np.array(slots, np.int64)
+        self.calls = [
+            (entries[kernel.name], self._slots.ctypes.data + 8 * start)
+            for kernel, start in zip(self.kernels, starts, strict=True)
+        ]
+        self.run = _permanent[toolchain.identity, _RUNTIME].dll["run_step"]  # releases the GIL
+        self.run.restype = None
 
     def _load(self, kernels: Sequence[CKernel], toolchain: Toolchain) -> dict[str, int]:
         names = {kernel.source: kernel.name for kernel in kernels}
@@ -106,24 +101,59 @@ class NativeExecutable(Executable):
         pairs = zip(batches, self._libraries, strict=True)
         return {names[x]: library.address(names[x]) for batch, library in pairs for x in batch}
 
-    def _place(
-        self, schedule: Schedule, inputs: Sequence[Array], device: Device
-    ) -> dict[Source, int]:
+
+class NativeExecutable(Executable):
+    """Loaded code, bound to addresses and sizes."""
+
+    def __init__(self, code: NativeCode, schedule: Schedule, inputs: Sequence[Array]) -> None:
+        self._code, self.schedule, self.sources, self._run = code, schedule, code.sources, code.run
+        addresses, slot_of, sizes = self._place(inputs), code.slot_of, schedule.sizes
+        table = [addresses[x] for x in slot_of] + [evaluate(x, sizes) % 2**64 for x in code.extras]
+        tasks = [
+            (*call, *kernel.shares(code.threads, sizes))
+            for call, kernel in zip(code.calls, code.kernels, strict=True)
+        ]
+        # These mirror the structs of runtime.h.
+        self._table, self._tasks = np.array(table, np.uint64), np.array(tasks, np.uint64)
+        step = (
+            self._tasks.ctypes.data,
+            len(tasks),
+            max([1, *[parts for *_, parts in tasks]]),
+            self._table.ctypes.data,
+            self._scratch.ctypes.data,
+            0,
+        )
+        self._step = np.array(step, np.uint64)
+        self._step_address = ctypes.c_void_p(self._step.ctypes.data)
+        self.nbytes = code.nbytes
+        feeds = [x for x in code.buffers if x.role is Role.INPUT]
+        self._copied_in = [(x.number, self._views[x]) for x in feeds if x in self._views]
+        self._lent = [(x.number, slot_of[x]) for x in feeds if x not in self._views]
+        self._results: list[Array] = [self._views.get(x) for x in schedule.outputs]
+        self._fresh = [
+            (x, schedule.shape(x), slot_of[x]) for x in schedule.outputs if x not in self._views
+        ]
+
+    def resized(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
+        other = NativeExecutable(self._code, self._code.schedule.at(sizes), inputs)
+        other.nbytes = other._table.nbytes + other._tasks.nbytes
+        return other
+
+    def _place(self, inputs: Sequence[Array]) -> dict[Source, int]:
         """Scratch holds the calling thread's workspace, the arena, and the small inputs and outputs."""
+        schedule, code = self.schedule, self._code
         offsets = {array: SCRATCH_BYTES + offset for array, offset in schedule.offsets.items()}
         end, passed = SCRATCH_BYTES + schedule.arena_bytes, []
         self._words = np.full(len(schedule.words), NO_FAILURE, np.uint32)
         self._all_passed, self._status = self._words.tobytes(), self._words.data
         self._held: dict[Buffer, Array] = {}
         addresses: dict[Source, int] = {}
-        for buffer in schedule.buffers:
-            nbytes = buffer.nbytes
+        for buffer in code.buffers:
+            nbytes = schedule.nbytes(buffer)
             if buffer.role is Role.RESIDENT:
                 self._held[buffer] = inputs[buffer.number]
             elif buffer.role is Role.FOLDED:
-                self._held[buffer] = np.require(buffer.value, requirements=["C", "A"])
-                if not isinstance(buffer, Panels):  # those are shared
-                    self.nbytes += nbytes
+                self._held[buffer] = code.folded[buffer]
             elif buffer.role is Role.STATUS:
                 self._held[buffer] = self._words[buffer.number :]
             elif nbytes <= _SMALL_BYTES:
@@ -131,9 +161,10 @@ class NativeExecutable(Executable):
                 offsets[buffer], end = end, end + round_up(nbytes, TARGET.alignment)
             else:
                 addresses[buffer] = 0  # filled in for each step
-        self._scratch = device.scratch(end)
+        self._scratch = code.device.scratch(end)
         self._views = {
-            x: np.ndarray(x.shape, x.dtype.numpy, self._scratch, offsets[x]) for x in passed
+            x: np.ndarray(schedule.shape(x), x.dtype.numpy, self._scratch, offsets[x])
+            for x in passed
         }
         base = self._scratch.ctypes.data
         addresses.update({array: base + offset for array, offset in offsets.items()})
@@ -177,7 +208,7 @@ class NativeExecutable(Executable):
             value = inputs[number]
             lent.append(value if value.flags.c_contiguous and value.flags.aligned else value.copy())
             self._table[slot] = lent[-1].ctypes.data
-        for buffer, slot in self._fresh:
-            results[buffer.number] = np.empty(buffer.shape, buffer.dtype.numpy)
+        for buffer, shape, slot in self._fresh:
+            results[buffer.number] = np.empty(shape, buffer.dtype.numpy)
             self._table[slot] = results[buffer.number].ctypes.data
         return lent, results

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ...graph.ir.expr import Expr, Load, loads
 from ...graph.ir.index import Axis, Index, Term
+from ...shape.symbolic import divides, is_one, is_symbolic, is_unit, typical
 from ..compiler.c_printer import index_code, value_type
 from ..compiler.loop_ir import Nest
 from ..compiler.passes.arena import ceil_div, round_up
@@ -31,7 +32,7 @@ def panel_bytes(toolchain: Toolchain) -> int:
 def core_source(nest: Nest, toolchain: Toolchain) -> str:
     """The library with the block product that a nest needs. Integers are unsigned there, so they wrap."""
     dtype = nest.statements[0].target.dtype
-    waits_for_weights = nest.outer[1].extent <= _FEW_ROWS and any(
+    waits_for_weights = typical(nest.outer[1].extent) <= _FEW_ROWS and any(
         isinstance(x, Panels) for x in nest.arrays
     )
     macros = {
@@ -67,6 +68,14 @@ def _block_shape(batch: int, rows: int, columns: int, panel: int, threads: int) 
     return min(
         ((height, width) for height in sorted(heights) for width in sorted(widths)), key=burden
     )
+
+
+def _stretched(total: int, block: int, most: int, multiple: int) -> int:
+    """A block that suits the typical total, as one that grows with a symbolic total up to `most`."""
+    if not is_symbolic(total):
+        return block
+    extra = ceil_div(typical(total), block) - ceil_div(typical(total), most)
+    return _even(total, ceil_div(total, most) + max(extra, 0), multiple)
 
 
 class _Layout(NamedTuple):
@@ -113,7 +122,10 @@ def _left_operand(
 ) -> tuple[list[str], str]:
     """Code that fills the tables of A's offsets for one block, and the pointer that they apply to."""
     a = _layout(factor, "m", printer)
-    if a and not (is_reused and _thrashes(abs(a.along.stride("c")) * factor.dtype.size, depth)):
+    if a and not (
+        is_reused
+        and _thrashes(abs(typical(a.along.stride("c"))) * factor.dtype.size, typical(depth))
+    ):
         return _table("a_rows", "m", "rows", index_code(a.across)) + _table(
             "a_steps", "c", "depth", index_code(a.along)
         ), a.pointer
@@ -143,9 +155,10 @@ def _right_operand(
     across, along = (b.stride(b.across), b.stride(b.along)) if b else (None, None)
     if b and across is not None and along is not None:
         corner = f"{b.pointer} + n_first * {across} + c_first * {along}"
-        if across == 1 and columns % lanes == 0 and (abs(along) * depth <= 16384 or not is_reused):
+        is_near = abs(typical(along)) * typical(depth) <= 16384
+        if is_one(across) and divides(lanes, columns) and (is_near or not is_reused):
             return [], f"{corner}, {panel}, {along}"
-        if along == 1:
+        if is_one(along):
             return [f"gemm->transpose(columns, depth, {corner}, {across}, packed_b);"], packed
     return _pack(factor, "n", "columns", panel, lanes, "packed_b", printer), packed
 
@@ -162,7 +175,7 @@ def _pack(
         f"{cell} = {value};",
     ]
 
-    is_across = any(abs(x.index.stride(axis)) == 1 for x in loads(factor))
+    is_across = any(is_unit(x.index.stride(axis)) for x in loads(factor))
     whole = f"{count} / {width} * {width}"
 
     def strips(start: object, end: str, filled: object) -> list[str]:
@@ -199,7 +212,11 @@ def gemm_body(nest: Nest, printer: CPrinter, toolchain: Toolchain, threads: int)
     left, right = total.value.args
     kind, lanes = value_type(total.target.dtype), toolchain.vector_bytes // total.target.dtype.size
     panel = lanes * _tile_vectors(toolchain)
-    height, width = _block_shape(batch.extent, rows.extent, columns.extent, panel, threads)
+    height, width = _block_shape(
+        typical(batch.extent), typical(rows.extent), typical(columns.extent), panel, threads
+    )
+    height = _stretched(rows.extent, height, _MAX_ROWS, TILE_ROWS)
+    width = _stretched(columns.extent, width, _MAX_COLUMNS, panel)
     # Only the depth of a block affects rounding, and it depends on nothing but the shape.
     depth = _even(product.extent, ceil_div(product.extent, _MAX_DEPTH), 1)
     down, across = (
@@ -209,16 +226,14 @@ def gemm_body(nest: Nest, printer: CPrinter, toolchain: Toolchain, threads: int)
     sums = printer.names[total.target]
 
     def extent(whole: int, size: int, first: str) -> object:
-        return (
-            min(whole, size)
-            if whole % size == 0 or whole < size
-            else f"least({size}, {whole} - {first})"
-        )
+        if not is_symbolic(whole) and (whole % size == 0 or whole < size):
+            return min(whole, size)
+        return f"least({size}, {whole} - {first})"
 
     block = [f"const index_t depth = {extent(product.extent, depth, 'c_first')};"]
-    ready_a, a = _left_operand(left, depth, columns.extent > 2 * panel, printer)
+    ready_a, a = _left_operand(left, depth, typical(columns.extent) > 2 * panel, printer)
     ready_b, b = _right_operand(
-        right, columns.extent, depth, lanes, panel, height > 4 * TILE_ROWS, printer
+        right, columns.extent, depth, lanes, panel, typical(height) > 4 * TILE_ROWS, printer
     )
     block += [*ready_a, *ready_b]
     block.append(
@@ -228,7 +243,8 @@ def gemm_body(nest: Nest, printer: CPrinter, toolchain: Toolchain, threads: int)
     finish = vector_loop("n", "n_first", "columns", printer.statements(epilogue.statements))
     lines = [
         f"const GEMM_CORE({kind}) *const gemm = core;",
-        f"index_t a_rows[{height}], a_steps[{depth}];",
+        f"index_t a_rows[{_MAX_ROWS if is_symbolic(height) else height}],"
+        f" a_steps[{_MAX_DEPTH if is_symbolic(depth) else depth}];",
         f"{kind} *const {sums} = scratch, *const packed_b = {sums} + {height * width},"
         f" *const packed_a = packed_b + {width * depth};",
         *position("unit", [batch, down, across]),

@@ -10,9 +10,10 @@ from collections.abc import Collection, Sequence
 
 from ...graph.ir.expr import Source
 from ...graph.ir.index import Axis, Index
+from ...shape.symbolic import divides, is_one, is_symbolic, is_zero, typical
 from ..compiler.c_printer import Printer, block, index_code, literal_code, value_type
 from ..compiler.loop_ir import Loop, Nest, Require
-from ..compiler.passes.arena import ceil_div
+from ..compiler.passes.arena import ceil_div, round_up
 
 Body = tuple[list[str], int]
 _LANES = 16  # partial results of a row's reduction; fixed, so that sums do not depend on the CPU
@@ -28,7 +29,7 @@ class CPrinter(Printer):
 
     def local(self, local: Source, index: Index) -> str:
         return self.names[local] + (
-            f"[{index_code(index)}]" if local.size > 1 else self.scalar_lane
+            f"[{index_code(index)}]" if not is_one(local.size) else self.scalar_lane
         )
 
     def accumulator(self, target: Source) -> str:
@@ -52,8 +53,8 @@ def without_divisions(nest: Nest, names: Collection[str] = "rc") -> Nest:
             for term, weight in digit.base.terms
             if isinstance(term, Axis) and term.name[0] in names
             for span in (digit.divisor, digit.divisor * digit.extent)
-            if span % weight == 0 and 1 < (size := span // abs(weight)) < term.extent
-            if term.extent % size == 0
+            if divides(weight, span) and not is_one(size := span // abs(weight))
+            if divides(size, term.extent) and not is_zero(term.extent - size)
         )
         cut = next(cuts, None)
         if cut is None:
@@ -92,11 +93,12 @@ def vector_loop(axis: str, first: object, count: object, lines: Sequence[str]) -
 def _blocks(outer: Sequence[Axis], largest: int) -> tuple[list[str], int, int]:
     """Units that each take `count` points from `first` on the last axis. Also returns the most points."""
     *rest, last = outer
-    size = min(
-        last.extent, ceil_div(ceil_div(last.extent, ceil_div(last.extent, largest)), 16) * 16
-    )
+    if is_symbolic(last.extent):
+        size = round_up(largest, 16)
+    else:
+        size = min(last.extent, round_up(ceil_div(last.extent, ceil_div(last.extent, largest)), 16))
     blocks = Axis("block", ceil_div(last.extent, size))
-    count = size if last.extent % size == 0 else f"least({size}, {last.extent} - first)"
+    count = size if divides(size, last.extent) else f"least({size}, {last.extent} - first)"
     lines = [
         *position("unit", [*rest, blocks]),
         f"const index_t first = block * {size}, count = {count};",
@@ -112,7 +114,7 @@ def map_body(nest: Nest, printer: CPrinter) -> Body:
 
 def column_body(nest: Nest, printer: CPrinter) -> Body:
     sweep, epilogue = nest.loops
-    lines, units, size = _blocks(nest.outer, min(_COLUMN_BLOCK, max(32, nest.points // 2)))
+    lines, units, size = _blocks(nest.outer, min(_COLUMN_BLOCK, max(32, typical(nest.points) // 2)))
     printer.lane = printer.scalar_lane = "[lane]"
 
     def across(body: Sequence[str]) -> list[str]:
@@ -134,7 +136,7 @@ def row_body(nest: Nest, printer: CPrinter) -> Body:
     lines = position("unit", nest.outer)
     for local in nest.locals:
         lines.append(
-            f"{value_type(local.dtype)} {printer.names[local]}{f'[{local.size}]' if local.size > 1 else ''};"
+            f"{value_type(local.dtype)} {printer.names[local]}{f'[{local.size}]' if not is_one(local.size) else ''};"
         )
     for phase in nest.loops:
         lines += _sweep(phase, printer) if phase.axes else printer.statements(phase.statements)
@@ -146,10 +148,10 @@ def _sweep(sweep: Loop, printer: CPrinter) -> list[str]:
     body = printer.statements(sweep.statements)
     if not sweep.accumulations:
         return nested(rest, vector_loop(last.name, 0, last.extent, body))
-    lanes = min(_LANES, last.extent)
+    lanes = _LANES if is_symbolic(last.extent) else min(_LANES, last.extent)
     whole = last.extent // lanes * lanes
     turns = loop("start", whole, vector_loop(last.name, "start", lanes, body), step=lanes)
-    if whole < last.extent:
+    if not divides(lanes, last.extent):
         turns += vector_loop(last.name, whole, last.extent - whole, body)
     before, after = [], []
     for total in sweep.accumulations:
@@ -181,4 +183,4 @@ def scatter_body(nest: Nest, printer: CPrinter, threads: int) -> Body:
         *([] if nest.scatter.is_in_place else clear),
         *nested(nest.loops[0].axes, [*find, *mine]),
     ]
-    return lines, ceil_div(height, band)
+    return lines, threads if is_symbolic(height) else ceil_div(height, band)

@@ -12,6 +12,7 @@ import numpy as np
 from ...graph.ir.expr import Apply, Load, apply, load
 from ...graph.ir.index import Index, flatten
 from ...shape.spec import Array, Spec
+from ...shape.symbolic import is_symbolic
 from ..compiler.jobs import Buffer, Role, Template
 from ..compiler.loop_ir import Nest
 from ..compiler.passes.arena import ceil_div
@@ -66,11 +67,13 @@ def _with_panels(nest: Nest, panel_bytes: int, device: Device) -> Nest:
     if not isinstance(source, Buffer) or source.value is None or source.nbytes < _LEAST_BYTES:
         return nest
     steps = [right.index.stride(axis.name) for axis in axes]
+    if any(map(is_symbolic, [right.index.constant, *steps])):
+        return nest
     shape = [
         axis.extent if step or axis is not axes[0] else 1
         for axis, step in zip(axes, steps, strict=True)
     ]
-    if math.prod(shape) > source.size:  # it is broadcast
+    if any(map(is_symbolic, shape)) or math.prod(shape) > source.size:  # or it is broadcast
         return nest
     width = panel_bytes // source.dtype.size
     panels = _panels(source, right.index.constant, shape, steps, width, device)

@@ -36,6 +36,11 @@ class Executable:
 
     nbytes: int  # what it keeps to itself, which leaves out the device's shared scratch
     sources: Mapping[str, str]  # its code, by file name
+    schedule: Schedule  # at the sizes that it is bound to
+
+    def resized(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
+        """The same code at other values of its symbols, which must satisfy the scope's guards."""
+        raise NotImplementedError
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """Run one step on a region's inputs. The results belong to the caller."""

@@ -6,11 +6,12 @@ import copy
 import dataclasses
 import functools
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 from ...shape import algebra
 from ...shape.errors import CompileError, InvalidArgumentError, OpError
 from ...shape.spec import Array, Spec
+from ...shape.symbolic import Scope
 from ..compiler.jobs import Role
 from ..compiler.pipeline import compile_region
 from ..compiler.region import Region, shape_sources
@@ -23,6 +24,7 @@ from .debug_checks import check_compiled
 from .delegate import DelegateContext
 from .device import Device, Executable, StepFailed
 from .dump import Dump
+from .families import Families, Place
 from .kernel import Kernel
 from .out_of_memory import OutOfMemory
 from .partition import Partition
@@ -46,6 +48,7 @@ class Segment(Kernel):
         cache: CodeCache,
         context: DelegateContext,
         partition: Partition,
+        forced: Collection[Place] = (),
     ) -> None:
         self._device, self._options, self._hints, self._cache = device, options, hints, cache
         outer, (numbers, inputs, outputs) = context.interpreter, partition
@@ -65,6 +68,7 @@ class Segment(Kernel):
         self._region = Region(instructions, {}, inputs, outputs, resident, on_host)
         sources = shape_sources(instructions)
         self._keyed = [n for n, x in enumerate(inputs) if x in sources and not infos[n].is_constant]
+        self._keyed = sorted({*self._keyed, *[n for n, axis in forced if axis is None]})
         self._only_moves = all(
             primitive.is_view or isinstance(primitive, Snapshot | Store)
             for primitive, *_ in instructions
@@ -80,6 +84,10 @@ class Segment(Kernel):
         self._last_run: Variant | None = None
         self._streak = self._shapes_met = 0
         self._is_eager = max(numbers) >= hints.eager_from
+        # Ranks may meet different shapes, but must run the same code after a collective.
+        self._families = Families(
+            [] if self._is_eager else self._varying, self._keyed, hints.repeats, forced
+        )
 
     def prepare(self, *specs: Spec) -> Sequence[Spec]:
         if self._specs and any(specs[n] is not self._specs[n] for n in self._fixed):
@@ -114,8 +122,11 @@ class Segment(Kernel):
         variant = self._variants.get(key)
         if variant is None:
             specs = self._relevant(specs)
-            results, prepared = self._prepare_inner(specs)
-            variant = self._variants[key] = Variant(specs, results, self._is_heavy(prepared))
+            results, is_heavy = self._families.results(specs), False
+            if results is None:
+                results, prepared = self._prepare_inner(specs)
+                is_heavy = self._is_heavy(prepared)
+            variant = self._variants[key] = Variant(specs, results, is_heavy)
             if len(self._variants) > MAX_VARIANTS:
                 self._cache.unload(self._variants.popitem(last=False)[1])
         self._variants.move_to_end(key)
@@ -143,7 +154,12 @@ class Segment(Kernel):
     def invoke(self, *values: Array) -> Sequence[Array]:
         variant = self.variant or self.variant_for(values)
         if not variant.is_hot:
-            variant.is_hot = self._count_run(variant) and bool(self.load(variant, values))
+            is_due = self._count_run(variant)
+            if self._families.count_run(variant) or is_due:
+                variant.is_hot = bool(self.load(variant, values, may_be_exact=is_due))
+        elif variant.is_shared and self._families.has_outgrown(variant):
+            self._cache.unload(variant)
+            variant.is_hot = bool(self.load(variant, values, may_share=False))
         self._last_run = variant
         if not variant.is_hot or not variant.executable:
             return self.op_by_op(variant, values)
@@ -211,14 +227,34 @@ class Segment(Kernel):
 
     def schedule(self, variant: Variant) -> Schedule:
         if not variant.schedule:
-            specs = dict(zip(self._region.inputs, variant.specs, strict=True))
-            region, target = dataclasses.replace(self._region, specs=specs), self._device.target
-            variant.dump = Dump(self._options.dump, "step") if self._options.dump else None
-            observers = [variant.dump.after_pass] if variant.dump else []
-            variant.schedule = compile_region(region, target, *observers)
+            variant.schedule = self._compile(variant, variant.specs)
         return variant.schedule
 
-    def load(self, variant: Variant, values: Sequence[Array]) -> Executable | None:
+    def _compile(
+        self, variant: Variant, specs: Sequence[Spec], scope: Scope | None = None
+    ) -> Schedule:
+        by_value = dict(zip(self._region.inputs, specs, strict=True))
+        region = dataclasses.replace(self._region, specs=by_value, scope=scope)
+        variant.dump = Dump(self._options.dump, "step") if self._options.dump else None
+        observers = [variant.dump.after_pass] if variant.dump else []
+        return compile_region(region, self._device.target, *observers)
+
+    def _shared_code(self, variant: Variant, values: Sequence[Array]) -> Executable | None:
+        def build(specs: Sequence[Spec], scope: Scope) -> Executable:
+            return self._device.load(self._compile(variant, specs, scope), values, self._options)
+
+        executable = self._device.call(self._families.load, variant.specs, values, build)
+        if executable:
+            variant.schedule, variant.is_shared = executable.schedule, True
+        return executable
+
+    def load(
+        self,
+        variant: Variant,
+        values: Sequence[Array],
+        may_share: bool = True,
+        may_be_exact: bool = True,
+    ) -> Executable | None:
         """The variant's compiled code, or None if it is to run op by op."""
         is_forced, device = self._options.compile == "always", self._device
         if variant.executable or variant.refusal or (self._only_moves and not is_forced):
@@ -227,7 +263,11 @@ class Segment(Kernel):
             device.check_compiler()
             if any(spec.nbytes > _IMPOSSIBLE_BYTES for spec in variant.results):
                 return None  # op by op says so at once
-            executable = device.call(device.load, self.schedule(variant), values, self._options)
+            executable = self._shared_code(variant, values) if may_share else None
+            if not executable:
+                if not may_be_exact:
+                    return None
+                executable = device.call(device.load, self.schedule(variant), values, self._options)
         except CompileError as error:
             if is_forced:
                 raise
@@ -261,7 +301,7 @@ class Segment(Kernel):
         schedule = variant.schedule
         if not schedule:
             return OutOfMemory(f"compiling a step ran out of memory: {error}", [])
-        passed = sum(x.nbytes for x in schedule.buffers if x.role is not Role.RESIDENT)
+        passed = sum(schedule.nbytes(x) for x in schedule.buffers if x.role is not Role.RESIDENT)
         wanted = f"{schedule.arena_bytes + passed:,} bytes on {self._device.name}"
         return OutOfMemory(f"a compiled step wants {wanted}: {error}", schedule.array_sizes())
 
@@ -271,5 +311,6 @@ class Segment(Kernel):
         self._unmarked = [pair for pair in self._unmarked if not pair[1].is_initialized]
 
     def free(self) -> None:
+        self._families.clear()
         while self._variants:
             self._cache.unload(self._variants.popitem()[1])

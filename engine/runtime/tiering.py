@@ -14,6 +14,9 @@ from .dump import Dump
 HOT_STREAK = 3  # runs in a row with the same shapes
 HOT_RUNS = 32  # runs in all, however many other shapes come between
 HOT_ITERATIONS = 64  # inside a loop, where a few repeats do not yet make a run worth waiting for
+FAMILY_RUNS = 4  # of any shapes that no code serves; each further family waits as many more
+EXACT_RUNS = 300  # of one size on its family's code; each further size waits as many more
+MAX_FAMILIES = 6  # of a segment, those that could not be compiled included
 HEAVY_WORK = 2e10  # arithmetic operations that are worth compiling at once
 HEAVY_BYTES = 1 << 30  # and likewise bytes of results
 MAX_BYTES = 512 << 20  # of code, folded constants and staging; scratch is shared and not counted
@@ -39,6 +42,7 @@ class Variant:
     is_heavy: bool
     runs: int = 0
     is_hot: bool = False
+    is_shared: bool = False  # its code is a family's
     schedule: Schedule | None = None
     executable: Executable | None = None
     dump: Dump | None = None
@@ -69,3 +73,4 @@ class CodeCache:
     def unload(self, variant: Variant) -> None:
         self._loaded.pop(variant, None)
         variant.executable, variant.schedule, variant.runs, variant.is_hot = None, None, 0, False
+        variant.is_shared = False

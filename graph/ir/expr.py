@@ -13,6 +13,7 @@ import numpy as np
 from ...shape import dtypes
 from ...shape.dtypes import DType
 from ...shape.spec import Array
+from ...shape.symbolic import is_symbolic
 from .index import Index
 
 
@@ -103,11 +104,13 @@ def _intern(kind: type[Expr], dtype: DType, args: tuple[Expr, ...], **fields: An
 
 
 def literal(value: Any, dtype: DType) -> Expr:
+    if is_symbolic(value):
+        return convert(position(Index(value)), dtype)
     return _intern(Literal, dtype, (), bits=np.asarray(value, dtype.numpy).tobytes())
 
 
 def position(index: Index) -> Expr:
-    if not index.terms:
+    if not index.terms and not is_symbolic(index.constant):
         return literal(index.constant, dtypes.int64)
     return _intern(Position, dtypes.int64, (), index=index)
 

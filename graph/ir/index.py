@@ -5,9 +5,20 @@ Every term has a known range, which lets most divisions cancel as the index is b
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+from ...shape.symbolic import (
+    divides,
+    gcd,
+    is_one,
+    is_symbolic,
+    is_zero,
+    present,
+    surely_less,
+    typical,
+    whole_times,
+)
 
 
 class Axis(NamedTuple):
@@ -27,7 +38,7 @@ class Digit(NamedTuple):
     @property
     def wraps(self) -> bool:
         """Whether the remainder is needed at all."""
-        return self.base.high // self.divisor >= self.extent
+        return not surely_less(self.base.high, self.divisor * self.extent)
 
     @property
     def name(self) -> str:
@@ -35,7 +46,7 @@ class Digit(NamedTuple):
 
     def __str__(self) -> str:
         base = str(self.base) if str(self.base).isidentifier() else f"({self.base})"
-        quotient = f"{base} / {self.divisor}" if self.divisor > 1 else base
+        quotient = base if is_one(self.divisor) else f"{base} / {self.divisor}"
         return f"{quotient} % {self.extent}" if self.wraps else quotient
 
 
@@ -64,10 +75,10 @@ class Index:
 
     @staticmethod
     def of(term: Term) -> Index:
-        return Index(0, [(term, 1)] if term.extent > 1 else ())
+        return Index(0, [(term, 1)] if is_symbolic(term.extent) or term.extent > 1 else ())
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
+        if not isinstance(other, Index):
             return Index(self.constant + other, self.terms)
         return _combine(self.constant, [(self - self.constant, 1), (other, 1)])
 
@@ -78,53 +89,58 @@ class Index:
         return _combine(0, [(self, factor)])
 
     def __floordiv__(self, divisor: int) -> Index:
-        if divisor == 1:
+        if is_one(divisor):
             return self
         whole, rest = self._divide(divisor)
-        if rest.high < divisor:
+        if surely_less(rest.high, divisor):
             return whole
         factor = rest._carry_free_factor(divisor)
-        if factor > 1:
+        if not is_one(factor):
             return whole + rest._divide(factor)[0] // (divisor // factor)
         inner = rest._lone_digit()
         if inner and not inner.wraps:
             return whole + inner.base // (inner.divisor * divisor)
-        if inner and inner.extent % divisor == 0:
+        if inner and divides(divisor, inner.extent):
             return whole + inner.base // (inner.divisor * divisor) % (inner.extent // divisor)
         return whole + Index.of(Digit(rest, divisor, rest.high // divisor + 1))
 
     def __mod__(self, modulus: int) -> Index:
         rest = self._divide(modulus)[1]
-        if rest.high < modulus:
+        if surely_less(rest.high, modulus):
             return rest
         factor = rest._carry_free_factor(modulus)
-        if factor > 1:
+        if not is_one(factor):
             upper, lower = rest._divide(factor)
             return upper % (modulus // factor) * factor + lower
         inner = rest._lone_digit()
-        if inner and (not inner.wraps or inner.extent % modulus == 0):
+        if inner and (not inner.wraps or divides(modulus, inner.extent)):
             return Index.of(Digit(inner.base, inner.divisor, modulus))
         return Index.of(Digit(rest, 1, modulus))
 
     def _divide(self, divisor: int) -> tuple[Index, Index]:
-        """Split into `whole * divisor + rest`, where the rest starts in `range(divisor)`."""
-        rest = Index(self.constant, [(t, c) for t, c in self.terms if c % divisor])
-        carry = rest.low // divisor
-        whole = Index(carry, [(t, c // divisor) for t, c in self.terms if c % divisor == 0])
-        return whole, rest - carry * divisor
+        """Split into `whole * divisor + rest`, where the rest starts at 0 or a little above."""
+        multiples, others = [], []
+        for term, coefficient in self.terms:
+            if divides(divisor, coefficient):
+                multiples.append((term, coefficient // divisor))
+            else:
+                others.append((term, coefficient))
+        rest = Index(self.constant, others)
+        carry = whole_times(rest.low, divisor)
+        return Index(carry, multiples), rest if is_zero(carry) else rest - carry * divisor
 
     def _carry_free_factor(self, divisor: int) -> int:
         """A factor of `divisor` that the small terms cannot add up to, or 1."""
         for _, coefficient in self.terms:
-            factor = math.gcd(coefficient, divisor)
-            if factor > 1 and self._divide(factor)[1].high < factor:
+            factor = gcd(coefficient, divisor)
+            if not is_one(factor) and surely_less(self._divide(factor)[1].high, factor):
                 return factor
         return 1
 
     def _lone_digit(self) -> Digit | None:
-        if self.constant == 0 and len(self.terms) == 1:
+        if is_zero(self.constant) and len(self.terms) == 1:
             term, coefficient = self.terms[0]
-            if coefficient == 1 and isinstance(term, Digit):
+            if is_one(coefficient) and isinstance(term, Digit):
                 return term
         return None
 
@@ -137,16 +153,17 @@ class Index:
             else:
                 part = values.get(term.name) or Index.of(term)
             parts.append((part, coefficient))
-        if self.constant == 0 and len(parts) == 1 and parts[0][1] == 1:
+        if is_zero(self.constant) and len(parts) == 1 and is_one(parts[0][1]):
             return parts[0][0]
         return _combine(self.constant, parts)
 
     def at(self, point: Mapping[str, int]) -> int:
-        """The value at a point. Axes that it does not name are 0."""
+        """The value at a point. Axes that it does not name are 0, and digits take present sizes."""
         total = self.constant
         for term, coefficient in self.terms:
             if isinstance(term, Digit):
-                total += coefficient * (term.base.at(point) // term.divisor % term.extent)
+                base = present(term.base.at(point))
+                total += coefficient * (base // present(term.divisor) % present(term.extent))
             else:
                 total += coefficient * point.get(term.name, 0)
         return total
@@ -177,8 +194,10 @@ class Index:
         parts = []
         for term, coefficient in self.terms:
             text = str(term) if isinstance(term, Digit) else term.name
-            parts.append(text if coefficient == 1 else f"{text} * {coefficient}")
-        return " + ".join([*parts, str(self.constant)] if self.constant or not parts else parts)
+            parts.append(text if is_one(coefficient) else f"{text} * {coefficient}")
+        return " + ".join(
+            [*parts, str(self.constant)] if not (parts and is_zero(self.constant)) else parts
+        )
 
     def __repr__(self) -> str:
         return "+".join([f"{c}*{term.name}" for term, c in self.terms] + [str(self.constant)])
@@ -191,21 +210,21 @@ def _combine(constant: int, parts: Iterable[tuple[Index, int]]) -> Index:
         constant += index.constant * factor
         for term, coefficient in index.terms:
             total[term] = total.get(term, 0) + coefficient * factor
-    terms = [(term, coefficient) for term, coefficient in total.items() if coefficient]
+    terms = [(term, coefficient) for term, coefficient in total.items() if not is_zero(coefficient)]
     digits = [(term, coefficient) for term, coefficient in terms if isinstance(term, Digit)]
     for low, weight in digits:
         for high, high_weight in digits:
             # Neighbouring digits join up again, which is how a reshape and its inverse cancel.
             if (
-                high.divisor == low.divisor * low.extent
-                and high_weight == weight * low.extent
+                is_zero(high.divisor - low.divisor * low.extent)
+                and is_zero(high_weight - weight * low.extent)
                 and high.base == low.base
             ):
                 joined = low.base // low.divisor % (low.extent * high.extent)
                 others = Index(0, [pair for pair in terms if pair[0] not in (low, high)])
                 return _combine(constant, [(others, 1), (joined, weight)])
     if len(terms) > 1:
-        terms.sort(key=lambda pair: (-abs(pair[1]), pair[0].name))
+        terms.sort(key=lambda pair: (-abs(typical(pair[1])), pair[0].name))
     return Index(constant, terms)
 
 

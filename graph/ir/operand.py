@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ...shape.dtypes import DType, bool_
 from ...shape.spec import Array
+from ...shape.symbolic import is_symbolic
 from .expr import (
     Apply,
     Expr,
@@ -149,7 +150,7 @@ def reduce(x: Operand, axes: Sequence[int], combine: ScalarFunction, identity: E
     index = unflatten(element(size), shape)
     for axis, position in zip(axes, unflatten(reduced(extent), sizes), strict=True):
         index[axis] = position
-    if extent <= _UNROLLED:
+    if not is_symbolic(extent) and extent <= _UNROLLED:
         terms = [rewrite(x[index], {REDUCED: Index(k)}) for k in range(extent)]
         return from_body(
             shape, functools.reduce(functools.partial(apply, combine, x.dtype), terms, identity)

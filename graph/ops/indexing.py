@@ -12,6 +12,7 @@ from ...shape import algebra, dtypes
 from ...shape.algebra import Dims, resolve_axis
 from ...shape.dtypes import DType
 from ...shape.spec import Array, Spec
+from ...shape.symbolic import is_symbolic
 from .. import ops
 from ..ir import expr
 from ..ir.index import Index, flatten
@@ -39,7 +40,8 @@ def require_range(indices: Operand, size: int, what: str) -> list[Requirement]:
     wide = converted(indices, dtypes.int64)
     low, high = (full((), bound, dtypes.int64) for bound in (0, size))
     inside = AND.lower(GREATER_EQUAL.lower(wide, low), LESS.lower(wide, high))
-    return [Requirement(inside, f"{what} is out of range: it is not in [0, {size})")]
+    detail = "" if is_symbolic(size) else f": it is not in [0, {size})"
+    return [Requirement(inside, f"{what} is out of range{detail}")]
 
 
 def clamped(indices: Operand, size: int) -> Operand:
@@ -163,7 +165,7 @@ class GatherGrad(Primitive):
         return True
 
     def requirements(self, updates: Operand, indices: Operand, shape: Operand) -> list[Requirement]:
-        return require_range(indices, int(shape.value[self.axis]), "an index")
+        return require_range(indices, shape.value.tolist()[self.axis], "an index")
 
 
 def one_hot(

@@ -6,11 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ...shape import algebra, dtypes
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
+from ...shape.symbolic import is_symbolic
 from .. import ops
 from ..ir import expr
 from ..ir.index import unflatten
@@ -104,14 +103,15 @@ class MatMul(Primitive):
 
     def lower(self, a: Operand, b: Operand) -> Operand:
         a, b = swapped(a) if self.transpose_a else a, swapped(b) if self.transpose_b else b
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch: Any = algebra.broadcast(a.shape[:-2], b.shape[:-2])
         shape, dtype = (*batch, a.shape[-2], b.shape[-1]), a.dtype
         if not a.size or not b.size:
             return full(shape, 0, a.dtype)
         if math.prod(b.shape[:-2]) == 1:
             a, b, batch = as_matrix(a, -1), as_matrix(b, -1), ()
         (rows, inner), columns = a.shape[-2:], b.shape[-1]
-        if inner <= 2 or rows == 1 or columns == 1:  # no tile to fill, and this form fuses better
+        is_shallow = not is_symbolic(inner) and inner <= 2
+        if is_shallow or rows == 1 or columns == 1:  # no tile to fill, and this form fuses better
             a, b = (converted(x, dtypes.accumulator(x.dtype)) for x in (a, b))
             terms = MUL.lower(
                 a.reshape((*a.shape, 1)), b.reshape((*b.shape[:-2], 1, inner, columns))

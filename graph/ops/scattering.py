@@ -11,6 +11,7 @@ from ...shape import algebra, dtypes
 from ...shape.dtypes import DType
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
+from ...shape.symbolic import as_size
 from .. import ops
 from ..ir.operand import Operand, Requirement, full, scatter
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
@@ -46,7 +47,7 @@ class InRange(Primitive):
         return True
 
     def requirements(self, indices: Operand, size: Operand) -> list[Requirement]:
-        return require_range(indices, int(size.value), "an index")
+        return require_range(indices, as_size(size.value), "an index")
 
 
 def _last_writers(indices: Operand, size: int) -> Operand:
@@ -69,7 +70,7 @@ class LastOccurrence(Primitive):
         return xp.take(order, xp.searchsorted(xp.take(indices, order), indices, side="right") - 1)
 
     def lower(self, indices: Operand, size: Operand) -> Operand:
-        count, rows = indices.size, int(size.value)
+        count, rows = indices.size, as_size(size.value)
         if count * count <= 4 * rows:  # comparing all pairs costs less than clearing a table
             is_same = EQUAL.lower(indices.reshape((count, 1)), indices)
             return Max((1,)).lower(SELECT.lower(is_same, iota(count), full((), 0, dtypes.int64)))

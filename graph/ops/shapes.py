@@ -11,6 +11,7 @@ from ...shape import algebra, dtypes
 from ...shape.dtypes import DType, as_dtype
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
+from ...shape.symbolic import as_size, size_array
 from .. import ops
 from ..ir import expr
 from ..ir.operand import Operand, from_body
@@ -38,7 +39,7 @@ class Shape(Primitive):
             return Spec(self.out_type, (None,))
         if any(size and size > self.out_type.max for size in x.shape):
             raise ShapeError(f"a size of {algebra.show(x.shape)} does not fit in {self.out_type}")
-        sizes = np.array([1 if size is None else size for size in x.shape], self.out_type.numpy)
+        sizes = size_array([1 if size is None else size for size in x.shape], self.out_type.numpy)
         known = np.array([size is not None for size in x.shape], bool)
         return Spec(self.out_type, sizes.shape, sizes, known)
 
@@ -70,6 +71,12 @@ class Range(Primitive):
 
     @staticmethod
     def _length(start: Array, limit: Array, delta: Array) -> int:
+        if "O" in (start.dtype.kind, limit.dtype.kind) and delta:
+            span, step = as_size(limit) - as_size(start), int(delta)
+            span = span if step > 0 else -span
+            if span < 0:
+                raise ShapeError(f"cannot step from {start} to {limit} by {delta}")
+            return (span + abs(step) - 1) // abs(step)
         if start.dtype.kind == "i":
             steps = -((int(start) - int(limit)) // int(delta)) if delta else math.nan
         else:

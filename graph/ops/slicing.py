@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ...shape import algebra, dtypes
 from ...shape.algebra import Dims
 from ...shape.errors import ShapeError
 from ...shape.spec import MOST_ENTRIES, Array, Spec
+from ...shape.symbolic import as_size, is_symbolic
 from .. import ops
 from ..ir import expr
 from ..ir.index import Index
@@ -49,18 +50,51 @@ def _per_axis(key: Key, rank: int, bounds: Sequence[Array]) -> list[Any]:
             if any(value is None for value in given.values()):
                 items.append(GIVEN)
             else:
-                parts = [int(given[n]) if n in given else part for n, part in enumerate(item)]
+                parts = [as_size(given[n]) if n in given else part for n, part in enumerate(item)]
                 items.append(builtins.slice(*parts))
         else:
             items.append(item)
     return items
 
 
-def _ranges(key: Key, shape: Sequence[int], bounds: Sequence[Array]) -> list[range]:
+class _Picked(NamedTuple):
+    """Positions along an axis. Unlike a `range`, it may hold symbolic sizes."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @property
+    def last(self) -> int:
+        return self.start + (self.length - 1) * self.step
+
+
+def _picked(size: int, item: Any) -> _Picked:
+    """Like `range(size)[item]`."""
+    if not isinstance(item, builtins.slice):
+        return _Picked(item + size if item < 0 else item, 1)
+    if not any(map(is_symbolic, (size, item.start, item.stop))):
+        positions = range(size)[item]
+        return _Picked(positions.start, len(positions), positions.step)
+    step = range(1)[:: item.step].step
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(bound: int | None, default: int) -> int:
+        if bound is None:
+            return default
+        if bound < 0:
+            return bound + size if bound + size >= low else low
+        return bound if bound <= high else high
+
+    start = clamped(item.start, low if step > 0 else high)
+    span = (clamped(item.stop, high if step > 0 else low) - start) * (1 if step > 0 else -1)
+    return _Picked(start, (span + abs(step) - 1) // abs(step) if span > 0 else 0, step)
+
+
+def _ranges(key: Key, shape: Sequence[int], bounds: Sequence[Array]) -> list[_Picked]:
     """The positions that a key picks along each axis."""
     items = [item for item in _per_axis(key, len(shape), bounds) if item is not None]
-    picked = [range(size)[item] for item, size in zip(items, shape, strict=True)]
-    return [range(item, item + 1) if isinstance(item, int) else item for item in picked]
+    return [_picked(size, item) for item, size in zip(items, shape, strict=True)]
 
 
 def _sliced_dims(key: Key, dims: Dims, bounds: Sequence[Spec]) -> Dims:
@@ -77,15 +111,15 @@ def _sliced_dims(key: Key, dims: Dims, bounds: Sequence[Spec]) -> Dims:
         elif item is None:
             result.append(size)
         else:
-            result.append(None if size is None or item == GIVEN else len(range(size)[item]))
+            result.append(None if size is None or item == GIVEN else _picked(size, item).length)
     return tuple(result)
 
 
-def _window(x: Operand, ranges: Sequence[range]) -> Operand:
+def _window(x: Operand, ranges: Sequence[_Picked]) -> Operand:
     def source(index: list[Index]) -> expr.Expr:
         return x[[i * picked.step + picked.start for i, picked in zip(index, ranges, strict=True)]]
 
-    return compute([len(picked) for picked in ranges], x.dtype, source)
+    return compute([picked.length for picked in ranges], x.dtype, source)
 
 
 def _surround(x: Operand, corner: Sequence[int], shape: Sequence[int], value: Operand) -> Operand:
@@ -157,10 +191,8 @@ class StridedSliceGrad(Primitive):
         if not dy.size:
             return zero.broadcast(sizes)
         ranges = _ranges(self.key, sizes, [bound.value for bound in bounds])
-        rising = [
-            range(len(picked)) if picked.step > 0 else range(len(picked))[::-1] for picked in ranges
-        ]
-        dense = _window(dy.reshape([len(picked) for picked in ranges]), rising)
+        rising = [_Picked(0, n) if step > 0 else _Picked(n - 1, n, -1) for _, n, step in ranges]
+        dense = _window(dy.reshape([picked.length for picked in ranges]), rising)
         steps = [abs(picked.step) for picked in ranges]
 
         def spread(index: list[Index]) -> expr.Expr:
@@ -170,8 +202,8 @@ class StridedSliceGrad(Primitive):
                 value = SELECT.scalar(hit, value, zero.body)
             return value
 
-        spans = [abs(picked[-1] - picked[0]) + 1 for picked in ranges]
-        corner = [min(picked[0], picked[-1]) for picked in ranges]
+        spans = [(picked.length - 1) * abs(picked.step) + 1 for picked in ranges]
+        corner = [picked.start if picked.step > 0 else picked.last for picked in ranges]
         return _surround(compute(spans, dy.dtype, spread), corner, sizes, zero)
 
 
@@ -200,12 +232,13 @@ class Slice(Primitive):
         return x.with_shape(tuple(result))
 
     @staticmethod
-    def _ranges(shape: Sequence[int], begin: Array, size: Array) -> list[range]:
+    def _ranges(shape: Sequence[int], begin: Array, size: Array) -> list[_Picked]:
         triples = zip(shape, begin.reshape(-1).tolist(), size.reshape(-1).tolist(), strict=True)
-        return [range(start, whole if n == -1 else start + n) for whole, start, n in triples]
+        return [_Picked(start, whole - start if n == -1 else n) for whole, start, n in triples]
 
     def reference(self, xp: Any, x: Array, begin: Array, size: Array) -> Array:
-        return x[tuple(builtins.slice(r.start, r.stop) for r in self._ranges(x.shape, begin, size))]
+        ranges = self._ranges(x.shape, begin, size)
+        return x[tuple(builtins.slice(start, start + length) for start, length, _ in ranges)]
 
     def gradient(self, vjp: Vjp) -> Gradients:
         x, begin, _ = vjp.inputs
@@ -257,7 +290,7 @@ class Pad(Primitive):
         ]
 
     def lower(self, x: Operand, value: Operand, paddings: Operand) -> Operand:
-        shape = (paddings.value.sum(axis=1, dtype=np.int64) + np.array(x.shape, np.int64)).tolist()
+        shape = [n + sum(pair) for n, pair in zip(x.shape, paddings.value.tolist(), strict=True)]
         return _surround(x, paddings.value[:, 0].tolist(), shape, value)
 
 

@@ -96,7 +96,9 @@ def _arena(schedule):
         for array in launch.arrays:
             if not isinstance(array, Buffer):
                 users.setdefault(array, []).append(number)
-    spans = [(schedule.offsets[x], schedule.offsets[x] + x.nbytes, users[x]) for x in users]
+    spans = [
+        (schedule.offsets[x], schedule.offsets[x] + schedule.nbytes(x), users[x]) for x in users
+    ]
     assert all(end <= schedule.arena_bytes for _, end, _ in spans), "an array overhangs the arena"
     for a, b in itertools.combinations(spans[:_MOST_COMPARED], 2):
         if a[0] < b[1] and b[0] < a[1]:

@@ -5,20 +5,21 @@ from __future__ import annotations
 import heapq
 import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ....graph.ir.expr import Source
 from ....shape.spec import Array
+from ....shape.symbolic import typical
 from ..jobs import Buffer
-from ..schedule import Launch
+from ..schedule import Launch, Stacked
 
 _MOST_PACKED = 4000  # arrays, since `pack` holds each against every other
 
 
 def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
+    return (count + size - 1) // size
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -66,12 +67,9 @@ def _recycle(
     return offsets
 
 
-def plan_arena(launches: Sequence[Launch], alignment: int) -> tuple[dict[Source, int], int]:
-    """The offsets of the arrays that kernels pass to one another, and the arena's size.
-
-    The order of launches says nothing about kernels on different streams. So an array takes over
-    another's bytes only if every kernel that touches the old has finished before any of the new's starts.
-    """
+def _lifetimes(
+    launches: Sequence[Launch],
+) -> tuple[dict[Source, list[int]], dict[Source, list[int]]]:
     born: dict[Source, list[int]] = {}
     last: dict[Source, list[int]] = {}
     for number, launch in enumerate(launches):
@@ -79,9 +77,41 @@ def plan_arena(launches: Sequence[Launch], alignment: int) -> tuple[dict[Source,
             if not isinstance(array, Buffer):
                 born[array] = list(map(min, born.get(array, launch.clock), launch.clock))
                 last.setdefault(array, [-1] * len(launch.clock))[launch.stream] = number
+    return born, last
+
+
+def stack_arena(
+    launches: Sequence[Launch], offsets: Mapping[Source, int], alignment: int
+) -> list[Stacked]:
+    """Which array lies on which in a packed arena. Keeping that order packs it for other sizes."""
+    arrays = sorted(offsets, key=offsets.__getitem__)
+    born, last = (np.array([times[x] for x in arrays]) for times in _lifetimes(launches))
+    stacking = []
+    under: list[int] = []  # for each array, a bit for itself and for all that it lies on
+    for count, array in enumerate(arrays):
+        apart = (last[:count] <= born[count]).all(axis=1) | (last[count] <= born[:count]).all(
+            axis=1
+        )
+        live = int.from_bytes(np.packbits(~apart, bitorder="little").tobytes(), "little")
+        below, covered = [], 1 << count
+        while live & ~covered:
+            below.append((live & ~covered).bit_length() - 1)
+            covered |= under[below[-1]]
+        under.append(covered)
+        stacking.append(Stacked(array, round_up(array.nbytes, alignment), tuple(below)))
+    return stacking
+
+
+def plan_arena(launches: Sequence[Launch], alignment: int) -> tuple[dict[Source, int], int]:
+    """The offsets of the arrays that kernels pass to one another, and the arena's size.
+
+    The order of launches says nothing about kernels on different streams. So an array takes over
+    another's bytes only if every kernel that touches the old has finished before any of the new's starts.
+    """
+    born, last = _lifetimes(launches)
     if not born:
         return {}, 0
-    sizes = [round_up(array.nbytes, alignment) for array in born]
+    sizes = [round_up(typical(array.nbytes), alignment) for array in born]
     if len(sizes) > _MOST_PACKED:
         offsets = _recycle(sizes, list(born.values()), list(last.values()))
     else:

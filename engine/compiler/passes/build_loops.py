@@ -8,6 +8,7 @@ from collections.abc import Container, Sequence
 from ....graph.ir.expr import Expr, Source, load, loads, rewrite
 from ....graph.ir.index import Axis, Index, flatten
 from ....graph.ir.stage import ELEMENT, REDUCED, Contract, Reduce, Scatter, Write
+from ....shape.symbolic import is_symbolic
 from ..calls import Result, results_of
 from ..jobs import Check, Job, Template
 from ..loop_ir import Accumulate, Assign, ColumnPartial, Local, Loop, Nest, Require, Statement
@@ -40,7 +41,7 @@ class _Builder:
     def __init__(self, group: Group, shared: Container[Source], target: Target) -> None:
         self._group = group
         self._shared = shared
-        self._keeps_rows = group.extent <= target.longest_resident_row
+        self._target = target
         first = group.jobs[0].stage
         self.outer: tuple[Axis, ...] = (
             Axis("r", first.width if isinstance(first, Scatter) else group.rows),
@@ -118,9 +119,14 @@ class _Builder:
             return self._row * self._group.extent + self._column
         return self._row
 
+    def _keeps_rows(self) -> bool:
+        extent, target = self._group.extent, self._target
+        can_keep = target.keeps_symbolic_rows or not is_symbolic(extent)
+        return can_keep and extent <= target.longest_resident_row
+
     def _read(self, source: Source, phase: int) -> Expr:
         made_in, value = self._values[source]
-        if made_in == phase or (made_in % 2 and not self._keeps_rows):
+        if made_in == phase or (made_in % 2 and not self._keeps_rows()):
             return value  # computing a long row again costs less than storing it
         if source not in self._carried:
             home = Local(self._group.extent if made_in % 2 else 1, source.dtype)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from ....graph.ir.expr import Source, loads
 from ....graph.ir.stage import Reduce, element, reduced
+from ....shape.symbolic import is_symbolic
 from ..jobs import Template
 from ..schedule import Target
 from .fuse import MAX_ARRAYS, Group
@@ -25,7 +26,11 @@ def move_column_partials(groups: Sequence[Group], target: Target) -> list[Group]
     for group in groups:
         for source in group.after:
             followers[source].append(group)
-        if group.template is Template.ROW and group.extent <= target.longest_resident_row:
+        if (
+            group.template is Template.ROW
+            and _is_exact(group)
+            and group.extent <= target.longest_resident_row
+        ):
             for array in (*group.reads, *group.defines):
                 if array.size == group.rows * group.extent:
                     hosts[array].append(group)
@@ -48,10 +53,15 @@ def move_column_partials(groups: Sequence[Group], target: Target) -> list[Group]
     return kept
 
 
+def _is_exact(group: Group) -> bool:
+    return not is_symbolic(group.rows * group.extent)
+
+
 def _fits(group: Group, host: Group, followers: Sequence[Group]) -> bool:
     share, columns = group.extent, host.extent
     if not (
         group.template is Template.COLUMN
+        and _is_exact(group)
         and all(isinstance(job.stage, Reduce) for job in group.jobs)
         and host.rows % share == 0
         and host.rows // share >= _LEAST_SHARES

@@ -14,6 +14,7 @@ from ....shape.errors import InvalidArgumentError
 from ....shape.spec import Spec
 from ...plan.program import Instruction
 from ..region import Region, infer_at_run_time, shape_sources
+from ..symbolic_values import infer_symbolically, is_concrete
 
 _LARGEST_FOLDED = 1 << 16  # elements
 
@@ -28,11 +29,15 @@ def fold_constants(region: Region) -> Region:
     needed = shape_sources(region.instructions)
     for position, instruction in enumerate(region.instructions):
         operands = [specs[value] for value in instruction.inputs]
-        largest = max([algebra.count(spec.shape) or 0 for spec in operands], default=0)
-        limit: float = max(evaluation.SMALL, min(largest, _LARGEST_FOLDED))
-        if not needed.isdisjoint(instruction.outputs):
-            limit = float("inf")
-        results = infer_at_run_time(instruction.primitive, instruction.op, operands, limit)
+        is_needed = not needed.isdisjoint(instruction.outputs)
+        if all(map(is_concrete, operands)):
+            largest = max([algebra.count(spec.shape) or 0 for spec in operands], default=0)
+            limit = (
+                float("inf") if is_needed else max(evaluation.SMALL, min(largest, _LARGEST_FOLDED))
+            )
+            results = infer_at_run_time(instruction.primitive, instruction.op, operands, limit)
+        else:
+            results = infer_symbolically(instruction.primitive, instruction.op, operands, is_needed)
         specs.update(zip(instruction.outputs, results, strict=True))
         if not results or any(result.constant is None for result in results):
             if not needed.isdisjoint(instruction.outputs):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from ....graph.ir.expr import Expr, Load, Source, loads, walk
 from ....graph.ir.stage import Reduce, Stage, element, reduced
+from ....shape.symbolic import is_one, is_zero, typical
 from ..calls import Result, Routine
 from ..jobs import Job, Template
 from .inline import is_store
@@ -42,7 +43,7 @@ class Group:
 
     def sweeps(self, job: Job) -> bool:
         """Whether a job has a value for each column, rather than one for each row."""
-        return job.stage.size != self.rows
+        return not is_zero(job.stage.size - self.rows)
 
 
 def fuse(jobs: Sequence[Job]) -> list[Group]:
@@ -110,7 +111,7 @@ class _Fuser:
 
     def _siblings(self, job: Job, reads: Sequence[Load]) -> Iterable[Group]:
         for read in reads:
-            if read.source.size >= job.stage.size:
+            if typical(read.source.size) >= typical(job.stage.size):
                 yield from reversed(self._readers[read.source][-_RECENT:])
         if job.stage.size in self._tiny:
             yield self._tiny[job.stage.size]
@@ -118,7 +119,7 @@ class _Fuser:
     def _open(self, job: Job, depth: int, why: str) -> Group:
         group = Group(job.template, job.stage.size, job.extent, (depth, len(self.groups)), why)
         self.groups.append(group)
-        if group.template is Template.MAP and group.rows <= TINY:
+        if group.template is Template.MAP and typical(group.rows) <= TINY:
             self._tiny[group.rows] = group
         return group
 
@@ -131,7 +132,9 @@ class _Fuser:
         for read in reads:
             if read.source not in group.reads:
                 self._readers[read.source].append(group)
-            is_aligned = job.extent == 1 and not read.args and read.index == element(job.stage.size)
+            is_aligned = (
+                is_one(job.extent) and not read.args and read.index == element(job.stage.size)
+            )
             is_aligned &= read.source.size == job.stage.size
             group.reads[read.source] = group.reads.get(read.source, True) and is_aligned
         if job.is_terminal or is_store(job):
@@ -151,7 +154,7 @@ def _refusal(group: Group, job: Job, reads: Sequence[Load]) -> str:
     if template is Template.MAP:
         fits = size == rows or (group.template is Template.ROW and size == rows * columns)
     elif template is Template.ROW and group.template is Template.MAP:
-        fits, rows, columns = size * extent == rows and extent > 1, size, extent
+        fits, rows, columns = size * extent == rows and not is_one(extent), size, extent
     else:
         fits = (template, size, extent) == (group.template, rows, columns)
     if not fits:

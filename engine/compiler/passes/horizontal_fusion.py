@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ....graph.ir.expr import Source
 from ....graph.ordering import topological_order
+from ....shape.symbolic import typical
 from ..jobs import Buffer, Role, Template
 from ..loop_ir import Nest
 from ..schedule import Target
@@ -58,4 +59,5 @@ def _gains(nest: Nest) -> bool:
     is_update = all(isinstance(x, Buffer) and x.role is Role.RESIDENT for x in nest.written)
     if is_update and nest.template in (Template.MAP, Template.COLUMN):
         return True
-    return nest.work <= _SMALL_WORK and sum(x.nbytes for x in nest.arrays) <= _SMALL_BYTES
+    nbytes = sum(typical(x.nbytes) for x in nest.arrays)
+    return typical(nest.work) <= _SMALL_WORK and nbytes <= _SMALL_BYTES

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ....graph.ir.expr import Expr, Source, cost, load, loads, rewrite, walk
 from ....graph.ir.index import MAX_LENGTH, Index
 from ....graph.ir.stage import ELEMENT, Contract, Map, Scatter, element
+from ....shape.symbolic import typical
 from ..calls import Result
 from ..jobs import Buffer, Job, Role
 from ..schedule import Target
@@ -71,7 +72,7 @@ def _compose(job: Job, host: Job, inner: Index, outer: Index) -> Index:
 
 def _is_broadcast(job: Job, host: Job) -> bool:
     width = host.stage.width if isinstance(host.stage, Scatter) else host.stage.size
-    return width * host.extent > job.stage.size
+    return typical(width * host.extent) > typical(job.stage.size)
 
 
 def _worth_repeating(jobs: Sequence[Job]) -> set[Job]:
@@ -84,7 +85,7 @@ def _worth_repeating(jobs: Sequence[Job]) -> set[Job]:
             continue
         arrays = set()
         for x in reads:
-            if x.source.size >= size:
+            if typical(x.source.size) >= typical(size):
                 is_cheap = x.source in origins and (x.source.size, x.index) == (size, element(size))
                 arrays |= origins[x.source] if is_cheap else {(x.source, x.index)}
         if sum(source.dtype.size for source, _ in arrays) <= max(job.stage.dtype.size, 4):

@@ -15,6 +15,7 @@ from ....graph.ops.pointwise import ADD
 from ....graph.ops.products import MatMul
 from ....graph.ops.slicing import StridedSlice
 from ....shape.dtypes import accumulator
+from ....shape.symbolic import is_one, typical
 from ...plan.program import Instruction
 from ..jobs import Job
 from ..region import Region, Rewriter
@@ -49,10 +50,9 @@ def merge_summed_products(region: Region) -> Region:
         ):
             term = specs[instruction.outputs[0]]
             is_rounded = term.dtype is not accumulator(term.dtype)  # merging would skip that
-            if (
-                not is_rounded
-                and sum(specs[x].nbytes for x in instruction.inputs) < 2 * term.nbytes
-            ):
+            if not is_rounded and sum(
+                typical(specs[x].nbytes) for x in instruction.inputs
+            ) < 2 * typical(term.nbytes):
                 terms[instruction.outputs[0]] = [instruction]
         elif sides := summed(instruction):
             sides[0] += sides[1]  # in place, which keeps a long chain linear
@@ -124,7 +124,7 @@ def share_transposes(jobs: Sequence[Job], target: Target) -> list[Job]:
             and stage.columns > 1
         ):
             right = job.body.args[1]
-            if isinstance(right, Load) and right.index.stride(ELEMENT) != 1:
+            if isinstance(right, Load) and not is_one(right.index.stride(ELEMENT)):
                 depth, column = unflatten(
                     element(stage.extent * stage.columns), (stage.extent, stage.columns)
                 )
@@ -137,7 +137,11 @@ def share_transposes(jobs: Sequence[Job], target: Target) -> list[Job]:
     result = []
     for job in jobs:
         key, stage = turned.get(job), job.stage
-        if key and isinstance(stage, Contract) and (len(rows[key]) > 2 or stage.rows > 1024):
+        if (
+            key
+            and isinstance(stage, Contract)
+            and (len(rows[key]) > 2 or typical(stage.rows) > 1024)
+        ):
             if key not in copies:
                 copies[key] = Map(key[1], key[0].dtype, key[0])
                 result.append(Job(copies[key], key[0], copies[key], job.ops[:1]))

@@ -15,6 +15,7 @@ from ....graph.ops.products import MatMul
 from ....graph.primitive import Primitive
 from ....shape import dtypes
 from ....shape.spec import Spec
+from ....shape.symbolic import typical
 from ...plan.program import Instruction
 from ..region import Region, Rewriter
 
@@ -124,4 +125,5 @@ def merge_sibling_products(region: Region) -> Region:
 
 def _copy_pays(family: Sequence[Instruction], specs: dict[int, Spec]) -> bool:
     weights = sum(math.prod(specs[instruction.inputs[1]].sizes) for instruction in family)
-    return weights <= max(_CHEAP_COPY, sum(math.prod(specs[x.outputs[0]].sizes) for x in family))
+    results = sum(math.prod(specs[x.outputs[0]].sizes) for x in family)
+    return typical(weights) <= max(_CHEAP_COPY, typical(results))

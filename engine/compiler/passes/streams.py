@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ....shape.symbolic import typical
 from ..loop_ir import Nest
 from ..schedule import Launch
 
@@ -14,7 +15,7 @@ def assign_streams(
     packs: Sequence[tuple[Nest, ...]], after: Sequence[Sequence[int]], count: int
 ) -> list[Launch]:
     """`after[n]` lists the launches that launch n depends on, all of which come before it."""
-    costs = [_LAUNCH_COST + sum(nest.work for nest in nests) for nests in packs]
+    costs = [_LAUNCH_COST + sum(typical(nest.work) for nest in nests) for nests in packs]
     critical = _critical_path(costs, after)
     launches: list[Launch] = []
     finish: list[int] = []
