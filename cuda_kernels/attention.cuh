@@ -7,16 +7,16 @@ SCALAR f64 exponential(f64 x) { return exp_f64(x); }
 
 // L queries and S keys of D features, and values of E. A thread holds EACH by EACH scores.
 // Operands are functions of a row and a column. `shared` holds a padded tile of scores, and then what
-// `add_product` needs.
-template <class T, class I, I L, I S, I D, I E, int EACH, bool CAUSAL>
+// `add_product` needs. L and S are QUERIES and KEYS, unless they are known only at run time.
+template <class T, class I, I QUERIES, I KEYS, I D, I E, int EACH, bool CAUSAL>
 struct Attention {
   static constexpr int SIDE = GEMM_SIDE * EACH, DEPTH = 16;
   static constexpr int OF_D = (D + GEMM_SIDE - 1) / GEMM_SIDE, OF_E = (E + GEMM_SIDE - 1) / GEMM_SIDE;
   typedef T Tile[EACH][EACH];
 
   SCALAR T hidden() { return (T)f32_from_bits(0xff800000u); }
-  SCALAR bool sees(I query, I key) { return query < L && key < S && (!CAUSAL || key <= query); }
-  SCALAR I last_key(I m0) { return CAUSAL && m0 + SIDE < S ? m0 + SIDE : S; }
+  SCALAR bool sees(I query, I key, I L, I S) { return query < L && key < S && (!CAUSAL || key <= query); }
+  SCALAR I last_key(I m0, I S) { return CAUSAL && m0 + SIDE < S ? m0 + SIDE : S; }
   SCALAR T *staging(void *shared) { return (T *)shared + SIDE * (SIDE + 1); }
 
   // Adds to `sums` the product of `tile` and the rows of `other` from n0, of which there are N.
@@ -32,13 +32,14 @@ struct Attention {
   }
 
   template <class Q, class K, class V, class Bias, class Y, class Keep>
-  SCALAR void forward(I tile, T scale, Q q, K k, V v, Bias bias, Y store, Keep keep, void *shared) {
+  SCALAR void forward(I tile, T scale, Q q, K k, V v, Bias bias, Y store, Keep keep, void *shared,
+                      I L = QUERIES, I S = KEYS) {
     const I m0 = tile * SIDE;
     T top[EACH], total[EACH] = {}, sums[EACH][OF_E] = {};
 #pragma unroll
     for (int i = 0; i < EACH; i++) top[i] = hidden();
 #pragma unroll 1
-    for (I n0 = 0; n0 < last_key(m0); n0 += SIDE) {
+    for (I n0 = 0; n0 < last_key(m0, S); n0 += SIDE) {
       Tile scores = {};
       add_product<DEPTH, true, true>(scores, m0, L, n0, S, I(0), D, q, k, staging(shared));
 #pragma unroll
@@ -48,7 +49,7 @@ struct Attention {
 #pragma unroll
         for (int j = 0; j < EACH; j++) {
           const I m = m0 + tile_row(i), n = n0 + tile_column(j);
-          scores[i][j] = sees(m, n) ? scores[i][j] * scale + bias(m, n) : hidden();
+          scores[i][j] = sees(m, n, L, S) ? scores[i][j] * scale + bias(m, n) : hidden();
           best = higher(scores[i][j], best);
         }
         best = across_lanes<GEMM_SIDE>(best, higher);
@@ -75,13 +76,14 @@ struct Attention {
 
   // Turns a tile of products into weights, and one of their gradients into those of the products.
   template <bool BY_KEYS, class Bias, class Top, class Total, class Baseline>
-  SCALAR void weigh(Tile &weights, Tile &slopes, I m0, I n0, T scale, Bias bias, Top top, Total total, Baseline baseline) {
+  SCALAR void weigh(Tile &weights, Tile &slopes, I m0, I n0, I L, I S, T scale, Bias bias, Top top, Total total,
+                    Baseline baseline) {
 #pragma unroll
     for (int i = 0; i < EACH; i++)
 #pragma unroll
       for (int j = 0; j < EACH; j++) {
         const I m = m0 + (BY_KEYS ? tile_column(j) : tile_row(i)), n = n0 + (BY_KEYS ? tile_row(i) : tile_column(j));
-        const bool seen = sees(m, n);
+        const bool seen = sees(m, n, L, S);
         weights[i][j] = seen ? exponential(weights[i][j] * scale + bias(m, n) - top(m, 0)) / total(m, 0) : 0;
         slopes[i][j] = seen ? weights[i][j] * (slopes[i][j] - baseline(m, 0)) * scale : 0;
       }
@@ -90,30 +92,30 @@ struct Attention {
   // The first tiles are of queries, and the rest of keys.
   template <class Q, class K, class V, class Bias, class Top, class Total, class DY, class Baseline, class DQ, class DK, class DV>
   SCALAR void backward(I tile, T scale, Q q, K k, V v, Bias bias, Top top, Total total, DY dy, Baseline baseline,
-                       DQ store_dq, DK store_dk, DV store_dv, void *shared) {
-    constexpr I OF_QUERIES = (L + SIDE - 1) / SIDE;
+                       DQ store_dq, DK store_dk, DV store_dv, void *shared, I L = QUERIES, I S = KEYS) {
+    const I of_queries = (L + SIDE - 1) / SIDE;
     T sums[EACH][OF_D] = {};
-    if (tile < OF_QUERIES) {
+    if (tile < of_queries) {
       const I m0 = tile * SIDE;
 #pragma unroll 1
-      for (I n0 = 0; n0 < last_key(m0); n0 += SIDE) {
+      for (I n0 = 0; n0 < last_key(m0, S); n0 += SIDE) {
         Tile weights = {}, slopes = {};
         add_product<DEPTH, true, true>(weights, m0, L, n0, S, I(0), D, q, k, staging(shared));
         add_product<DEPTH, true, true>(slopes, m0, L, n0, S, I(0), E, dy, v, staging(shared));
-        weigh<false>(weights, slopes, m0, n0, scale, bias, top, total, baseline);
+        weigh<false>(weights, slopes, m0, n0, L, S, scale, bias, top, total, baseline);
         mix(sums, slopes, n0, S, D, k, shared);
       }
       for_each_inside(sums, m0, L, I(0), D, store_dq);
       return;
     }
-    const I n0 = (tile - OF_QUERIES) * SIDE;
+    const I n0 = (tile - of_queries) * SIDE;
     T of_values[EACH][OF_E] = {};
 #pragma unroll 1
     for (I m0 = CAUSAL ? n0 : 0; m0 < L; m0 += SIDE) {
       Tile weights = {}, slopes = {};
       add_product<DEPTH, true, true>(weights, n0, S, m0, L, I(0), D, k, q, staging(shared));
       add_product<DEPTH, true, true>(slopes, n0, S, m0, L, I(0), E, v, dy, staging(shared));
-      weigh<true>(weights, slopes, m0, n0, scale, bias, top, total, baseline);
+      weigh<true>(weights, slopes, m0, n0, L, S, scale, bias, top, total, baseline);
       mix(sums, slopes, m0, L, D, q, shared);
       mix(of_values, weights, m0, L, E, dy, shared);
     }

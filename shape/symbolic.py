@@ -369,6 +369,10 @@ def typical(x: Any) -> int:
     return max(larger, present(x))
 
 
+def scope_of(*sizes: object) -> Scope | None:
+    return next((x.scope for x in sizes if isinstance(x, Size)), None)
+
+
 def symbols_of(x: object) -> set[int]:
     atoms = {atom for monomial in x.terms for atom in monomial} if isinstance(x, Size) else set()
     return {

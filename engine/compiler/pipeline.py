@@ -62,6 +62,8 @@ def compile_region(
     groups = move_column_partials(seen("fuse", fuse(jobs)), target)
     groups = seen("move_column_partials", [groups[n] for n in topological_order(_sources(groups))])
     nests = seen("build_nests", build_nests(groups, target))
+    if region.scope:  # sizes are arguments too
+        target = replace(target, max_arguments=target.max_arguments // 2)
     packs, after = fuse_horizontally(nests, _sources(groups), target)
     launches = assign_streams(seen("fuse_horizontally", packs), after, target.streams)
     offsets, arena_bytes = plan_arena(seen("assign_streams", launches), target.alignment)

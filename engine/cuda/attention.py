@@ -12,6 +12,7 @@ from ...graph.ir.operand import Operand, Shape
 from ...graph.ops.attention import Attention, AttentionGrad
 from ...graph.ops.composite import ON_OPERANDS
 from ...shape.dtypes import DType, accumulator
+from ...shape.symbolic import is_symbolic, typical
 from ..compiler.c_printer import literal_code, narrow_code, value_type
 from ..compiler.calls import Routine, call
 from ..compiler.loop_ir import Nest
@@ -36,9 +37,8 @@ class TiledAttention(Routine):
         batch, queries, keys, depth, width = self.extents
         printer, wide = CudaPrinter(nest), accumulator(self.results[0][1])
         features = max(depth, width)
-        tile = (
-            4 if min(queries, keys) > 32 and features * wide.size <= 256 and wide.size == 4 else 2
-        )
+        shortest = min(typical(queries), typical(keys))
+        tile = 4 if shortest > 32 and features * wide.size <= 256 and wide.size == 4 else 2
         side, kind = 16 * tile, value_type(wide)
         tiles = ceil_div(queries, side) + (ceil_div(keys, side) if self.is_backward else 0)
         operands = nest.statements[0].value.args
@@ -65,7 +65,10 @@ class TiledAttention(Routine):
             *[f"out{number}" for number in range(2 + self.is_backward)],
             "shared",
         ]
-        sizes = f"{queries}, {keys}, {depth}, {width}, {tile}, {str(self.is_causal).lower()}"
+        lengths = f"{queries}, {keys}"
+        if is_symbolic(queries * keys):
+            arguments, lengths = [*arguments, lengths], "0, 0"
+        sizes = f"{lengths}, {depth}, {width}, {tile}, {str(self.is_causal).lower()}"
         direction = "backward" if self.is_backward else "forward"
         lines.append(f"Attention<{kind}, index, {sizes}>::{direction}({', '.join(arguments)});")
         staging = staging_bytes(16, tile, max(tile, ceil_div(features, 16)), wide.size)
@@ -86,7 +89,7 @@ def tiled_attention(
     q, k, v, bias, *rest = operands
     *batch, queries, depth = q.shape
     keys, width = v.shape[-2:]
-    if not (q.size and v.size) or max(depth, width) > MAX_FEATURES:
+    if not (q.size and v.size) or is_symbolic(depth * width) or max(depth, width) > MAX_FEATURES:
         return None
     inputs = [q, k, v, bias.broadcast((*batch, queries, keys))]
     if isinstance(primitive, AttentionGrad):

@@ -9,15 +9,14 @@ from typing import Any
 
 from ...shape.errors import CompileError
 from ...shape.spec import Array
-from ...shape.symbolic import NotSymbolic
 from ..compiler.schedule import Schedule
 from ..fallback import warn_once
 from ..options import Options
 from ..runtime.device import Executable
 from . import selfcheck
-from .executable import CudaExecutable
+from .executable import CudaCode, CudaExecutable, loading
 from .gpu import Gpu
-from .libraries.base import LibraryError, is_library_error, is_out_of_memory
+from .libraries.base import LibraryError
 from .libraries.cublas import Cublas
 from .libraries.cudnn import Cudnn
 from .routes import Router
@@ -70,15 +69,6 @@ class CudaDevice(Gpu):
         return library
 
     def load(self, schedule: Schedule, inputs: Sequence[Array], options: Options) -> Executable:
-        if schedule.scope:
-            raise NotSymbolic("TEMP")
         captures = self._captures()
-        try:
-            return CudaExecutable(schedule, inputs, self, captures)
-        except Exception as error:
-            if is_out_of_memory(error):
-                raise MemoryError(str(error)) from None
-            if is_library_error(error):
-                problem = f"{self.name} could not load a compiled step: {error}"
-                raise CompileError(problem) from error
-            raise
+        with loading(self):
+            return CudaExecutable(CudaCode(schedule, self, captures), schedule, inputs)

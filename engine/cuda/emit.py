@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ...shape.symbolic import Scope, typical
 from ..cache import digest
 from ..compiler.c_printer import block, parameters
 from ..compiler.jobs import Template
@@ -18,24 +19,25 @@ from .templates import TEMPLATES
 
 
 class CudaKernel(NamedTuple):
-    """Its arguments are the addresses of some arrays, and then `scalars`."""
+    """Its arguments are the addresses of some arrays, then `scalars`, and then `sizes`."""
 
     name: str
     source: str
     blocks: int
     threads: int
     scalars: Sequence[Any] = ()
+    sizes: Sequence[int] = ()
 
 
-def _index_type(nest: Nest) -> str:
-    longest = max(loop.extent for loop in nest.loops)
-    reach = [nest.points, longest, *[array.size for array in nest.arrays]]
+def _index_type(nest: Nest, sizes: Iterable[int] = ()) -> str:
+    lengths = [loop.extent for loop in nest.loops]
+    reach = [nest.points, *lengths, *[array.size for array in nest.arrays], *sizes]
     if nest.template in (Template.ROW, Template.COLUMN):
-        reach.append(nest.points * longest)
+        reach += [nest.points * length for length in lengths]
     for index in nest.indices():
         reach += [index.high, -index.low, *[digit.base.high for digit in index.digits()]]
     # Half the range is kept spare for the threads and tiles that overhang the end.
-    return "i32" if max(reach) < 2**30 else "i64"
+    return "i32" if all(x < 2**30 for x in reach) else "i64"
 
 
 def _body(nest: Nest) -> Body:
@@ -55,32 +57,46 @@ def _choice(calls: Sequence[str], starts: Sequence[int]) -> list[str]:
     ]
 
 
-def emit(launch: Launch) -> CudaKernel:
+def _with_sizes(lines: Sequence[str], scope: Scope | None) -> tuple[Sequence[str], dict[str, int]]:
+    """The lines, and the parameters that they need for their symbolic sizes."""
+    if not scope:
+        return lines, {}
+    code, sizes = scope.parameters("\n".join(lines))
+    return code.split("\n"), sizes
+
+
+def emit(launch: Launch, scope: Scope | None = None) -> CudaKernel:
     """Its arguments are `launch.arrays`."""
     # Blocks start in order, so those that take longest go first.
     parts = [(nest, _body(nest)) for nest in launch.nests]
-    parts.sort(key=lambda part: -part[0].work / part[1].blocks)
+    parts.sort(key=lambda part: -typical(part[0].work) / typical(part[1].blocks))
     threads = max(body.threads for _, body in parts)
     *starts, blocks = itertools.accumulate([body.blocks for _, body in parts], initial=0)
     numbers = {array: number for number, array in enumerate(launch.arrays)}
     functions: dict[str, str] = {}  # by their text, so that repeated layers share one
     calls = []
     for (nest, body), start in zip(parts, starts, strict=True):
-        index = _index_type(nest)
+        code, sizes = _with_sizes(body.lines, scope)
+        index = _index_type(nest, sizes.values())
         head = [f"{index} block", "void *shared", *parameters(nest.arrays, nest.written, "")]
-        text = "\n".join(block(f"({', '.join(head)})", [f"typedef {index} index;", *body.lines]))
+        head += [f"{index} {name}" for name in sizes]
+        text = "\n".join(block(f"({', '.join(head)})", [f"typedef {index} index;", *code]))
         function = functions.setdefault(text, f"@_part{len(functions)}")
         arguments = [f"blockIdx.x - {start}", "shared", *[f"p{numbers[x]}" for x in nest.arrays]]
+        arguments += map(str, sizes.values())
         # Threads that have left count as arrived at any barrier.
         guard = f"if (threadIdx.x < {body.threads}) " if body.threads < threads else ""
         calls.append(f"{guard}{function}({', '.join(arguments)});")
     vectors = ceil_div(max(body.shared_bytes for _, body in parts), 16)
     shared = f"__shared__ Vector<u32, 4> shared[{vectors}];" if vectors else "void *shared = 0;"
     written = {array for nest in launch.nests for array in nest.written}
-    signature = ", ".join(parameters(launch.arrays, written, "__restrict__"))
+    choice, sizes = _with_sizes(_choice(calls, starts), scope)
+    signature = ", ".join(
+        [*parameters(launch.arrays, written, "__restrict__"), *[f"i64 {name}" for name in sizes]]
+    )
     # Without the 1, the assembler spills registers so that more blocks fit at once.
     entry = f'extern "C" __global__ void __launch_bounds__({threads}, 1) @({signature})'
     lines = [f"SCALAR void {name}{text}" for text, name in functions.items()]
-    source = "\n".join([*lines, *block(entry, [shared, *_choice(calls, starts)]), ""])
+    source = "\n".join([*lines, *block(entry, [shared, *choice]), ""])
     name = f"{launch.kind}_{digest(source)[:12]}"
-    return CudaKernel(name, source.replace("@", name), blocks, threads)
+    return CudaKernel(name, source.replace("@", name), blocks, threads, (), tuple(sizes.values()))

@@ -9,12 +9,15 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
+from ...shape.errors import CompileError
 from ...shape.spec import Array
+from ..compiler.jobs import Role
 from ..compiler.schedule import Schedule
 from ..runtime.device import Executable, StepFailed
 from .gpu import Gpu
 from .launches import Launches, library_call
 from .layout import Layout, Staging
+from .libraries.base import is_library_error, is_out_of_memory
 from .run_ahead import Pipeline
 
 _LOADED_KERNEL_BYTES = 16 << 10  # a guess at what the driver keeps for a kernel and its graph node
@@ -32,6 +35,28 @@ def _gc_disabled() -> Iterator[None]:
             gc.enable()
 
 
+@contextlib.contextmanager
+def loading(device: Gpu) -> Iterator[None]:
+    """Report a library's errors as a step that cannot be loaded."""
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise MemoryError(str(error)) from None
+        if is_library_error(error):
+            raise CompileError(f"{device.name} could not load a compiled step: {error}") from error
+        raise
+
+
+class CudaCode:
+    """A schedule's kernels and constants, loaded. It knows no size, and no other address."""
+
+    def __init__(self, schedule: Schedule, device: Gpu, captures: bool) -> None:
+        self.schedule, self.device, self.captures = schedule, device, captures
+        self.launches = Launches(schedule.launches, device, schedule.scope)
+        self.folded = {x: device.upload(x.value) for x in schedule.buffers if x.role is Role.FOLDED}
+
+
 class CudaExecutable(Executable):
     """A step between host arrays is one graph, copies included. Any other has a graph of just the
     kernels, and makes the copies that it needs around that.
@@ -40,16 +65,14 @@ class CudaExecutable(Executable):
     _may_be_running = False
     _abandoned: ClassVar[list[CudaExecutable]] = []
 
-    def __init__(
-        self, schedule: Schedule, inputs: Sequence[Array], device: Gpu, captures: bool
-    ) -> None:
-        self._device, self._schedule, self._captures = device, schedule, captures
+    def __init__(self, code: CudaCode, schedule: Schedule, inputs: Sequence[Array]) -> None:
+        device, captures = code.device, code.captures
+        self._code, self._device, self.schedule, self._captures = code, device, schedule, captures
         self._main = device.streams[0]
-        launches = Launches(schedule.launches, device)
-        self.sources = {"source.cu": launches.source}
-        self._layout = layout = Layout(schedule, inputs, device)
+        self.sources = {"source.cu": code.launches.source}
+        self._layout = layout = Layout(schedule, inputs, code.folded, device)
         self._staging = Staging(layout, device)
-        self._launches = launches.bind(layout.addresses, layout.workspaces)
+        self._launches = code.launches.bind(layout.addresses, layout.workspaces, schedule.sizes)
         self.nbytes = layout.folded_bytes + layout.end - layout.feeds_at
         self.nbytes += _LOADED_KERNEL_BYTES * len(self._launches)
         self._passed = [x for x in layout.feeds if not x.on_host]
@@ -67,6 +90,12 @@ class CudaExecutable(Executable):
         self._graphs: dict[Callable[[CudaExecutable], None], Any] = {}
         if captures:
             self._capture(CudaExecutable._enqueue_with_copies)
+
+    def resized(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
+        with loading(self._device):
+            other = CudaExecutable(self._code, self._code.schedule.at(sizes), inputs)
+        other.nbytes -= other._layout.folded_bytes
+        return other
 
     def __del__(self) -> None:
         """Code and memory must outlast the steps in flight, and stay if those will never end."""
@@ -96,11 +125,11 @@ class CudaExecutable(Executable):
             enqueue(self)
 
     def _enqueue_kernels(self) -> None:
-        main, *side = streams = self._device.streams[: self._schedule.streams]
+        main, *side = streams = self._device.streams[: self.schedule.streams]
         main.record(self._fork)
         for stream in side:
             stream.wait_event(self._fork)
-        for number, launch in enumerate(self._schedule.launches):
+        for number, launch in enumerate(self.schedule.launches):
             stream = streams[launch.stream]
             for source in launch.waits:
                 stream.wait_event(self._signals[source])
@@ -174,7 +203,7 @@ class CudaExecutable(Executable):
             if x.on_host and isinstance(inputs[x.number], self._device.xp.ndarray):
                 layout.on_device[x][...] = inputs[x.number]
             elif x.on_host:
-                self._upload(layout.offsets[x], layout.offsets[x] + x.nbytes)
+                self._upload(layout.offsets[x], layout.offsets[x] + self.schedule.nbytes(x))
         self._upload(layout.words_at, layout.results_at)
         kernels()
         self._download()
@@ -183,7 +212,7 @@ class CudaExecutable(Executable):
         self._replay(CudaExecutable._enqueue_kernels)
 
     def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
-        if not self._schedule.failure_is_sticky:
+        if not self.schedule.failure_is_sticky:
             return False
         self._pipeline = self._pipeline or Pipeline(self._layout, self._device)
         self._upload(self._layout.words_at, self._layout.results_at)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...cuda_kernels import nvrtc
 from ...graph.ir.expr import Load, Source
+from ...shape.symbolic import Scope, evaluate
 from .. import cache
 from ..compiler.loop_ir import Nest
 from ..compiler.schedule import Launch
@@ -26,19 +27,19 @@ def library_call(launch: Launch) -> LibraryCall | None:
     return routine if isinstance(routine, LibraryCall) else None
 
 
-def kernel_of(launch: Launch) -> CudaKernel | None:
+def kernel_of(launch: Launch, scope: Scope | None = None) -> CudaKernel | None:
     routine = launch.nests[0].routine
     if isinstance(routine, CustomKernel):
         return routine.kernel
-    return None if library_call(launch) else emit(launch)
+    return None if library_call(launch) else emit(launch, scope)
 
 
 class Launches:
     """Compiles and loads every kernel. A module is unloaded with the last of its kernels."""
 
-    def __init__(self, launches: Sequence[Launch], device: Gpu) -> None:
+    def __init__(self, launches: Sequence[Launch], device: Gpu, scope: Scope | None = None) -> None:
         self._launches = launches
-        self._kernels = [kernel_of(launch) for launch in launches]
+        self._kernels = [kernel_of(launch, scope) for launch in launches]
         pairs = list(zip(launches, self._kernels, strict=True))
         ours = {x.source: x.name for launch, x in pairs if x and launch.kind != CustomKernel.name}
         # Users' sources are built apart, since their names may clash.
@@ -61,28 +62,36 @@ class Launches:
             module.load_file(str(path))
             self._loaded.update({source: module.get_function(names[source]) for source in batch})
 
-    def bind(self, addresses: Mapping[Source, int], workspaces: Sequence[int]) -> list[Enqueue]:
+    def bind(
+        self, addresses: Mapping[Source, int], workspaces: Sequence[int], sizes: Sequence[int]
+    ) -> list[Enqueue]:
         """`workspaces` has an address for each stream."""
         bound: list[Enqueue] = []
         for launch, kernel in zip(self._launches, self._kernels, strict=True):
             if launch.kind == CustomKernel.name or kernel is None:
-                pointers = _routine_arguments(launch.nests[0], addresses)
+                pointers = _routine_arguments(launch.nests[0], addresses, sizes)
             else:
                 pointers = [addresses[array] for array in launch.arrays]
             if routine := library_call(launch):
                 workspace = workspaces[launch.stream]
-                bound.append(functools.partial(_call, routine, pointers, workspace))
+                bound.append(functools.partial(_call, routine.at(sizes), pointers, workspace))
             elif kernel:
-                arguments = (*map(np.uint64, pointers), *kernel.scalars)
+                values = [np.int64(evaluate(x, sizes)) for x in kernel.sizes]
+                arguments = (*map(np.uint64, pointers), *kernel.scalars, *values)
+                kernel = kernel._replace(blocks=evaluate(kernel.blocks, sizes))
                 bound.append(
                     functools.partial(_launch, self._loaded[kernel.source], kernel, arguments)
                 )
         return bound
 
 
-def _routine_arguments(nest: Nest, addresses: Mapping[Source, int]) -> list[int]:
+def _routine_arguments(
+    nest: Nest, addresses: Mapping[Source, int], sizes: Sequence[int]
+) -> list[int]:
     operands = [x for x in nest.statements[0].value.args if isinstance(x, Load)]
-    starts = [addresses[x.source] + x.index.constant * x.dtype.size for x in operands]
+    starts = [
+        addresses[x.source] + evaluate(x.index.constant, sizes) * x.dtype.size for x in operands
+    ]
     return starts + [addresses[statement.target] for statement in nest.statements]
 
 

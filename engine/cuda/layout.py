@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -24,7 +24,14 @@ class Layout:
     so one copy brings in the feeds and clears the status, and one takes out the status and results.
     """
 
-    def __init__(self, schedule: Schedule, inputs: Sequence[Array], device: Gpu) -> None:
+    def __init__(
+        self,
+        schedule: Schedule,
+        inputs: Sequence[Array],
+        folded: Mapping[Buffer, Array],
+        device: Gpu,
+    ) -> None:
+        self.schedule = schedule
         buffers = schedule.buffers
         self.feeds = [x for x in buffers if x.role is Role.INPUT]
         self.words, self.outputs = schedule.words, schedule.outputs
@@ -33,7 +40,10 @@ class Layout:
         for stream in range(schedule.streams):  # calls on different streams may overlap
             calls = [library_call(x) for x in schedule.launches if x.stream == stream]
             workspaces.append(end)
-            end += round_up(max([0, *[x.workspace_bytes for x in calls if x]]), TARGET.alignment)
+            end += round_up(
+                max([0, *[x.at(schedule.sizes).workspace_bytes for x in calls if x]]),
+                TARGET.alignment,
+            )
         bounds = []
         for section in (
             [x for x in (*self.feeds, *self.outputs) if not x.on_host],
@@ -43,18 +53,18 @@ class Layout:
         ):
             for buffer in section:
                 self.offsets[buffer] = end
-                end += round_up(buffer.nbytes, TARGET.alignment)
+                end += round_up(schedule.nbytes(buffer), TARGET.alignment)
             bounds.append(end)
         self.feeds_at, self.words_at, self.results_at, self.end = bounds
         scratch = self._scratch = device.scratch(end + 1)  # so that empty arrays are inside it too
         self.base = scratch.data.ptr
         self.on_device = {
-            x: device.xp.ndarray(x.shape, x.dtype.numpy, scratch.data + self.offsets[x])
+            x: device.xp.ndarray(schedule.shape(x), x.dtype.numpy, scratch.data + self.offsets[x])
             for x in (*self.feeds, *self.outputs)
         }
         # A graph keeps nothing alive, so everything that it touches is held here.
-        folded = {x: device.upload(x.value) for x in buffers if x.role is Role.FOLDED}
-        self._held = {x: inputs[x.number] for x in buffers if x.role is Role.RESIDENT} | folded
+        self._held = {x: inputs[x.number] for x in buffers if x.role is Role.RESIDENT}
+        self._held.update(folded)
         self.folded_bytes = sum(x.nbytes for x in folded)
         self.workspaces = [self.base + offset for offset in workspaces]
         self.addresses: dict[Source, int] = {x: self.base + at for x, at in self.offsets.items()}
@@ -71,7 +81,9 @@ class Staging:
         self.inward_at, self.outward_at = self.inward.ctypes.data, self.outward.ctypes.data
 
         def view(x: Buffer, block: Array, start: int) -> Array:
-            return np.ndarray(x.shape, x.dtype.numpy, block, layout.offsets[x] - start)
+            return np.ndarray(
+                layout.schedule.shape(x), x.dtype.numpy, block, layout.offsets[x] - start
+            )
 
         self.feeds = [
             (x.number, view(x, self.inward, layout.feeds_at)) for x in layout.feeds if x.on_host

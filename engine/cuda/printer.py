@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...graph.ir.expr import Expr, Load, Source, loads
 from ...graph.ir.index import Axis, Index
+from ...shape.symbolic import divides, is_zero
 from ..compiler.c_printer import Printer, block, index_code, storage_type, value_type
 from ..compiler.loop_ir import Accumulate, Assign, ColumnPartial, Local, Nest, Require, Statement
 
@@ -44,7 +45,7 @@ def _vector_start(index: Index, lane: Axis) -> Index | None:
     """Where the lane's elements begin, if they are neighbours and aligned."""
     start = index.substitute({lane.name: Index()})
     steps = [start.constant, *[coefficient for _, coefficient in start.terms]]
-    is_aligned = lane.extent > 1 and not any(step % lane.extent for step in steps)
+    is_aligned = lane.extent > 1 and all(divides(lane.extent, step) for step in steps)
     return start if is_aligned and index == start + Index.of(lane) else None
 
 
@@ -52,7 +53,7 @@ def vectorized(nest: Nest, axis: Axis, widest: int = 8) -> CudaPrinter:
     """A printer of the nest with `axis` as two: name0 for the threads, and name1 within statement."""
     places = [*_reads(nest.statements), *_writes(nest.statements)]
     for width in (8, 4, 2):
-        if width > widest or axis.extent % width or axis.extent == width:
+        if width > widest or not divides(width, axis.extent) or is_zero(axis.extent - width):
             continue
         lane = Axis(axis.name + "1", width)
         values = {axis.name: Index.of(Axis("unit", axis.extent // width)) * width + Index.of(lane)}

@@ -9,8 +9,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ...graph.ir.expr import Expr, Load, load
 from ...graph.ir.index import Axis, Index
 from ...graph.ir.operand import Operand, Shape, full
@@ -24,9 +22,9 @@ from ...graph.ops.slicing import Pad, StridedSlice
 from ...graph.ops.views import Transpose
 from ...graph.ops.windows import known
 from ...graph.primitive import Primitive
-from ...shape import dtypes
+from ...shape import algebra, dtypes
 from ...shape.dtypes import DType
-from ...shape.symbolic import NotSymbolic, is_symbolic
+from ...shape.symbolic import NotSymbolic, divides, gcd, is_symbolic, scope_of, typical
 from ..compiler.calls import call, first_element
 from ..compiler.passes.matmul_epilogues import BiasedMatMul
 from ..fallback import warn_once
@@ -35,7 +33,7 @@ from .attention import tiled_attention
 from .custom import custom_kernel
 from .libraries import cudnn
 from .libraries.base import LibraryError
-from .libraries.cublas import Matrices, Problem
+from .libraries.cublas import Matrices, Problem, SizedGemm
 from .libraries.nccl import NcclCall
 
 # Below these numbers of multiplications a generated kernel takes about as long as a launch, and saves
@@ -45,6 +43,11 @@ LIBRARY_DEPTH = 320
 LIBRARY_CONVOLUTION = 1 << 26
 LIBRARY_ATTENTION = 1 << 24
 _TENSOR_CORE_GAIN = 4
+
+
+def _require_exact(route: str, *shapes: Shape) -> None:
+    if any(is_symbolic(size) for shape in shapes for size in shape):
+        raise NotSymbolic(f"{route} is planned for exact sizes")
 
 
 def _exchange(exchange: Exchange, operands: Sequence[Operand]) -> Operand:
@@ -68,8 +71,8 @@ class Router:
         self._insists = insists
 
     def __call__(self, primitive: Primitive, operands: Sequence[Operand]) -> Any:
-        if any(is_symbolic(x.size) for x in operands):
-            raise NotSymbolic("TEMP")
+        if isinstance(primitive, CustomOp | Exchange):
+            _require_exact(primitive.type, *[x.shape for x in operands])
         if isinstance(primitive, CustomOp):
             return custom_kernel(primitive, operands)
         if isinstance(primitive, Exchange):
@@ -96,7 +99,7 @@ class Router:
     def _is_large(self, multiplications: int, least: int, x: Operand) -> bool:
         if x.dtype.size == 2 or self._precision(x.dtype) == "tf32":
             least //= _TENSOR_CORE_GAIN
-        return multiplications > 0 and (self._insists or multiplications >= least)
+        return multiplications > 0 and (self._insists or typical(multiplications) >= least)
 
     def _plan(self, route: str, *problems: Any) -> Any:
         """The library's plan for the first of `problems` that it can do."""
@@ -120,16 +123,17 @@ class Router:
     def _product(self, product: MatMul, a: Operand, b: Operand, *bias: Operand) -> Operand | None:
         rows, depth = (swapped(a) if product.transpose_a else a).shape[-2:]
         columns = b.shape[-2 if product.transpose_b else -1]
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch: Any = algebra.broadcast(a.shape[:-2], b.shape[:-2])
         shape = (*batch, rows, columns)
         if math.prod(b.shape[:-2]) == 1 and not product.transpose_a:
             rows, batch = rows * math.prod(batch), ()
             a, b = a.reshape((rows, depth)), b.reshape(b.shape[-2:])
         extents = math.prod(batch), rows, columns, depth
-        least = 0 if depth >= LIBRARY_DEPTH else LIBRARY_PRODUCT
+        least = 0 if is_symbolic(depth) or depth >= LIBRARY_DEPTH else LIBRARY_PRODUCT
         if not (
             a.dtype.is_floating
-            and min(rows, columns, depth - 1) > 1  # anything thinner is a reduction or a map
+            and min(map(typical, (rows, columns, depth - 1)))
+            > 1  # any thinner is a reduction or a map
             and self._is_large(math.prod(extents), least, a)
         ):
             return None
@@ -137,9 +141,13 @@ class Router:
         right, of_b = _matrices(b, product.transpose_b, batch)
         plain = Problem(a.dtype, extents, of_a, of_b, False, self._allows_tf32)
         choices = [plain._replace(has_bias=True), plain] if bias else [plain]
-        gemm = self._plan("cuBLASLt", *choices)
+        scope = scope_of(*extents, *of_a, *of_b)
+        gemm = self._plan("cuBLASLt", *[x.at(scope.values if scope else ()) for x in choices])
         if gemm is None:
             return None
+        if scope:
+            library = self._library("cuBLASLt", self._precision(a.dtype))
+            gemm = SizedGemm(library, plain._replace(has_bias=gemm.has_bias))
         if gemm.has_bias:
             return call(gemm, left, right, first_element(bias[0]))[0].reshape(shape)
         result = call(gemm, left, right)[0].reshape(shape)
@@ -166,6 +174,7 @@ class Router:
             return None
         if first.dtype is dtypes.float64:  # cuDNN has few engines for it with channels last
             return None
+        _require_exact("cuDNN convolution", image.shape, filters.shape)
         # Few engines pad one side more than the other, so the image is given the difference.
         padding = tuple(min(axis.before, axis.after) for axis in axes)
         extra = [(axis.before - n, axis.after - n) for axis, n in zip(axes, padding, strict=True)]
@@ -200,15 +209,17 @@ class Router:
         if not (
             q.dtype.size == 2
             and k.shape == v.shape
-            and features % 8 == 0
+            and divides(8, features)
             and features <= 128
-            and min(queries, keys) > 1
+            and min(typical(queries), typical(keys)) > 1
             and is_literal(bias.body, 0)
             and len(rest) <= 4
-            # Each share of the backward pass must fit, and start on a multiple of 16 bytes.
-            and (not rest or (2 * queries * keys <= cudnn.SCORE_BYTES and queries % 4 == 0))
             and self._is_large(math.prod(extents), LIBRARY_ATTENTION, q)
         ):
+            return None
+        _require_exact("cuDNN attention", extents)
+        # Each share of the backward pass must fit, and start on a multiple of 16 bytes.
+        if rest and (2 * queries * keys > cudnn.SCORE_BYTES or queries % 4):
             return None
         problem = cudnn.Attending(
             extents, q.dtype, primitive.scale, primitive.is_causal, bool(rest)
@@ -251,7 +262,9 @@ def _strided(x: Operand) -> tuple[Expr, Matrices] | None:
     unit, leading = (down, across) if is_transposed else (across, down)
     if unit != 1 or leading < x.shape[1 if is_transposed else 2] or between < 0:
         return None
-    alignment = math.gcd(256, first.index.constant * x.dtype.size, between * x.dtype.size)
+    alignment = gcd(
+        256, first.index.constant * x.dtype.size
+    )  # `Problem.at` counts the batch's stride
     return load(first.source, Index(first.index.constant)), Matrices(
         is_transposed, leading, between, alignment
     )

@@ -25,7 +25,7 @@ from .. import cache
 from ..compiler.pipeline import compile_region
 from ..compiler.region import Region
 from ..plan.program import Instruction
-from .executable import CudaExecutable
+from .executable import CudaCode, CudaExecutable
 from .gpu import Gpu
 from .libraries.base import is_library_error, is_out_of_memory
 from .routes import Router
@@ -154,7 +154,7 @@ def _problem(device: Gpu, route: str, captures: bool, library: Any, precision: s
             region, inputs, wanted = _tiny_case(CASES[route], dtype, seed)
             if not executable:
                 schedule = compile_region(region, dataclasses.replace(target, route=router))
-                executable = CudaExecutable(schedule, inputs, device, captures)
+                executable = CudaExecutable(CudaCode(schedule, device, captures), schedule, inputs)
             for pair in zip(executable(inputs), wanted, strict=True):
                 got, want = (x.astype(np.float64) for x in pair)
                 if not np.allclose(got, want, tolerance, tolerance * np.abs(want).max()):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...graph.ir.expr import loads
+from ...shape.symbolic import is_symbolic, is_unit, typical
 from ..compiler.c_printer import block, index_code, literal_code, value_type
 from ..compiler.jobs import Template
 from ..compiler.loop_ir import ColumnPartial, Nest
@@ -16,10 +17,19 @@ _ROW_REGISTERS = 96  # that a thread may fill with the rows that it keeps betwee
 _LONGEST_TURN = 32  # elements of a row for one thread, where more threads could share it
 
 
+def _threads(wanted: int) -> int:
+    return THREADS if is_symbolic(wanted) else min(THREADS, round_up(wanted, WARP))
+
+
+def _generous(extent: int) -> int:
+    """What to share a symbolic extent out for: too many threads cost less than too few."""
+    return 8 * typical(extent) if is_symbolic(extent) else extent
+
+
 def _map(nest: Nest) -> Body:
     printer = vectorized(nest, nest.outer[0])
     units = printer.nest.outer[0].extent
-    threads = min(THREADS, round_up(units, WARP))
+    threads = _threads(units)
     lines = [
         f"const index r0 = block * {threads} + threadIdx.x;",
         f"if (r0 >= {units}) return;",
@@ -50,13 +60,16 @@ def _row(nest: Nest) -> Body:
     kept = [local for local in nest.locals if local.size > 1] + [
         statement.target for statement in partials
     ]
-    lanes = _lanes(rows, units, width, sum(ceil_div(x.dtype.size, 4) for x in kept))
+    lanes = _lanes(
+        typical(rows), _generous(units), width, sum(ceil_div(x.dtype.size, 4) for x in kept)
+    )
     turns = ceil_div(units, lanes)
-    threads = lanes if lanes > WARP else min(THREADS, round_up(rows * lanes, WARP))
+    threads = lanes if lanes > WARP else _threads(rows * lanes)
 
     def sweep(body: list[str]) -> list[str]:
         body = [f"const index c0 = lane + turn * {lanes};", *block(f"if (c0 < {units})", body)]
-        unroll = "#pragma unroll 2" if column.extent > LONGEST_RESIDENT_ROW else "#pragma unroll"
+        is_long = is_symbolic(column.extent) or column.extent > LONGEST_RESIDENT_ROW
+        unroll = "#pragma unroll 2" if is_long else "#pragma unroll"
         return [unroll, *block(f"for (index turn = 0; turn < {turns}; turn++)", body)]
 
     work = [
@@ -102,15 +115,14 @@ def _row(nest: Nest) -> Body:
 def _column(nest: Nest) -> Body:
     """A thread goes down a few columns. Where they are long, a block's warps share them out."""
     length = nest.loops[0].extent
-    is_short = length < 8 or (nest.points >= 8 * BUSY_THREADS and length <= 64)
-    warps = 1 if is_short else min(THREADS // WARP, length // 4)
-    printer = vectorized(
-        nest, nest.outer[0], 8 if is_short else nest.points // (WARP * BUSY_BLOCKS)
-    )
+    points, likely = typical(nest.points), _generous(length)
+    is_short = likely < 8 or (points >= 8 * BUSY_THREADS and likely <= 64)
+    warps = 1 if is_short else min(THREADS // WARP, likely // 4)
+    printer = vectorized(nest, nest.outer[0], 8 if is_short else points // (WARP * BUSY_BLOCKS))
     printer.scalar_lane = "[r1]"
     loop, *epilogue = printer.nest.loops
     units, width = printer.nest.outer[0].extent, printer.lane.extent
-    across = min(THREADS, round_up(units, WARP)) if is_short else WARP
+    across = _threads(units) if is_short else WARP
     totals = {printer.accumulator(statement.target): statement for statement in loop.accumulations}
     sweep = f"for (index c = threadIdx.x / {across}; c < {length}; c += {warps})"
     gather = [
@@ -157,11 +169,12 @@ def _gemm(nest: Nest) -> Body:
 
     # Larger tiles reuse more, but only pay while there are enough of them to go round. Small ones
     # wait for memory, so they take deeper slabs.
-    fits = (n for n in (4, 2) if batch * tiles(n) >= BUSY_BLOCKS and min(rows, columns) > 8 * n)
+    narrowest, deep = min(typical(rows), typical(columns)), typical(product.extent)
+    fits = (n for n in (4, 2) if typical(batch * tiles(n)) >= BUSY_BLOCKS and narrowest > 8 * n)
     tile = next(fits, 1)
-    depth = min(64 // tile, round_up(ceil_div(product.extent, ceil_div(product.extent, 64)), 16))
+    depth = min(64 // tile, round_up(ceil_div(deep, ceil_div(deep, 64)), 16))
     along = ", ".join(
-        str(any(abs(x.index.stride("c")) == 1 for x in loads(factor))).lower()
+        str(any(is_unit(x.index.stride("c")) for x in loads(factor))).lower()
         for factor in total.value.args
     )
     finish = f"const auto finish = [=](index m, index n, {kind} {printer.names[total.target]})"
@@ -183,7 +196,7 @@ def _scatter(nest: Nest) -> Body:
     assert nest.scatter
     printer, width = CudaPrinter(nest), nest.points
     height, out = nest.scatter.size // width, printer.names[nest.written[0]]
-    owners = min(height, ceil_div(BUSY_THREADS, width))
+    owners = min(_generous(height), ceil_div(BUSY_THREADS, typical(width)))
     find, row, apply = printer.scattering()
     clear = (
         f"for (index row = owner; row < {height}; row += {owners}) {out}[row * {width} + r] = 0;"

@@ -135,9 +135,8 @@ def row_body(nest: Nest, printer: CPrinter) -> Body:
     printer.lane = "_lanes[lane]"
     lines = position("unit", nest.outer)
     for local in nest.locals:
-        lines.append(
-            f"{value_type(local.dtype)} {printer.names[local]}{f'[{local.size}]' if not is_one(local.size) else ''};"
-        )
+        length = "" if is_one(local.size) else f"[{local.size}]"
+        lines.append(f"{value_type(local.dtype)} {printer.names[local]}{length};")
     for phase in nest.loops:
         lines += _sweep(phase, printer) if phase.axes else printer.statements(phase.statements)
     return lines, nest.points

@@ -207,7 +207,10 @@ class Families:
     ) -> Executable | None:
         """A family's code for these inputs, compiled now if need be, or None if only exact code will do."""
         if found := self._serving(specs):
-            return found[0].executable.resized(found[1], inputs)
+            try:
+                return found[0].executable.resized(found[1], inputs)
+            except NotSymbolic:  # a library refuses these sizes
+                return None
         point, self._unserved_runs = self._point(specs), 0
         rows = [x.numbers for x in (*self._met, point) if x.kind == point.kind]
         is_forced = [place in self._forced for place in self._places(specs)]

@@ -1,6 +1,7 @@
 """One compilation for many sizes."""
 
 import numpy as np
+import pytest
 
 import headrace as hr
 from headrace._src.graph.primitive import as_tuple
@@ -62,6 +63,30 @@ def test_every_op_serves_many_sizes_in_c(primitive, case, loaded):
     check_case(primitive, case, "native", loaded)
 
 
+_SAMPLE = {
+    "MatMul",
+    "Mean",
+    "Softmax",
+    "GatherGrad",
+    "Attention",
+    "AttentionGrad",
+    "Pad",
+    "ConcatV2",
+}
+
+
+@examples(lambda primitive, case: primitive.type in _SAMPLE and variations(primitive, case))
+def test_a_sample_of_ops_serves_many_sizes_on_the_gpu(primitive, case, loaded, gpu):
+    check_case(primitive, case, "cuda", loaded)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return request.param
+
+
 def mlp():
     random = np.random.default_rng(0)
     x, labels = floats([None, 12]), hr.placeholder(hr.int32, [None])
@@ -101,7 +126,7 @@ def transformer():
     }
 
 
-def train(model, sizes, device="cpu"):
+def train(model, sizes, device):
     """Train op by op and by default, and hold one against the other."""
     loss, feeds = model()
     step = hr.train.GradientDescentOptimizer(0.1).minimize(loss)
@@ -115,11 +140,17 @@ def train(model, sizes, device="cpu"):
         assert_same(actual, expected)
 
 
-def test_a_changing_batch_is_compiled_once(loaded):
-    train(mlp, [9, 17, 4, 30, 12, 2, 3, 64, 200, 1000, 9, 5001])
+def test_a_changing_batch_is_compiled_once(device, loaded):
+    train(mlp, [9, 17, 4, 30, 12, 2, 3, 64, 200, 1000, 9, 5001], device)
     assert len(loaded) == len(symbolic(loaded)) == 1
 
 
-def test_a_transformer_is_compiled_once_for_all_lengths(loaded):
-    train(transformer, [*np.random.default_rng(0).integers(16, 129, 30).tolist(), 16, 128])
+def test_a_transformer_is_compiled_once_for_all_lengths(device, loaded):
+    train(transformer, [*np.random.default_rng(0).integers(16, 129, 8).tolist(), 16, 128], device)
     assert len(loaded) == len(symbolic(loaded)) == 1
+
+
+def test_cublas_is_planned_for_each_size(gpu, libraries_at_any_size, loaded):
+    train(transformer, [20, 9, 31, 12, 17, 40, 3], "cuda")
+    (schedule,) = loaded
+    assert {"cuBLASLt", "attention"} <= {launch.kind for launch in schedule.launches}

@@ -18,6 +18,10 @@ class LibraryCall(Routine):
 
     workspace_bytes: int
 
+    def at(self, sizes: Sequence[int]) -> LibraryCall:
+        """The call to make at these values of the step's symbols."""
+        return self
+
     def enqueue(self, stream: int, addresses: Sequence[int], workspace: int) -> None:
         """`addresses` are those of the operands and then the results."""
         raise NotImplementedError

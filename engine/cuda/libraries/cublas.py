@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import weakref
 from collections.abc import Sequence
 from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ....shape import dtypes
 from ....shape.dtypes import DType
+from ....shape.symbolic import NotSymbolic, evaluate
 from .base import LibraryCall, LibraryError, load_library
 
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA advises for Hopper
@@ -65,6 +68,17 @@ class Problem(NamedTuple):
     has_bias: bool
     allows_tf32: bool
 
+    def at(self, sizes: Sequence[int]) -> Problem:
+        """The problem at these values of the step's symbols."""
+
+        def matrices(x: Matrices) -> Matrices:
+            leading, between = evaluate(x.leading, sizes), evaluate(x.batch_stride, sizes)
+            alignment = math.gcd(x.alignment, between * self.dtype.size)
+            return Matrices(x.is_transposed, leading, between, alignment)
+
+        extents: Any = tuple([evaluate(extent, sizes) for extent in self.extents])
+        return self._replace(extents=extents, a=matrices(self.a), b=matrices(self.b))
+
 
 class Cublas:
     def __init__(self) -> None:
@@ -99,6 +113,29 @@ class _Descriptor:
 
     def set(self, attribute: int, value: c_int | c_int64 | c_uint64) -> None:
         self._set(attribute, byref(value), ctypes.sizeof(value))
+
+
+@dataclass(unsafe_hash=True)
+class SizedGemm(LibraryCall):
+    """A product with symbolic sizes. Its algorithm is chosen when they are bound."""
+
+    library: Cublas
+    problem: Problem
+    name = "cuBLASLt"
+
+    def __post_init__(self) -> None:
+        self.extents, self.has_bias = self.problem.extents, self.problem.has_bias
+        self.results = [(self.extents[:3], self.problem.dtype)]
+        self.work = math.prod(self.extents) // (1 if self.problem.dtype.size > 2 else 8)
+
+    def at(self, sizes: Sequence[int]) -> LibraryCall:
+        try:
+            gemm = self.library.plan(self.problem.at(sizes))
+        except LibraryError as error:
+            raise NotSymbolic(str(error)) from None
+        if gemm is None:
+            raise NotSymbolic("cuBLASLt has no algorithm for these sizes")
+        return gemm
 
 
 class Gemm(LibraryCall):
