@@ -10,6 +10,7 @@ import numpy as np
 
 from ...graph.evaluation import SMALL
 from ...shape import symbolic
+from ...shape.algebra import is_defined
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import LEAST, Coincidence, NotSymbolic, Scope, Size, evaluate, size_array
@@ -172,7 +173,7 @@ class Families:
         return result
 
     def _serving(self, specs: Sequence[Spec]) -> tuple[Family, list[int]] | None:
-        if self._families:
+        if self._families and all(is_defined(specs[n].shape) for n in self._varying):
             point = self._point(specs)
             for family in self._families:
                 if sizes := family.sizes(point):
@@ -190,7 +191,7 @@ class Families:
             return True
         if self._attempts >= MAX_FAMILIES:
             return False
-        if variant.runs <= 1 and all(x.shape is not None for x in variant.specs):
+        if variant.runs <= 1:
             self._met.append(self._point(variant.specs))
         self._unserved_runs += len(self._met) > 1
         return self._unserved_runs >= self._patience * (1 + self._attempts)

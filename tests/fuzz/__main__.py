@@ -40,17 +40,19 @@ def guarded_arrays():
     libc, blocks = ctypes.CDLL(None), []
     place, lay_out = executable.NativeExecutable._place, Layout.__init__
 
-    def own_block(array):
+    def own_block(nbytes):
         blocks.append(ctypes.c_void_p())
-        libc.posix_memalign(ctypes.byref(blocks[-1]), 64, ctypes.c_size_t(array.nbytes))
+        libc.posix_memalign(ctypes.byref(blocks[-1]), 64, ctypes.c_size_t(nbytes))
         return blocks[-1].value
 
-    def place_apart(self, schedule, inputs, device):
-        return place(self, schedule, inputs, device) | {x: own_block(x) for x in schedule.offsets}
+    def place_apart(self, inputs):
+        schedule = self.schedule
+        return place(self, inputs) | {x: own_block(schedule.nbytes(x)) for x in schedule.offsets}
 
-    def lay_out_apart(self, schedule, inputs, device):
-        lay_out(self, schedule, inputs, device)
-        self.apart = {x: device.xp.empty(max(x.nbytes, 1), np.uint8) for x in schedule.offsets}
+    def lay_out_apart(self, schedule, inputs, folded, device):
+        lay_out(self, schedule, inputs, folded, device)
+        sizes = {x: max(schedule.nbytes(x), 1) for x in schedule.offsets}
+        self.apart = {x: device.xp.empty(nbytes, np.uint8) for x, nbytes in sizes.items()}
         self.addresses |= {x: array.data.ptr for x, array in self.apart.items()}
 
     with (
@@ -69,13 +71,14 @@ def main():
     parser.add_argument("backend", choices=["native", "cuda"])
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--sizes", action="store_true", help="run each program at several sizes")
     options = parser.parse_args()
     if "GPUSIM_SANITIZE" not in os.environ:
         restart_under_sanitizers()
     del os.environ["LD_PRELOAD"]  # the compiler has no need of it
 
     from tests import gpusim
-    from tests.fuzz import failures
+    from tests.fuzz import failures, sizes
 
     os.environ["HEADRACE_CFLAGS"] = " ".join(gpusim.modules.SANITIZERS)
     gc.set_threshold(50_000)
@@ -86,7 +89,7 @@ def main():
             print(f"seeds {batch.start} to {batch.stop - 1}", file=sys.stderr, flush=True)
             # Every fourth batch keeps the arena and the optimiser, which are under test too.
             with guarded_arrays() if start // BATCH % 4 else contextlib.nullcontext():
-                reports = failures(batch, options.backend)
+                reports = (sizes.failures if options.sizes else failures)(batch, options.backend)
             count += len(reports)
             print(*[report + "\n" for report in reports], sep="", end="", flush=True)
     print(f"{options.backend}: {len(seeds)} programs, {count} failures")
