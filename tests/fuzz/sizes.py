@@ -93,7 +93,9 @@ def _problem(seed, backend):
                 if max(y.size for y in expected) > 200_000:
                     return None
                 try:
-                    for actual, wanted in zip(session.run(fetches, {x: value}), expected, strict=True):
+                    for actual, wanted in zip(
+                        session.run(fetches, {x: value}), expected, strict=True
+                    ):
                         np.testing.assert_allclose(actual, wanted, 1e-9, 1e-9, strict=True)
                 except Exception as error:
                     return f"{where}: {error!r}"

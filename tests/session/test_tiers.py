@@ -29,21 +29,19 @@ def test_a_steady_run_compiles_on_its_third_step(auto, loaded):
     assert counts == [0, 0, 1, 1, 1]
 
 
-def test_new_shapes_and_new_ops_never_wait_for_the_compiler(auto, loaded):
-    x = floats([None])
-    total = hr.reduce_sum(x)
+def test_new_ops_never_wait_for_the_compiler(auto, loaded):
     for size in [*range(1, 30), 5, 7, 5, 7, 5]:
-        assert auto.run(total, {x: np.ones(size)}) == size
         assert auto.run(hr.argmax(np.arange(size))) == size - 1
     assert loaded == []
 
 
-def test_alternating_shapes_each_compile_once(auto, loaded):
+@pytest.mark.parametrize("sizes", [[2, 3] * 10, range(2, 30)])
+def test_changing_shapes_share_one_compilation(auto, loaded, sizes):
     x = floats([None])
     total = hr.reduce_sum(x)
-    for size in [2, 3] * 10:
+    for size in sizes:
         assert auto.run(total, {x: np.ones(size)}) == size
-    assert len(loaded) == 2
+    assert len(loaded) == 1
 
 
 def test_heavy_work_compiles_on_its_first_run(auto, loaded, monkeypatch):
