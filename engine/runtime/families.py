@@ -135,6 +135,9 @@ class Families:
         self._patience = HOT_ITERATIONS if repeats else FAMILY_RUNS
         self._met: deque[_Point] = deque(maxlen=_REMEMBERED)
         self._families: list[Family] = []
+        self._lone: list[
+            _Point
+        ] = []  # edge cases, such as a slice that takes all, which use no attempt
         self._attempts = self._unserved_runs = self._exact_sizes = 0
 
     def _places(self, specs: Sequence[Spec]) -> list[Place]:
@@ -216,7 +219,7 @@ class Families:
         rows = [x.numbers for x in (*self._met, point) if x.kind == point.kind]
         is_forced = [place in self._forced for place in self._places(specs)]
         pattern = _Pattern.of(list(zip(*rows, strict=True)), is_forced)
-        if not pattern.sources or self._attempts >= MAX_FAMILIES:
+        if not pattern.sources or point in self._lone or self._attempts >= MAX_FAMILIES:
             return None
         self._attempts += 1
         for _ in range(_MOST_RETRIES):
@@ -225,6 +228,9 @@ class Families:
             except Coincidence as coincidence:
                 pattern = pattern.without(coincidence.gap)
                 if not pattern.sources:
+                    if len(self._lone) < _REMEMBERED:
+                        self._lone.append(point)
+                        self._attempts -= 1
                     break
             except (
                 NotSymbolic,
@@ -238,4 +244,5 @@ class Families:
 
     def clear(self) -> None:
         self._families.clear()
+        self._lone.clear()
         self._attempts = self._unserved_runs = 0

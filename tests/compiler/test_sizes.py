@@ -273,6 +273,13 @@ def test_a_segment_has_only_so_many_families(loaded, monkeypatch):
     assert len(symbolic(loaded)) == 2
 
 
+def test_an_edge_case_uses_up_no_family(loaded, monkeypatch):
+    monkeypatch.setattr(families, "MAX_FAMILIES", 1)
+    x = floats([None])
+    run_at(hr.pad(x, [[0, 16 - hr.size(x)]]), x, [5, 16, 7, 9, 3])
+    assert [bool(x.scope) for x in loaded] == [False, False, True]
+
+
 def test_forced_sizes_are_symbols_from_the_first_run(loaded, monkeypatch):
     monkeypatch.setattr(jit, "Segment", functools.partial(segment.Segment, forced={(0, None)}))
     count = hr.placeholder(hr.int32, [])
