@@ -78,7 +78,9 @@ def _remembered(operation: Callable[[Size, int], int]) -> Callable[[Size, int], 
             raise NotSymbolic(f"{self} is combined with a {type(other).__name__}")
         key = operation, other._text if type(other) is Size else int(other)
         if key not in self._results:
-            self._results[key] = operation(self, other if type(other) is Size else int(other))
+            self._results[key] = operation(
+                self, cast(int, other if type(other) is Size else int(other))
+            )
         return self._results[key]
 
     return method
@@ -293,19 +295,19 @@ def is_symbolic(x: object) -> bool:
     return type(x) is Size
 
 
-def is_zero(x: int) -> bool:
+def is_zero(x: Any) -> bool:
     """Whether it always is."""
     return type(x) is not Size and not x
 
 
-def is_one(x: int) -> bool:
+def is_one(x: Any) -> bool:
     """Whether it always is."""
-    return type(x) is not Size and x == 1
+    return type(x) is not Size and bool(x == 1)
 
 
-def is_unit(x: int) -> bool:
+def is_unit(x: Any) -> bool:
     """Whether it is always 1, or always -1."""
-    return type(x) is not Size and abs(x) == 1
+    return type(x) is not Size and bool(abs(x) == 1)
 
 
 def surely_less(a: int, b: int) -> bool:
@@ -314,10 +316,10 @@ def surely_less(a: int, b: int) -> bool:
     return bool(gap.lowest > 0 if type(gap) is Size else gap > 0)
 
 
-def divides(divisor: int, x: int) -> bool:
+def divides(divisor: Any, x: Any) -> bool:
     """Whether it always does."""
     if type(x) is not Size:
-        return not x if type(divisor) is Size else x % divisor == 0
+        return not x if type(divisor) is Size else not x % divisor
     return bool(_has_factor(x, divisor))
 
 
@@ -326,22 +328,22 @@ def _has_factor(x: Size, divisor: int) -> int:
     return is_zero(_divide(x.scope, cast(int, x), divisor)[1])
 
 
-def whole_times(x: int, divisor: int) -> int:
+def whole_times(x: Any, divisor: Any) -> int:
     """`x // divisor`, or less where that keeps it a plain polynomial."""
     if type(x) is not Size and type(divisor) is not Size:
-        return x // divisor
+        return cast(int, x // divisor)
     scope = cast(Size, x if is_symbolic(x) else divisor).scope
     quotient, rest = _divide(scope, x, divisor)
-    return quotient if surely_less(-1, rest) else x // divisor
+    return quotient if surely_less(-1, rest) else cast(int, x // divisor)
 
 
-def gcd(a: int, b: int) -> int:
+def gcd(a: Any, b: Any) -> int:
     """A common factor, which for ints is the greatest."""
     if type(a) is not Size and type(b) is not Size:
         return math.gcd(a, b)
     for factor, other in ((a, b), (b, a)):
         if not is_zero(factor) and divides(factor, other):
-            return abs(factor)
+            return cast(int, abs(factor))
     terms = [*_terms(a).items(), *_terms(b).items()]
     shared = functools.reduce(operator.and_, [Counter(monomial) for monomial, _ in terms])
     scope = cast(Size, a if is_symbolic(a) else b).scope
@@ -365,6 +367,10 @@ def typical(x: Any) -> int:
     except ZeroDivisionError:  # those values need not satisfy the guards
         return present(x)
     return max(larger, present(x))
+
+
+def scope_of(*sizes: object) -> Scope | None:
+    return next((x.scope for x in sizes if isinstance(x, Size)), None)
 
 
 def symbols_of(x: object) -> set[int]:

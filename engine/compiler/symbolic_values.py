@@ -42,7 +42,12 @@ _DECISIONS: dict[Primitive, Callable[..., Any]] = {
     pointwise.EQUAL: lambda a, b: a <= b <= a,
     pointwise.NOT_EQUAL: lambda a, b: not a <= b <= a,
 }
-_REDUCTIONS = {Sum: np.add, Prod: np.multiply, Max: np.maximum, Min: np.minimum}
+_REDUCTIONS: dict[type, np.ufunc] = {
+    Sum: np.add,
+    Prod: np.multiply,
+    Max: np.maximum,
+    Min: np.minimum,
+}
 
 
 def has_symbols(value: Array) -> bool:

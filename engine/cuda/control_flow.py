@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -9,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from ...graph.ir.expr import Source
-from ...shape.symbolic import evaluate, is_zero
+from ...shape.symbolic import evaluate
 from ..compiler.jobs import NO_FAILURE, OUT_OF_ROOM
 from ..compiler.schedule import Launch, Nested, Part
+from .capture import capture
 from .gpu import Gpu
+from .launches import Bind, Enqueue
 
-Enqueue = Callable[[Any], None]
-Bind = Callable[[Launch, Mapping[Source, int]], Enqueue]
-Capture = Callable[[Callable[[], None]], Any]
+Around = Callable[[Launch, Enqueue], None]  # stands in for enqueueing a kernel
 MOST_CAPTURED = 30_000  # launches in one graph
 _MOST_GRAPHS = 1024  # of bodies, each at one set of addresses
 
@@ -36,47 +37,74 @@ def launch_count(launches: Sequence[Launch], sizes: Sequence[int]) -> float:
 
 
 class Walker:
-    """With `capture`, a body that needs no decision is replayed as a graph."""
+    """With `captures`, a body that needs no decision is replayed as a graph."""
 
-    def __init__(
-        self, device: Gpu, bind: Bind, sizes: Sequence[int], capture: Capture | None
-    ) -> None:
-        self._device, self._bind, self._sizes, self._capture = device, bind, sizes, capture
+    def __init__(self, device: Gpu, bind: Bind, sizes: Sequence[int], captures: bool) -> None:
+        self._device, self._bind, self._sizes, self._captures = device, bind, sizes, captures
         self._graphs: dict[Hashable, Any] = {}
-        self._pinned = device.pinned(24)  # a decision, a status word, and the code for want of room
-        self._pinned[16:20].view(np.uint32)[0] = OUT_OF_ROOM
-        self.around_kernel: Callable[[Launch, Enqueue, Any], None] | None = None
 
-    def enqueue(self, launch: Launch, addresses: Mapping[Source, int], stream: Any) -> None:
-        routine = launch.nested
-        if not routine:
+    @functools.cached_property
+    def _pinned(self) -> Array:
+        """Eight bytes each for a decision, a status word, and the code for want of room."""
+        block = self._device.pinned(24)
+        block[16:].view(np.uint32)[...] = OUT_OF_ROOM
+        return block
+
+    def _arguments(self, launch: Launch, addresses: Mapping[Source, int]) -> list[int]:
+        return [addresses[x] + evaluate(at, self._sizes) for x, at in launch.nested_arguments]
+
+    def _addresses(self, part: Part, arguments: Sequence[int], turn: int) -> dict[Source, int]:
+        return {
+            x: arguments[number]
+            + evaluate(offset, self._sizes)
+            + turn * evaluate(stride, self._sizes)
+            for x, (number, offset, stride) in part.places.items()
+        }
+
+    def each_once(
+        self, launches: Sequence[Launch], addresses: Mapping[Source, int]
+    ) -> Iterator[tuple[Launch, Mapping[Source, int]]]:
+        """Every kernel that may run, with its addresses in the first turn."""
+        for launch in launches:
+            if not (routine := launch.nested):
+                yield launch, addresses
+            elif evaluate(routine.most_turns, self._sizes) != 0:
+                for part in routine.bodies:
+                    inner = self._addresses(part, self._arguments(launch, addresses), 0)
+                    yield from self.each_once(part.schedule.launches, inner)
+
+    def enqueue(
+        self,
+        launch: Launch,
+        addresses: Mapping[Source, int],
+        stream: Any,
+        around: Around | None = None,
+    ) -> None:
+        if not (routine := launch.nested):
             enqueue = self._bind(launch, addresses)
-            self.around_kernel(launch, enqueue, stream) if self.around_kernel else enqueue(stream)
-            return
-        arguments = [addresses[x] + evaluate(at, self._sizes) for x, at in launch.nested_arguments]
-        self._run(routine.enter, arguments, 0, stream, False)
+            return around(launch, enqueue) if around else enqueue(stream)
+        arguments = self._arguments(launch, addresses)
+        self._run(routine.enter, arguments, 0, stream, around)
         if routine.is_loop:
-            self._loop(routine, arguments, stream)
+            for turn in self._turns(routine, arguments, stream) if routine.bodies else ():
+                self._run(routine.bodies[0], arguments, turn, stream, around)
         elif (taken := self._read(routine, arguments, np.bool_, stream)) is not None:
-            self._run(routine.bodies[0 if taken else 1], arguments, 0, stream)
+            self._run(routine.bodies[0 if taken else 1], arguments, 0, stream, around)
 
-    def _loop(self, routine: Nested, arguments: Sequence[int], stream: Any) -> None:
-        count = None if routine.count is None else evaluate(routine.count, self._sizes)
+    def _turns(self, routine: Nested, arguments: Sequence[int], stream: Any) -> Iterator[int]:
+        count, most = (evaluate(x, self._sizes) for x in (routine.count, routine.most_turns))
         if routine.is_counted and count is None:
             count = self._read(routine, arguments, np.int64, stream) or 0
-        most = None if routine.most_turns is None else evaluate(routine.most_turns, self._sizes)
-        turns = (
+        for turn in (
             itertools.count() if count is None else range(count)[:: -1 if routine.reverse else 1]
-        )
-        for turn in turns if routine.bodies else ():
+        ):
             if count is None and not self._read(routine, arguments, np.bool_, stream):
-                break
+                return
             if routine.status is not None and most is not None and turn >= most:
-                self._device.copy(
-                    arguments[routine.status], self._pinned.ctypes.data + 16, 4, "to device", stream
-                )
-                break
-            self._run(routine.bodies[0], arguments, turn, stream)
+                code = self._pinned.ctypes.data + 16
+                self._device.copy(arguments[routine.status], code, 4, "to device", stream)
+                return
+            yield turn
 
     def _read(
         self, routine: Nested, arguments: Sequence[int], kind: Any, stream: Any
@@ -93,27 +121,23 @@ class Walker:
         return int(self._pinned[:size].view(kind)[0])
 
     def _run(
-        self, part: Part, arguments: Sequence[int], turn: int, stream: Any, may_capture: bool = True
+        self, part: Part, arguments: Sequence[int], turn: int, stream: Any, around: Around | None
     ) -> None:
-        launches, sizes = part.schedule.launches, self._sizes
-        addresses = {
-            x: arguments[number]
-            + evaluate(offset, sizes)
-            + (0 if is_zero(stride) else turn * evaluate(stride, sizes))
-            for x, (number, offset, stride) in part.places.items()
-        }
+        launches, addresses = part.schedule.launches, self._addresses(part, arguments, turn)
+        key, captures = (id(part), *addresses.values()), self._captures and not around
 
         def enqueue_all() -> None:
             for launch in launches:
-                self.enqueue(launch, addresses, stream)
+                self.enqueue(launch, addresses, stream, around)
 
-        capture = self._capture if may_capture and not self.around_kernel else None
-        key = id(part), *addresses.values()
-        if capture and key not in self._graphs and len(self._graphs) < _MOST_GRAPHS:
-            if 1 < launch_count(launches, sizes) <= MOST_CAPTURED:
-                try:
-                    self._capture = None  # captures do not nest
-                    self._graphs[key] = capture(enqueue_all)
-                finally:
-                    self._capture = capture
-        self._graphs[key].launch(stream) if capture and key in self._graphs else enqueue_all()
+        is_new = captures and key not in self._graphs and len(self._graphs) < _MOST_GRAPHS
+        if is_new and 1 < launch_count(launches, self._sizes) <= MOST_CAPTURED:
+            self._captures = False  # captures do not nest
+            try:
+                self._graphs[key] = capture(self._device, enqueue_all)
+            finally:
+                self._captures = True
+        if captures and key in self._graphs:
+            self._graphs[key].launch(stream)
+        else:
+            enqueue_all()

@@ -4,32 +4,46 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
+from ...shape.errors import CompileError
 from ...shape.spec import Array
-from ..compiler.schedule import Schedule
+from ..compiler.jobs import Role
+from ..compiler.schedule import Launch, Schedule
 from ..runtime.device import Executable, StepFailed
+from .capture import capture
+from .control_flow import MOST_CAPTURED, Walker, launch_count
 from .gpu import Gpu
-from .launches import Launches, library_call
+from .launches import Enqueue, Launches, library_call
 from .layout import Layout, Staging
+from .libraries.base import is_library_error, is_out_of_memory
 from .run_ahead import Pipeline
 
 _LOADED_KERNEL_BYTES = 16 << 10  # a guess at what the driver keeps for a kernel and its graph node
+_GRAPH_NODE_BYTES = 2 << 10  # and for each further node, as in the turns of a loop
 
 
 @contextlib.contextmanager
-def _gc_disabled() -> Iterator[None]:
-    """A collection could free device memory or a module, which would invalidate a capture."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+def loading(device: Gpu) -> Iterator[None]:
+    """Report a library's errors as a step that cannot be loaded."""
     try:
         yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise MemoryError(str(error)) from None
+        if is_library_error(error):
+            raise CompileError(f"{device.name} could not load a compiled step: {error}") from error
+        raise
+
+
+class CudaCode:
+    """A schedule's kernels and constants, loaded. It knows no size, and no other address."""
+
+    def __init__(self, schedule: Schedule, device: Gpu, captures: bool) -> None:
+        self.schedule, self.device, self.captures = schedule, device, captures
+        self.launches = Launches(schedule.kernels, device, schedule.scope)
+        self.folded = {x: device.upload(x.value) for x in schedule.buffers if x.role is Role.FOLDED}
 
 
 class CudaExecutable(Executable):
@@ -40,18 +54,27 @@ class CudaExecutable(Executable):
     _may_be_running = False
     _abandoned: ClassVar[list[CudaExecutable]] = []
 
-    def __init__(
-        self, schedule: Schedule, inputs: Sequence[Array], device: Gpu, captures: bool
-    ) -> None:
-        self._device, self._schedule, self._captures = device, schedule, captures
+    def __init__(self, code: CudaCode, schedule: Schedule, inputs: Sequence[Array]) -> None:
+        device, count = code.device, launch_count(schedule.launches, schedule.sizes)
+        captures = code.captures and count <= max(MOST_CAPTURED, len(schedule.launches))
+        self._code, self._device, self.schedule, self._captures = code, device, schedule, captures
         self._main = device.streams[0]
-        launches = Launches(schedule.launches, device)
-        self.sources = {"source.cu": launches.source}
-        self._layout = layout = Layout(schedule, inputs, device)
+        self.sources = {"source.cu": code.launches.source}
+        self._layout = layout = Layout(schedule, inputs, code.folded, device)
         self._staging = Staging(layout, device)
-        self._launches = launches.bind(layout.addresses, layout.workspaces)
+        bind = code.launches.binder(layout.workspaces, schedule.sizes)
+        self._walker = Walker(device, bind, schedule.sizes, code.captures and not captures)
+        self._launches = [
+            functools.partial(self._walker.enqueue, x, layout.addresses)
+            if x.nested
+            else bind(x, layout.addresses)
+            for x in schedule.launches
+        ]
         self.nbytes = layout.folded_bytes + layout.end - layout.feeds_at
-        self.nbytes += _LOADED_KERNEL_BYTES * len(self._launches)
+        self.nbytes += _LOADED_KERNEL_BYTES * len(schedule.kernels)
+        self.nbytes += _GRAPH_NODE_BYTES * int(
+            min(count, MOST_CAPTURED) if count > len(schedule.kernels) else 0
+        )
         self._passed = [x for x in layout.feeds if not x.on_host]
         self._meets_host = layout.end > layout.feeds_at or not captures
         new_event = functools.partial(device.xp.cuda.Event, disable_timing=True)
@@ -60,13 +83,19 @@ class CudaExecutable(Executable):
         self._pipeline: Pipeline | None = None
         # A library loads its code in its first call, which a capture would refuse. Such a call
         # writes only scratch, so it can run on whatever is there.
-        for launch, enqueue in zip(schedule.launches, self._launches, strict=True):
+        for launch, addresses in self._walker.each_once(schedule.launches, layout.addresses):
             if library_call(launch) and not launch.nests[0].is_collective:
                 self._may_be_running = True
-                enqueue(self._main)
+                bind(launch, addresses)(self._main)
         self._graphs: dict[Callable[[CudaExecutable], None], Any] = {}
         if captures:
             self._capture(CudaExecutable._enqueue_with_copies)
+
+    def resized(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
+        with loading(self._device):
+            other = CudaExecutable(self._code, self._code.schedule.at(sizes), inputs)
+        other.nbytes -= other._layout.folded_bytes
+        return other
 
     def __del__(self) -> None:
         """Code and memory must outlast the steps in flight, and stay if those will never end."""
@@ -77,16 +106,7 @@ class CudaExecutable(Executable):
                 self._abandoned.append(self)
 
     def _capture(self, enqueue: Callable[[CudaExecutable], None]) -> Any:
-        main = self._main
-        with _gc_disabled():
-            main.begin_capture(self._device.xp.cuda.runtime.streamCaptureModeThreadLocal)
-            try:
-                enqueue(self)
-            except BaseException:
-                with contextlib.suppress(RuntimeError):  # the streams are unusable until it ends
-                    main.end_capture()
-                raise
-            return self._graphs.setdefault(enqueue, main.end_capture())
+        return self._graphs.setdefault(enqueue, capture(self._device, lambda: enqueue(self)))
 
     def _replay(self, enqueue: Callable[[CudaExecutable], None]) -> None:
         """It takes no bound method, since keeping one would delay unloading until a collection."""
@@ -96,11 +116,11 @@ class CudaExecutable(Executable):
             enqueue(self)
 
     def _enqueue_kernels(self) -> None:
-        main, *side = streams = self._device.streams[: self._schedule.streams]
+        main, *side = streams = self._device.streams[: self.schedule.streams]
         main.record(self._fork)
         for stream in side:
             stream.wait_event(self._fork)
-        for number, launch in enumerate(self._schedule.launches):
+        for number, launch in enumerate(self.schedule.launches):
             stream = streams[launch.stream]
             for source in launch.waits:
                 stream.wait_event(self._signals[source])
@@ -129,13 +149,19 @@ class CudaExecutable(Executable):
     def timed(self, inputs: Sequence[Array], seconds: list[float]) -> list[Array]:
         cuda, marks = self._device.xp.cuda, []
 
+        def measure(launch: Launch, enqueue: Enqueue) -> None:
+            start = self._main.record(cuda.Event())
+            enqueue(self._main)
+            marks.append((id(launch), start, self._main.record(cuda.Event())))
+
         def one_by_one() -> None:
-            marks.append(self._main.record(cuda.Event()))
-            for enqueue in self._launches:
-                enqueue(self._main)
-                marks.append(self._main.record(cuda.Event()))
+            for launch in self.schedule.launches:
+                self._walker.enqueue(launch, self._layout.addresses, self._main, measure)
             self._device.synchronize()
-            seconds.extend(cuda.get_elapsed_time(*x) / 1e3 for x in itertools.pairwise(marks))
+            totals = dict.fromkeys(map(id, self.schedule.kernels), 0.0)
+            for key, start, end in marks:
+                totals[key] += cuda.get_elapsed_time(start, end) / 1e3
+            seconds.extend(totals.values())
 
         return self._device.call(self._step, inputs, one_by_one)
 
@@ -174,7 +200,7 @@ class CudaExecutable(Executable):
             if x.on_host and isinstance(inputs[x.number], self._device.xp.ndarray):
                 layout.on_device[x][...] = inputs[x.number]
             elif x.on_host:
-                self._upload(layout.offsets[x], layout.offsets[x] + x.nbytes)
+                self._upload(layout.offsets[x], layout.offsets[x] + self.schedule.nbytes(x))
         self._upload(layout.words_at, layout.results_at)
         kernels()
         self._download()
@@ -183,7 +209,7 @@ class CudaExecutable(Executable):
         self._replay(CudaExecutable._enqueue_kernels)
 
     def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
-        if not self._schedule.failure_is_sticky:
+        if not self.schedule.failure_is_sticky:
             return False
         self._pipeline = self._pipeline or Pipeline(self._layout, self._device)
         self._upload(self._layout.words_at, self._layout.results_at)

@@ -107,7 +107,9 @@ class OrElse(PartOp):
     def infer(self, x: Spec, default: Spec) -> Spec:
         if is_absent(x):
             return default
-        return x if x.shape is None or x.shape == default.shape else default.with_shape(default.shape)
+        return (
+            x if x.shape is None or x.shape == default.shape else default.with_shape(default.shape)
+        )
 
     def reference(self, xp: Any, x: Array, default: Array) -> Array:
         if x.shape is None or x.shape == default.shape:

@@ -166,7 +166,9 @@ def _drop_needless_snapshots(program: Program) -> None:
         for variable in touched_variables(instruction):
             changes[variable].append(position)
         primitive = instruction.primitive
-        if isinstance(primitive, PyFunc) or (isinstance(primitive, ControlFlow) and primitive.shares_variables):
+        if isinstance(primitive, PyFunc) or (
+            isinstance(primitive, ControlFlow) and primitive.shares_variables
+        ):
             changes[None].append(position)
     end = len(program.instructions) + 1
     copies: dict[int, tuple[int, int]] = {}  # a snapshot's variable, and where that next changes

@@ -93,9 +93,13 @@ class AtomicSegment(Segment):
         except NotLowerable:
             return None
 
-    def _on_copies(self, variant: Variant, values: Sequence[Array], copies: Sequence[Array]) -> list[Array]:
+    def _on_copies(
+        self, variant: Variant, values: Sequence[Array], copies: Sequence[Array]
+    ) -> list[Array]:
         """Bodies find their variables themselves, so those trade contents with their copies meanwhile."""
-        touched = {x for instruction in self._region.instructions for x in touched_variables(instruction)}
+        touched = {
+            x for instruction in self._region.instructions for x in touched_variables(instruction)
+        }
         places = [n for n, x in enumerate(self._region.inputs) if x in touched]
 
         def trade() -> None:
@@ -104,7 +108,9 @@ class AtomicSegment(Segment):
 
         trade()
         try:
-            return self.op_by_op(variant, [values[n] if n in places else x for n, x in enumerate(copies)])
+            return self.op_by_op(
+                variant, [values[n] if n in places else x for n, x in enumerate(copies)]
+            )
         finally:
             trade()
 

@@ -123,7 +123,10 @@ def check_compiled(
     results = compiled()
     found, wanted = outcome(results, values), reference(before)
     # A stack may end in spare rows, and one that nothing wrote has no shape op by op.
-    found = [y if not y.size else x[tuple(map(slice, y.shape))] if x.shape != y.shape else x for x, y in zip(found, wanted, strict=True)]
+    found = [
+        y if not y.size else x[tuple(map(slice, y.shape))] if x.shape != y.shape else x
+        for x, y in zip(found, wanted, strict=True)
+    ]
     shaken: list[Array] = []
     for number, part in [(n, part) for n, x in enumerate(wanted) for part in _by_size(x)]:
         ours, theirs = found[number][part], wanted[number][part]

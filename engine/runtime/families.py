@@ -10,6 +10,7 @@ import numpy as np
 
 from ...graph.evaluation import SMALL
 from ...shape import symbolic
+from ...shape.algebra import is_defined
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import LEAST, Coincidence, NotSymbolic, Scope, Size, evaluate, size_array
@@ -134,6 +135,9 @@ class Families:
         self._patience = max(least_runs, FAMILY_RUNS)
         self._met: deque[_Point] = deque(maxlen=_REMEMBERED)
         self._families: list[Family] = []
+        self._lone: list[
+            _Point
+        ] = []  # edge cases, such as a slice that takes all, which use no attempt
         self._attempts = self._unserved_runs = self._exact_sizes = 0
 
     def _places(self, specs: Sequence[Spec]) -> list[Place]:
@@ -172,7 +176,7 @@ class Families:
         return result
 
     def _serving(self, specs: Sequence[Spec]) -> tuple[Family, list[int]] | None:
-        if self._families:
+        if self._families and all(is_defined(specs[n].shape) for n in self._varying):
             point = self._point(specs)
             for family in self._families:
                 if sizes := family.sizes(point):
@@ -190,7 +194,7 @@ class Families:
             return True
         if self._attempts >= MAX_FAMILIES:
             return False
-        if variant.runs <= 1 and all(x.shape is not None for x in variant.specs):
+        if variant.runs <= 1:
             self._met.append(self._point(variant.specs))
         self._unserved_runs += len(self._met) > 1
         return self._unserved_runs >= self._patience * (1 + self._attempts)
@@ -207,12 +211,15 @@ class Families:
     ) -> Executable | None:
         """A family's code for these inputs, compiled now if need be, or None if only exact code will do."""
         if found := self._serving(specs):
-            return found[0].executable.resized(found[1], inputs)
+            try:
+                return found[0].executable.resized(found[1], inputs)
+            except NotSymbolic:  # a library refuses these sizes
+                return None
         point, self._unserved_runs = self._point(specs), 0
         rows = [x.numbers for x in (*self._met, point) if x.kind == point.kind]
         is_forced = [place in self._forced for place in self._places(specs)]
         pattern = _Pattern.of(list(zip(*rows, strict=True)), is_forced)
-        if not pattern.sources or self._attempts >= MAX_FAMILIES:
+        if not pattern.sources or point in self._lone or self._attempts >= MAX_FAMILIES:
             return None
         self._attempts += 1
         for _ in range(_MOST_RETRIES):
@@ -221,6 +228,9 @@ class Families:
             except Coincidence as coincidence:
                 pattern = pattern.without(coincidence.gap)
                 if not pattern.sources:
+                    if len(self._lone) < _REMEMBERED:
+                        self._lone.append(point)
+                        self._attempts -= 1
                     break
             except (
                 NotSymbolic,
@@ -234,4 +244,5 @@ class Families:
 
     def clear(self) -> None:
         self._families.clear()
+        self._lone.clear()
         self._attempts = self._unserved_runs = 0

@@ -72,6 +72,7 @@ class Segment(Kernel):
         known = known_values(instructions, known.intersection(inputs))
         sources = shape_sources(instructions, known, (), device.target.launches_are_costly).needed
         self._keyed = [n for n, x in enumerate(inputs) if x in sources and not infos[n].is_constant]
+        self._keyed = sorted({*self._keyed, *[n for n, axis in forced if axis is None]})
         self._only_moves = all(
             primitive.is_view or isinstance(primitive, Snapshot | Store)
             for primitive, *_ in instructions
@@ -234,7 +235,9 @@ class Segment(Kernel):
         exact = [n for n, spec in enumerate(variant.specs) if spec.value is not None]
         return check_compiled(compiled, op_by_op, values, exact, self._region, self._inner.device)
 
-    def _on_copies(self, variant: Variant, values: Sequence[Array], copies: Sequence[Array]) -> list[Array]:
+    def _on_copies(
+        self, variant: Variant, values: Sequence[Array], copies: Sequence[Array]
+    ) -> list[Array]:
         """Run op by op, and leave the variables among `values` alone."""
         return self.op_by_op(variant, copies)
 

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...shape.symbolic import (
-    Size,
     divides,
     gcd,
     is_one,
+    is_symbolic,
     is_zero,
     present,
     surely_less,
@@ -75,7 +75,7 @@ class Index:
 
     @staticmethod
     def of(term: Term) -> Index:
-        return Index(0, [(term, 1)] if type(term.extent) is Size or term.extent > 1 else ())
+        return Index(0, [(term, 1)] if is_symbolic(term.extent) or term.extent > 1 else ())
 
     def __add__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
