@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...graph.ir.expr import Source
+from ...shape.spec import Array
 from ...shape.symbolic import evaluate
 from ..compiler.jobs import NO_FAILURE, OUT_OF_ROOM
 from ..compiler.schedule import Launch, Nested, Part

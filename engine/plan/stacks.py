@@ -298,7 +298,7 @@ class TakeRows(PartOp):
             nothing = xp.zeros(ABSENT, _dtype(stack))
             rows = [stack[n] if n < len(stack) else nothing for n in positions]
             return rows[0] if self.is_one else stacked(xp, rows, nothing.dtype)
-        height = max([len(stack), *[n + 1 for n in positions]])
+        height = max([stack.shape[0], *[n + 1 for n in positions]])
         found = xp.take(_padded(xp, stack, (height, *stack.shape[1:])), indices, axis=0)
         return found[0, ...] if self.is_one else found
 

@@ -72,7 +72,6 @@ class Segment(Kernel):
         known = known_values(instructions, known.intersection(inputs))
         sources = shape_sources(instructions, known, (), device.target.launches_are_costly).needed
         self._keyed = [n for n, x in enumerate(inputs) if x in sources and not infos[n].is_constant]
-        self._keyed = sorted({*self._keyed, *[n for n, axis in forced if axis is None]})
         self._only_moves = all(
             primitive.is_view or isinstance(primitive, Snapshot | Store)
             for primitive, *_ in instructions
