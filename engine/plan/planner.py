@@ -31,7 +31,7 @@ from .dependencies import is_reference, is_variable
 from .frames import Frame, FramePlanner, Setting, Value, Visit
 from .liveness import prune
 from .program import Program
-from .stacks import absent
+from .stacks import OrElse, absent
 from .tapes import COUNT, TURN, Path, Tape, from_parts, packed, parts_of, under
 
 TapeForm = Mapping[Path, DType]
@@ -243,7 +243,7 @@ class Planner(FramePlanner):
             visit.writes |= self.versions.written_in_place(cell)
         # If a shape depends on an integer result, the step is cut at this view and not around the op.
         return [
-            self.program.apply(EnsureShape(), op, [y])[0] if spec.dtype.is_integer else y
+            self.program.apply(OrElse(), op, [y, y])[0] if spec.dtype.is_integer else y
             for y, spec in zip(results, specs, strict=True)
         ]
 

@@ -260,6 +260,22 @@ class HasRoom(Primitive):
 
 
 @dataclass(frozen=True)
+class Cleared(PartOp):
+    """Zeros in the place of its operand."""
+
+    def infer(self, x: Spec) -> Spec:
+        return x.with_shape(x.shape)
+
+    def reference(self, xp: Any, x: Array) -> Array:
+        if isinstance(x, Ragged):
+            return Ragged([self.reference(xp, row) for row in x])
+        return xp.zeros(x.shape, x.dtype)
+
+    def lower(self, x: Operand) -> Operand:
+        return full(x.shape, 0, x.dtype)
+
+
+@dataclass(frozen=True)
 class Written(PartOp):
     """Its operand, which must be neither absent nor ragged."""
 
@@ -347,7 +363,7 @@ class PutRows(PartOp):
             return rows.with_shape(None)
         is_known = count is not None and stack.shape[0] is not None
         return rows.with_shape(
-            (max(stack.sizes[0], count or 0) if is_known else None, *rows.shape[1:])
+            (max(stack.shape[0] or 0, count or 0) if is_known else None, *rows.shape[1:])
         )
 
     def reference(self, xp: Any, stack: Array, indices: Array, rows: Array, length: Array) -> Array:

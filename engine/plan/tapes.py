@@ -17,13 +17,23 @@ from ...graph.ops import tapes, tensor_arrays
 from ...graph.ops.elementwise import Cast
 from ...graph.ops.pointwise import ADD, MAXIMUM
 from ...graph.ops.reductions import Max
-from ...graph.ops.shapes import Shape
-from ...graph.ops.views import BroadcastTo, EnsureShape, ExpandDims
+from ...graph.ops.views import EnsureShape, ExpandDims
 from ...graph.primitive import Primitive
 from ...shape import dtypes
 from ...shape.dtypes import DType
 from .program import Program
-from .stacks import AddParts, Head, InBounds, Length, OrElse, PutRows, TakeRows, Written, absent
+from .stacks import (
+    AddParts,
+    Cleared,
+    Head,
+    InBounds,
+    Length,
+    OrElse,
+    PutRows,
+    TakeRows,
+    Written,
+    absent,
+)
 
 TURN, COUNT, ITEMS, PENDING = "turn", "count", "items", "pending"
 Path = tuple[Any, ...]
@@ -77,10 +87,6 @@ class Tapes:
                 tape[items] = self.do(PutRows(adds=True, grows=True), stack, at, rows, size)
         return tape
 
-    def _zeros_like(self, x: int) -> int:
-        zero = self.constant(0, self._program.spec(x).dtype)
-        return self.do(BroadcastTo(), zero, self.do(Shape(dtypes.int64), x))
-
     def pack(self, pack: tapes.TapePack, *values: Value) -> Value:
         return packed(dict(zip(pack.slots, values, strict=True)))
 
@@ -112,7 +118,7 @@ class Tapes:
         if not like:
             return self.do(Head(stack.slot.dims), rows, tape[COUNT,])
         return self.do(
-            Head(), self.do(OrElse(), rows, self._zeros_like(*like)), self.do(Length(), *like)
+            Head(), self.do(OrElse(), rows, self.do(Cleared(), *like)), self.do(Length(), *like)
         )
 
     # Tensor arrays
@@ -157,7 +163,7 @@ class Tapes:
         at, items = self._indices(indices, read.is_one), self._items(array, read.dtype)
         if rest:  # it is of a gradient, whose indices have been checked
             return self.do(
-                OrElse(), self.do(TakeRows(read.is_one), items, at), self._zeros_like(rest[0])
+                OrElse(), self.do(TakeRows(read.is_one), items, at), self.do(Cleared(), rest[0])
             )
         found = self.do(TakeRows(read.is_one), items, self.do(InBounds(), at, array[COUNT,]))
         return self.do(Written(), found)
@@ -175,7 +181,7 @@ class Tapes:
         if not array:
             return array
         items, at = self._items(array, erase.dtype), self._indices(indices, erase.is_one)
-        zeros = self._zeros_like(self.do(TakeRows(False), items, at))
+        zeros = self.do(Cleared(), self.do(TakeRows(False), items, at))
         return {(ITEMS,): self.do(PutRows(grows=True), items, at, zeros, size)}
 
     def items(self, stack: tensor_arrays.ArrayStack, array: Tape, *like: int) -> Value:
@@ -183,7 +189,7 @@ class Tapes:
         if not like:
             return self.do(Head(stack.dims), items, array[COUNT,])
         return self.do(
-            Head(), self.do(OrElse(), items, self._zeros_like(*like)), self.do(Length(), *like)
+            Head(), self.do(OrElse(), items, self.do(Cleared(), *like)), self.do(Length(), *like)
         )
 
     def of(self, unstack: tensor_arrays.ArrayOf, x: int) -> Value:

@@ -63,7 +63,11 @@ def test_a_recurrent_step_is_one_segment_with_one_product_in_each_turn(device):
     explanation = agree(device, step, {x: normal(6, 3, 5)}, {x: normal(6, 3, 5)})
     assert explanation.segments == 1
     products = [k.inside for k in explanation.kernels for part in k.parts if part == "gemm"]
-    assert sorted(map(len, products)) == [0, 0, 1, 1]
+    assert [len(inside) for inside in products if inside] == [1, 1]
+    if (
+        device == "cpu"
+    ):  # by their depths: the input's, the state's twice, and the weights' gradient
+        assert [k.extents[-1] for k in explanation.kernels if k.template == "gemm"] == [5, 8, 8, 18]
     assert " in " in str(explanation)
 
 
