@@ -18,6 +18,7 @@ typedef double f64;
   SCALAR To name(From x) { union { From from; To to; } pun; pun.from = x; return pun.to; }
 BIT_CAST(f32_from_bits, u32, f32)
 BIT_CAST(f64_from_bits, u64, f64)
+BIT_CAST(bits_of_f64, f64, u64)
 BIT_CAST(bits_of_f32, f32, u32)
 
 SCALAR f32 widen_bf16(bf16 half) { return f32_from_bits((u32)half << 16); }

@@ -1,13 +1,13 @@
-// The float functions that lowerings name. The float32 ones are straight-line code, so loops over
+// The float functions that lowerings name. Those written here are straight-line code, so loops over
 // them vectorise, and scalar and vector code give the same bits. Each is within 3 ulp, and right at
-// infinities, NaN and subnormals. The polynomials are near-minimax fits, lowest power first.
+// infinities, NaN and subnormals. The float32 polynomials are near-minimax fits, lowest power first.
 #pragma once
 
 #define FROM_LIBRARY(name, T, suffix) SCALAR T name##_##T(T x) { return __builtin_##name##suffix(x); }
 #define EXACT(name) FROM_LIBRARY(name, f32, f) FROM_LIBRARY(name, f64, )
 EXACT(fabs) EXACT(floor) EXACT(ceil) EXACT(rint) EXACT(sqrt)
-FROM_LIBRARY(exp, f64, ) FROM_LIBRARY(expm1, f64, ) FROM_LIBRARY(log, f64, ) FROM_LIBRARY(log1p, f64, )
-FROM_LIBRARY(tanh, f64, ) FROM_LIBRARY(erf, f64, ) FROM_LIBRARY(sin, f64, ) FROM_LIBRARY(cos, f64, )
+FROM_LIBRARY(expm1, f64, ) FROM_LIBRARY(log, f64, ) FROM_LIBRARY(log1p, f64, )
+FROM_LIBRARY(erf, f64, ) FROM_LIBRARY(sin, f64, ) FROM_LIBRARY(cos, f64, )
 
 #define BINARY(name)                                                        \
   SCALAR f32 name##_f32(f32 x, f32 y) { return __builtin_##name##f(x, y); } \
@@ -18,8 +18,10 @@ FLOOR_MOD(f64)
 
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
 #define MULTIPLY_ADD(a, b, c) __builtin_fmaf(a, b, c)
+#define MULTIPLY_ADD_F64(a, b, c) __builtin_fma(a, b, c)
 #else
 #define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#define MULTIPLY_ADD_F64 MULTIPLY_ADD
 #endif
 #define INF_F32 __builtin_inff()
 
@@ -70,7 +72,6 @@ SCALAR f32 sigmoid_f32(f32 x) {
   const Exponential e = split_exp(x < -89 ? 89 : -x);
   return 1 / MULTIPLY_ADD(1 + e.fraction, power_of_two(e.exponent), 1);
 }
-SCALAR f64 sigmoid_f64(f64 x) { return 1 / (1 + exp_f64(-x)); }
 
 // exp(x) - 1 without cancellation, for x of moderate size.
 SCALAR f32 expm1_moderate(f32 x) {
@@ -105,6 +106,39 @@ SCALAR f32 log1p_f32(f32 x) {
 SCALAR f32 tanh_f32(f32 x) {
   const f32 twice = 2 * fabs_f32(x), t = expm1_moderate(twice > 20 ? 20 : twice);
   return __builtin_copysignf(t / (t + 2), x);
+}
+
+// The same in float64, where the series of the exponential is as short as a fit would be.
+typedef struct { i64 exponent; f64 fraction; } WideExponential;
+SCALAR WideExponential split_exp_f64(f64 x) {
+  const f64 shifted = MULTIPLY_ADD_F64(x, 0x1.71547652b82fep0, 0x1.8p52), n = shifted - 0x1.8p52;
+  const f64 r = MULTIPLY_ADD_F64(n, -0x1.a39ef35793c76p-33, MULTIPLY_ADD_F64(n, -0x1.62e42feep-1, x));
+  f64 sum = 1.0 / 6227020800;
+#define SERIES(factorial) sum = MULTIPLY_ADD_F64(sum, r, 1.0 / factorial);
+  SERIES(479001600) SERIES(39916800) SERIES(3628800) SERIES(362880) SERIES(40320) SERIES(5040)
+  SERIES(720) SERIES(120) SERIES(24) SERIES(6) SERIES(2)
+  const i64 exponent = (i64)(bits_of_f64(shifted) - bits_of_f64(0x1.8p52));
+  return (WideExponential){exponent, MULTIPLY_ADD_F64(r * r, sum, r)};
+}
+
+SCALAR f64 power_of_two_f64(u64 exponent) { return f64_from_bits((exponent + 1023) << 52); }
+
+SCALAR f64 exp_f64(f64 x) {
+  const int vanishes = x < -746;
+  x = vanishes ? 0 : x;
+  const WideExponential e = split_exp_f64(x > 710 ? 710 : x);
+  const u64 half = (((u64)e.exponent + 2048) >> 1) - 1024;
+  const f64 power = (1 + e.fraction) * power_of_two_f64(half) * power_of_two_f64(e.exponent - half);
+  return vanishes ? 0 : power;
+}
+
+SCALAR f64 sigmoid_f64(f64 x) { return 1 / (1 + exp_f64(-x)); }
+
+SCALAR f64 tanh_f64(f64 x) {
+  const f64 twice = 2 * fabs_f64(x);
+  const WideExponential e = split_exp_f64(twice > 40 ? 40 : twice);
+  const f64 scale = power_of_two_f64(e.exponent), t = MULTIPLY_ADD_F64(e.fraction, scale, scale - 1);
+  return __builtin_copysign(t / (t + 2), x);
 }
 
 SCALAR f32 erf_f32(f32 x) {

@@ -105,3 +105,18 @@ def test_products_with_every_remainder_of_a_tile(native, dtype):
             feeds |= {x: a.T if flips else a, y: b.T if flips else b}
             expected.append(a @ b)
     np.testing.assert_equal(native.run(fetches, feeds), expected)
+
+
+@pytest.mark.parametrize("name", ["exp", "tanh"])
+def test_float64_functions_are_within_three_ulp_and_right_at_the_edges(native, name):
+    random = np.random.default_rng(0)
+    edges = [0.0, -0.0, np.inf, -np.inf, np.nan, 5e-324, 709.78, 709.79, -745.1, -745.2, 1e308]
+    values = np.concatenate([edges, *[random.uniform(-top, top, 50_000) for top in (1e-9, 0.5, 4, 25, 750)]])
+    x = hr.placeholder(hr.float64, [None])
+    found = native.run(getattr(hr, name)(x), {x: values})
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(values.astype(np.longdouble)).astype(np.float64)
+    is_finite = np.isfinite(expected)
+    np.testing.assert_array_equal(found[~is_finite], expected[~is_finite])
+    np.testing.assert_array_equal(np.signbit(found[is_finite]), np.signbit(expected[is_finite]))
+    np.testing.assert_array_max_ulp(found[is_finite], expected[is_finite], 3)
