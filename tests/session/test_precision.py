@@ -97,8 +97,18 @@ def test_gradients_are_not_scaled_where_an_overflow_could_not_be_skipped(backend
     by_x, by_w = hr.gradients(x @ w * 4, [x, w])
     assert (session.run(initialized(session, by_x)) == 12).all()
     assert (session.run([by_x, count.assign_add(1)])[0] == 12).all()
-    session.run([hr.cond(count > 0, lambda: w.assign_sub(by_w), lambda: w), count.assign_add(1)])
+    looped = hr.while_loop(lambda v: v[0, 1] > -1, lambda v: w.assign_sub(by_w), [hr.zeros([3, 3])])
+    session.run([looped, count.assign_add(1)])
     assert (session.run(w)[0, 1], session.run(count)) == (-12, 2)
+
+
+def test_an_overflow_skips_the_writes_in_a_branch_too(backend):
+    session, x = hr.Session(precision="mixed_float16"), hr.ones([3, 3])
+    w, count = initialized(session, 3 * np.eye(3, dtype="f")), initialized(session, 1)
+    (by_w,) = hr.gradients(x @ w * 4, w)
+    step = hr.cond(count > 0, lambda: w.assign_sub(by_w), lambda: w)
+    seen = [session.run(step)[0, 1] for _ in range(4)]
+    assert seen == [0, 0, 0, -12] and session.loss_scale == 2**12
 
 
 def test_attention_is_scaled_with_its_mask_and_stays_on_cudnn(gpu, libraries_at_any_size):

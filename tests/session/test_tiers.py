@@ -85,7 +85,7 @@ def test_caches_are_bounded_and_evicting_unloads_code(monkeypatch, limit):
 
 def test_explain_runs_nothing_and_says_what_stays_op_by_op(loaded):
     count, x = hr.Variable(0), floats([None])
-    length = hr.cast(hr.reduce_max(x, name="longest"), hr.int32)
+    length = hr.cast(hr.reduce_max(x), hr.int32, name="longest")
     fetches = [count.assign_add(1), hr.range(length) * 2]
     with open_session("native") as session:
         text = str(session.explain(fetches, {x: [3.0]}))
