@@ -13,11 +13,12 @@ from ..compiler.jobs import OUT_OF_ROOM
 from ..compiler.region import NotLowerable
 from ..compiler.schedule import Schedule
 from ..plan.control_flow import Loop, touched_variables
+from ..plan.program import Program
 from .control_flow import ControlFlowKernel
 from .device import Executable, StepFailed
 from .families import Place
 from .segment import Segment
-from .tiering import STEPPED, Variant
+from .tiering import HEAVY_STEPS, STEPPED, Variant
 
 FIRST_CAPACITY = 64  # rows of a stack whose length depends on data
 _GROWTH = 4
@@ -41,10 +42,7 @@ class AtomicSegment(Segment):
     def _trip_counts(self, specs: Sequence[Spec]) -> Iterator[Place]:
         """The fed numbers and open axes that look like counts of turns. A wrong guess costs only time."""
         loops = [x for x in self._kernels if isinstance(x.primitive, Loop)]
-        known = [x.operands[0].constant for x in loops if x.operands]
-        counts = {
-            x.item() + more for x in known if x is not None and x.size == 1 for more in (0, 1)
-        }
+        counts = {count + more for count, _ in self._known_loops() for more in (0, 1)}
         for n in self._varying if loops else ():
             info = self._infos[self._region.inputs[n]]
             if n in self._keyed and info.declared == ():
@@ -53,6 +51,16 @@ class AtomicSegment(Segment):
             for axis, size in enumerate(specs[n].shape or ()):
                 if size in counts and not (declared and declared[axis : axis + 1] == (size,)):
                     yield n, axis
+
+    def _is_heavy(self, specs: Sequence[Spec]) -> bool:
+        steps = sum(count * len(body.instructions) for count, body in self._known_loops())
+        return steps >= HEAVY_STEPS or super()._is_heavy(specs)
+
+    def _known_loops(self) -> Iterator[tuple[int, Program]]:
+        for kernel in self._kernels:
+            count = kernel.operands[0].constant if kernel.operands else None
+            if isinstance(kernel.primitive, Loop) and count is not None and count.size == 1:
+                yield count.item(), kernel.primitive.bodies[0]
 
     def _new_variant(self, specs: Sequence[Spec]) -> Variant:
         variant = super()._new_variant(specs)

@@ -21,6 +21,7 @@ EXACT_RUNS = 300  # of one size on its family's code; each further size waits as
 MAX_FAMILIES = 6  # of a segment, those that could not be compiled included
 HEAVY_WORK = 2e10  # arithmetic operations that are worth compiling at once
 HEAVY_BYTES = 1 << 30  # and likewise bytes of results
+HEAVY_STEPS = 100_000  # or ops in the turns of loops
 MAX_BYTES = 512 << 20  # of code, folded constants and staging; scratch is shared and not counted
 STEPPED = "the host steps through it and compiles its bodies, as "
 

@@ -111,7 +111,9 @@ def test_products_with_every_remainder_of_a_tile(native, dtype):
 def test_float64_functions_are_within_three_ulp_and_right_at_the_edges(native, name):
     random = np.random.default_rng(0)
     edges = [0.0, -0.0, np.inf, -np.inf, np.nan, 5e-324, 709.78, 709.79, -745.1, -745.2, 1e308]
-    values = np.concatenate([edges, *[random.uniform(-top, top, 50_000) for top in (1e-9, 0.5, 4, 25, 750)]])
+    values = np.concatenate(
+        [edges, *[random.uniform(-top, top, 50_000) for top in (1e-9, 0.5, 4, 25, 750)]]
+    )
     x = hr.placeholder(hr.float64, [None])
     found = native.run(getattr(hr, name)(x), {x: values})
     with np.errstate(all="ignore"):

@@ -16,10 +16,13 @@ from ....graph.ops.slicing import StridedSlice
 from ....graph.ops.views import BroadcastTo, Reshape, Reshaping, Transpose
 from ....graph.primitive import Primitive
 from ....shape import dtypes
+from ....shape.symbolic import typical
 from ...plan.control_flow import ControlFlow, Loop, row_of
 from ...plan.liveness import prune
 from ...plan.program import Instruction
 from ..region import Region, Rewriter
+
+_STACKED_BYTES = 256 << 20
 
 
 class _Editor:
@@ -178,6 +181,12 @@ def _is_summed_unrounded(loop: _Editor, instruction: Instruction) -> bool:
     return loop.specs[instruction.outputs[0]].dtype not in dtypes.HALVES
 
 
+def _stack_fits(loop: _Editor, product: Instruction) -> bool:
+    """A loop may be there to save memory, so its products' results are stacked only within bounds."""
+    row, result = (typical(loop.specs[x].nbytes) for x in (product.inputs[0], product.outputs[0]))
+    return result <= 4 * row or result * typical(loop.loop.most_turns) <= _STACKED_BYTES
+
+
 def batch_input_products(region: Region) -> Region:
     """Multiply all rows of a scanned stack by a steady matrix at once, before the loop.
 
@@ -211,7 +220,11 @@ def batch_input_products(region: Region) -> Region:
 
         for instruction in loop.body.instructions:
             product = instruction.primitive
-            is_candidate = loop.fills_its_stacks and _is_plain_product(loop, instruction)
+            is_candidate = (
+                loop.fills_its_stacks
+                and _is_plain_product(loop, instruction)
+                and _stack_fits(loop, instruction)
+            )
             if is_candidate and not (
                 product.attrs()["transpose_a"] or product.attrs()["transpose_b"]
             ):
@@ -272,8 +285,7 @@ def _only_passes_on(primitive: Primitive) -> bool:
 def sink_sums(region: Region) -> Region:
     """Take the costly terms out of a sum that a loop carries and does not otherwise use.
 
-    A weight's gradient becomes one product after the loop, where its operands are smaller than it would be
-    costly to stack. A gradient of a lookup is added to just its rows.
+    A weight's gradient becomes one product after the loop. A gradient of a lookup is added to just its rows.
     """
 
     def edit(loop: _Editor) -> None:
