@@ -83,6 +83,7 @@ def lower_control_flow(
     )
     # A loop whose turns depend on data must not start from data that has failed a check.
     can_fail = record.can_fail([]) or (record is loop and count is None)
+    can_fail |= any(isinstance(x.primitive, ControlFlow) for _, x in record.instructions())
     word = len(results) if can_fail else None
     builder = _Builder(len(results) + can_fail, word, compile_body, alignment)
     starts = [
