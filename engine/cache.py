@@ -6,14 +6,16 @@ import hashlib
 import os
 import re
 import stat
+import sys
 import tempfile
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from .fallback import warn_once
 
 MAX_BYTES = 1 << 30
+_QUIET_SECONDS, _PROGRESS_SECONDS = 2.0, 1.0
 _BATCH_CHARACTERS = 6000  # less source than this is not worth another compiler process
 _ENTRY = re.compile(
     r"[0-9a-f]{32}\.\w+|\.headrace-\w+"
@@ -136,5 +138,18 @@ def batches(sources: Collection[str]) -> list[list[str]]:
 
 
 def build_all(sources: Sequence[str], build_one: Callable[[str], Path]) -> list[Path]:
+    """A long wait is shown on a terminal, in one line that is then erased."""
     with ThreadPoolExecutor(usable_cores()) as pool:
-        return list(pool.map(build_one, sources))
+        builds, waited, line = [pool.submit(build_one, x) for x in sources], 0.0, ""
+        try:
+            while left := wait(builds, _PROGRESS_SECONDS).not_done:
+                waited += _PROGRESS_SECONDS
+                if waited >= _QUIET_SECONDS and sys.stderr and sys.stderr.isatty():
+                    done = f"{len(builds) - len(left)} of {len(builds)} files"
+                    line = f"headrace: compiling kernels, {done} after {waited:.0f} s"
+                    print(f"\r{line}", end="", file=sys.stderr, flush=True)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            if line:
+                print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+        return [build.result() for build in builds]

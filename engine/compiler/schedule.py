@@ -116,6 +116,9 @@ class Schedule:
     def nbytes(self, array: Source) -> int:
         return evaluate(array.size, self.sizes) * array.dtype.size
 
+    def extents(self, launch: Launch) -> tuple[int, ...]:
+        return tuple(evaluate(extent, self.sizes) for extent in launch.extents)
+
     def shape(self, buffer: Buffer) -> tuple[int, ...]:
         return tuple([evaluate(size, self.sizes) for size in buffer.shape])
 

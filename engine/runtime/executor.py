@@ -33,6 +33,7 @@ from .kernel import ExchangeKernel, Kernel, Node, PrimitiveKernel
 from .mpi import OutOfStep, world
 from .runner import Runner
 from .segment import Segment
+from .tally import OP_BY_OP, Tally
 from .tiering import HOT_ITERATIONS, HOT_ITERATIONS_MEANWHILE, Hints, Variant
 from .variables import ReadResizable, StoreKernel, Variables, WriteResizable
 
@@ -92,12 +93,17 @@ class Executor:
         on_device: bool = False,
         values: Sequence[Array] | None = None,
         tapes: Mapping[Tensor, TapeForm] = {},
+        tally: Tally | None = None,
     ) -> Plan:
         setting = Setting(PRECISIONS[self.options.precision], world.rank, world.size)
         program = plan_run(feeds, fetches, setting, done, values, tapes)
         if self.options.dump:
             Dump(self.options.dump, "plan").write("program.txt", program_lines(program))
-        return Plan(program, self, Hints(inputs_on_host=True, outputs_on_host=not on_device))
+        return Plan(
+            program,
+            self,
+            Hints(inputs_on_host=True, outputs_on_host=not on_device, tally=tally or Tally()),
+        )
 
     def kernel_for(self, instruction: Instruction) -> Kernel:
         primitive, op = instruction.primitive, instruction.op
@@ -184,7 +190,7 @@ class Plan:
         least = HOT_ITERATIONS if isinstance(kernel.primitive, Loop) else 0
         least = max(least if is_refused else HOT_ITERATIONS_MEANWHILE, self.hints.least_runs)
         for body in cast(Sequence[Plan], kernel.bodies):
-            body.hints = dataclasses.replace(body.hints, least_runs=least)
+            body.hints = dataclasses.replace(body.hints, least_runs=least, tally=self.hints.tally)
 
     def is_stale(self) -> bool:
         """Whether a segment has turned out not to compile. If so, the next runner is cut around that."""
@@ -205,6 +211,8 @@ class Plan:
         if not self._idle:
             self.bind()
         runner = self._idle.pop()
+        if self._refusals:
+            self.hints.tally.tier |= OP_BY_OP
         try:
             if not self.program.collectives:
                 return runner.run(inputs, invoke)

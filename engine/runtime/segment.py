@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 
@@ -31,7 +32,17 @@ from .kernel import Kernel
 from .out_of_memory import OutOfMemory
 from .partition import Partition
 from .runner import Runner
-from .tiering import HEAVY_BYTES, HEAVY_WORK, CodeCache, Hints, Variant, should_compile
+from .tally import COMPILED, OP_BY_OP
+from .tiering import (
+    HEAVY_BYTES,
+    HEAVY_WORK,
+    MANY_COMPILATIONS,
+    CodeCache,
+    Hints,
+    Variant,
+    should_compile,
+    what_changes,
+)
 from .variables import StoreKernel
 
 MAX_VARIANTS = 1024
@@ -85,7 +96,7 @@ class Segment(Kernel):
         self._specs: Sequence[Spec] = ()
         self.variant: Variant | None = None  # None: it depends on values that come with each run
         self._last_run: Variant | None = None
-        self._streak = self._shapes_met = 0
+        self._streak = self._shapes_met = self._compilations = 0
         self._is_eager = max(numbers) >= hints.eager_from
         self._forced: set[Place] = set()  # symbols from the first compilation on
         # Ranks may meet different shapes, but must run the same code after a collective.
@@ -188,6 +199,7 @@ class Segment(Kernel):
     def op_by_op(
         self, variant: Variant, values: Sequence[Array], invoke: Invoke | None = None
     ) -> list[Array]:
+        self._hints.tally.tier |= OP_BY_OP
         for index, spec in enumerate(variant.specs):
             self._inner.set_input_spec(index, spec)
         return self._inner.run(values, invoke)
@@ -199,6 +211,7 @@ class Segment(Kernel):
         values: Sequence[Array],
     ) -> list[Array]:
         self._cache.touch(variant)
+        self._hints.tally.tier |= COMPILED
         try:
             results = step(values)
         except StepFailed as failure:
@@ -264,9 +277,26 @@ class Segment(Kernel):
         observers = [variant.dump.after_pass] if variant.dump else []
         return compile_region(region, self._device.target, *observers)
 
+    def _build(self, schedule: Callable[[], Schedule], values: Sequence[Array]) -> Executable:
+        tally, start = self._hints.tally, time.perf_counter()
+        try:
+            executable = self._device.load(schedule(), values, self._options)
+        finally:
+            tally.compile_seconds += time.perf_counter() - start
+        tally.compilations += 1
+        self._compilations += 1
+        if self._compilations == MANY_COMPILATIONS and self._options.compile == "auto":
+            names = [self._infos[x].name for x in self._region.inputs]
+            if changing := what_changes(names, list(self._variants.values())):
+                warn_once(
+                    changing,
+                    f"a step keeps being compiled again, because {changing} keeps changing",
+                )
+        return executable
+
     def _shared_code(self, variant: Variant, values: Sequence[Array]) -> Executable | None:
         def build(specs: Sequence[Spec], scope: Scope) -> Executable:
-            return self._device.load(self._compile(variant, specs, scope), values, self._options)
+            return self._build(lambda: self._compile(variant, specs, scope), values)
 
         executable = self._device.call(self._families.load, variant.specs, values, build)
         if executable:
@@ -292,7 +322,7 @@ class Segment(Kernel):
             if not executable:
                 if not may_be_exact:
                     return None
-                executable = device.call(device.load, self.schedule(variant), values, self._options)
+                executable = device.call(self._build, lambda: self.schedule(variant), values)
         except CompileError as error:
             if is_forced:
                 raise

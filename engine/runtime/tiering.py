@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ...graph.evaluation import SMALL
 from ...graph.operation import Operation
 from ...shape.spec import Spec
 from ..compiler.schedule import Schedule
 from .device import Executable
 from .dump import Dump
+from .tally import Tally
 
 HOT_STREAK = 3  # runs in a row with the same shapes
 HOT_RUNS = 32  # runs in all, however many other shapes come between
@@ -19,6 +21,7 @@ HOT_ITERATIONS_MEANWHILE = 2048  # of one that will be compiled whole if it runs
 FAMILY_RUNS = 4  # of any shapes that no code serves; each further family waits as many more
 EXACT_RUNS = 300  # of one size on its family's code; each further size waits as many more
 MAX_FAMILIES = 6  # of a segment, those that could not be compiled included
+MANY_COMPILATIONS = 10  # of one segment, at which the user is told
 HEAVY_WORK = 2e10  # arithmetic operations that are worth compiling at once
 HEAVY_BYTES = 1 << 30  # and likewise bytes of results
 HEAVY_STEPS = 100_000  # or ops in the turns of loops
@@ -32,6 +35,7 @@ class Hints:
 
     inputs_on_host: bool = False
     outputs_on_host: bool = False
+    tally: Tally = field(default_factory=Tally)
     least_runs: int = 0  # inside a loop, a few repeats do not yet make a run worth waiting for
     # The instructions, by op and kind, that have turned out not to compile, and why.
     stepped: dict[tuple[Operation, type], str] = field(default_factory=dict)
@@ -59,6 +63,18 @@ def should_compile(variant: Variant, streak: int, shapes_met: int, hints: Hints)
     # The more shapes a segment meets, the likelier a repeat is to be chance.
     recurs = streak >= HOT_STREAK or variant.runs >= min(2 + shapes_met, HOT_RUNS)
     return variant.is_heavy or (recurs and variant.runs >= hints.least_runs)
+
+
+def what_changes(names: Sequence[str], variants: Sequence[Variant]) -> str | None:
+    """The axis or the value of an input that has differed most among the variants."""
+    seen: dict[str, set[object]] = defaultdict(set)
+    for variant in variants:
+        for name, spec in zip(names, variant.specs, strict=True):
+            for axis, size in enumerate(spec.shape or ()):
+                seen[f"axis {axis} of '{name}'"].add(size)
+            if spec.value is not None and spec.value.size <= SMALL:
+                seen[f"the value of '{name}'"].add(spec.value.tobytes())
+    return max((x for x in seen if len(seen[x]) > 1), key=lambda x: len(seen[x]), default=None)
 
 
 class CodeCache:

@@ -144,7 +144,7 @@ def _add_segment(result: Explanation, segment: Segment, outer: tuple[str, ...]) 
     for launch, inside in schedule.walk():
         summary = KernelSummary(
             launch.kind,
-            launch.extents,
+            schedule.extents(launch),
             launch.stream,
             tuple(op.name for op in launch.ops),
             launch.nests[0].why_separate,

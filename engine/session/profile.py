@@ -109,7 +109,7 @@ class _Profiler:
         times: list[float] = []
         results = kernel.run_compiled(variant, lambda xs: executable.timed(xs, times), values)
         for number, (launch, inside) in enumerate(executable.schedule.walk()):
-            label = f"{place_of(inside)}{launch.kind} {' x '.join(map(str, launch.extents))}"
+            label = f"{place_of(inside)}{launch.kind} {' x '.join(map(str, executable.schedule.extents(launch)))}"
             self._add(kernel, number, _timing(label, launch.ops, launch.stream), times[number])
         return results
 

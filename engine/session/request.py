@@ -16,6 +16,7 @@ from ...shape.spec import Array
 from ..plan.assumptions import hold
 from ..runtime.device import Device
 from ..runtime.executor import Executor, Plan
+from ..runtime.tally import Tally
 
 _MOST_SPECIAL_PLANS = (
     8  # for outcomes of branches on fed scalars; then the branches stay in the step
@@ -141,6 +142,7 @@ class Request:
         # By whether the results stay on the device: the plan for any feeds, and those for some.
         self.plans: dict[bool, Plan] = {}
         self.special: dict[bool, list[Plan]] = {False: [], True: []}
+        self.tally = Tally()
         self.compounds = list(fetches) if any(isinstance(x, Compound) for x in fetches) else []
         parts = [x.components if isinstance(x, Compound) else [x] for x in fetches]
         self.fetches = [resolve_fetch(graph, fetch) for part in parts for fetch in part]
@@ -172,7 +174,9 @@ class Request:
         if on_device in self.plans:
             return self.plans[on_device]
         values = values if len(special) < _MOST_SPECIAL_PLANS else None
-        plan = executor.plan(self.feeds.tensors, self.fetches, (), on_device, values)
+        plan = executor.plan(
+            self.feeds.tensors, self.fetches, (), on_device, values, tally=self.tally
+        )
         if plan.program.assumptions:
             special.append(plan)
         else:

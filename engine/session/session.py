@@ -8,6 +8,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ from .partial_run import PartialRun
 from .profile import Profile, profile
 from .request import Feeds, Request, flatten_feeds
 from .run_steps import run_steps
+from .stats import PlanStats, stats_of
 
 MAX_PLANS = 256
 _handles = itertools.count()
@@ -176,6 +178,7 @@ class Session:
         request = Request(self._graph, fetches, list(feed_dict), self._usable().device)
         if earlier := self._requests.pop(key, None):
             request.plans, request.special = earlier.plans, earlier.special
+            request.tally = earlier.tally
         self._requests[key] = request
         if len(self._requests) > MAX_PLANS:
             self._requests.popitem(last=False)[1].close()
@@ -198,13 +201,16 @@ class Session:
         if self._watch.version != self._graph._version and request.computes:
             self._sync_version()
         device = executor.device
-        on_device = on_device and device.xp is not np
+        on_device, tally = on_device and device.xp is not np, request.tally
+        tally.tier, start = 0, perf_counter() - tally.compile_seconds
         try:
             plan = request.plans.get(on_device) or request.plan(
                 executor, on_device, None if steps else values
             )
             results = run_steps(plan, device, values, steps) if steps else plan.run(values)
-            return request.results(device, results, on_device)
+            results = request.results(device, results, on_device)
+            tally.add(steps or 1, perf_counter() - tally.compile_seconds - start)
+            return results
         except (MemoryError, ResourceExhaustedError) as error:
             failure = exhausted(error, executor.variables)
         raise failure  # from here, so that no traceback keeps the failed run's arrays alive
@@ -240,6 +246,15 @@ class Session:
 
         with executor.lock:
             return executor.device.call(measure, *self._request(nest.flatten(fetches), feed_dict))
+
+    def stats(self) -> list[PlanStats]:
+        """The runs, compilations and time so far of each set of fetches and feeds, the costliest first.
+
+        Only the 256 sets that were used last are kept. Time is what the caller waited.
+        """
+        with self._usable().lock:
+            found = list(map(stats_of, self._requests.values()))
+        return sorted(found, key=lambda x: -sum(x.seconds.values(), x.compile_seconds))
 
     def make_callable(
         self, fetches: Any, feed_list: Sequence[Any] | None = None

@@ -286,3 +286,22 @@ except KeyboardInterrupt:
             assert child.communicate(timeout=60)[0] == "6.0\n"
         finally:
             child.kill()
+
+
+def test_a_loop_with_a_count_from_data_inside_one_that_cannot_fail(device):
+    x = floats([3])
+
+    def turn(i, v):
+        return i + 1, hr.while_loop(lambda u: u[0] < 10, lambda u: u * 2, [v]) / 7
+
+    agree(device, hr.while_loop(lambda i, _: i < 3, turn, [0, x]), {x: [1, 2, 3]})
+
+
+def test_checking_a_compiled_loop_makes_its_writes_once(device, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CHECK", "compiled")
+    v, x = hr.Variable(0.0), floats([])
+    y = hr.while_loop(lambda u: u < 20, lambda u: u * 2 + v.assign_add(1), [x])
+    with hr.Session(device=device, compile="always") as session:
+        session.run(v.initializer)
+        assert session.run([y, *hr.gradients(y, x)], {x: 1}) == [42, 16]
+        assert session.run(v) == 4

@@ -1,0 +1,70 @@
+"""What a session says about its own work."""
+
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from headrace._src.engine import cache
+from tests.support import floats
+
+
+def test_stats_count_runs_by_tier():
+    x = floats([None], name="x")
+    y, z = hr.exp(x, name="y"), hr.unique(hr.exp(x))[0]
+    with hr.Session(device="cpu", compile="auto") as session:
+        for _ in range(5):
+            session.run(y, {x: [1, 2]})
+            session.run(z, {x: [1, 2]})
+        session.run_steps(y, {x: np.ones((4, 2))})
+        found = {entry.fetches: entry for entry in session.stats()}
+    entry = found["y:0",]
+    assert entry.runs == {"op by op": 2, "partly compiled": 0, "compiled": 7}
+    assert (entry.feeds, entry.compilations) == (("x:0",), 1)
+    assert [seconds > 0 for seconds in entry.seconds.values()] == [True, False, True]
+    assert entry.compile_seconds > 0 and "7 runs compiled" in str(entry)
+    assert found[z.name,].runs == {"op by op": 2, "partly compiled": 3, "compiled": 0}
+
+
+def test_a_step_that_keeps_compiling_names_the_axis():
+    x = floats([2, None], name="x")
+    y = x + hr.range(hr.cast(hr.shape(x)[1], hr.float32))
+    session = hr.Session(device="cpu", compile="auto")
+    with pytest.warns(hr.errors.FallbackWarning, match="axis 1 of 'x:0'") as said:
+        for length in np.repeat(range(2, 16), 3):
+            session.run(y, {x: np.ones((2, length))})
+    assert len(said) == 1
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_wait_shows_on_a_terminal(monkeypatch, capsys, is_terminal):
+    asked = threading.Event()
+    monkeypatch.setattr(cache, "_PROGRESS_SECONDS", 0.01)
+    monkeypatch.setattr(cache, "_QUIET_SECONDS", 0.02)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: asked.set() or is_terminal)
+    assert cache.build_all(["a"], lambda source: asked.wait(30) and source) == ["a"]
+    said = capsys.readouterr().err
+    assert ("0 of 1 files" in said and said.endswith(" \r")) if is_terminal else not said
+
+
+def test_profiling_an_initializer_does_not_keep_it_from_working():
+    v = hr.Variable([1.0, 2.0])
+    with hr.Session(device="cpu", compile="always") as session:
+        session.profile(v.initializer, runs=1)
+        pytest.raises(hr.errors.FailedPreconditionError, session.run, v)
+        session.run(v.initializer)
+        assert session.run(v).tolist() == [1, 2]
+
+
+def test_explaining_between_two_restores_keeps_the_second(tmp_path):
+    v = hr.Variable(0.0)
+    y, saver, session = hr.random_uniform([], seed=1) + v, hr.train.Saver(), hr.Session()
+    session.run(v.initializer)
+    draws = [(session.run(y), saver.save(session, tmp_path / name)) for name in "abc"]
+    session = hr.Session()
+    saver.restore(session, draws[0][1])
+    session.explain(y)
+    saver.restore(session, draws[1][1])
+    assert session.run(y) == draws[2][0]
