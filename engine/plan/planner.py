@@ -194,7 +194,7 @@ class Planner(FramePlanner):
         visit: Visit,
         scales: bool,
     ) -> _Body:
-        """Its inputs are the parts of all `arguments`. The first `moving` of them change from turn to turn."""
+        """Its inputs are the parts of all `arguments`, of which the first `moving` change in each turn."""
         planner = Planner(self.setting, scales, self._assumptions)
 
         is_tested = any(isinstance(x.primitive, Caller) for x in caller.functions[which].operations)

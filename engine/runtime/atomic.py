@@ -15,7 +15,7 @@ from ..compiler.schedule import Schedule
 from ..plan.control_flow import Loop, touched_variables
 from ..plan.program import Program
 from .control_flow import ControlFlowKernel
-from .device import Executable, StepFailed
+from .device import StepFailed
 from .families import Place
 from .segment import Segment
 from .tiering import HEAVY_STEPS, STEPPED, Variant
@@ -84,22 +84,10 @@ class AtomicSegment(Segment):
             assert algebra.compatible(spec.shape, tuple(map(present, buffer.shape))), (buffer, spec)
         return schedule
 
-    def load(
-        self,
-        variant: Variant,
-        values: Sequence[Array],
-        may_share: bool = True,
-        may_be_exact: bool = True,
-    ) -> Executable | None:
+    def _can_load(self, variant: Variant) -> bool:
         """A variable with no value is an error only if the body that reads it runs, which op by op tells."""
-        if not all(
-            storage.is_initialized for kernel in self._kernels for storage in kernel.touched
-        ):
-            return None
-        try:
-            return super().load(variant, values, may_share, may_be_exact)
-        except NotLowerable:
-            return None
+        touched = [storage for kernel in self._kernels for storage in kernel.touched]
+        return super()._can_load(variant) and all(storage.is_initialized for storage in touched)
 
     def _on_copies(
         self, variant: Variant, values: Sequence[Array], copies: Sequence[Array]

@@ -15,7 +15,7 @@ from ...shape.spec import Array, Spec
 from ...shape.symbolic import Scope
 from ..compiler.jobs import Role
 from ..compiler.pipeline import compile_region
-from ..compiler.region import Region
+from ..compiler.region import NotLowerable, Region
 from ..compiler.schedule import Schedule
 from ..fallback import warn_once
 from ..options import Options
@@ -316,13 +316,15 @@ class Segment(Kernel):
             return variant.executable
         try:
             device.check_compiler()
-            if any(spec.nbytes > _IMPOSSIBLE_BYTES for spec in variant.results):
-                return None  # op by op says so at once
+            if not self._can_load(variant):
+                return None
             executable = self._shared_code(variant, values) if may_share else None
             if not executable:
                 if not may_be_exact:
                     return None
                 executable = device.call(self._build, lambda: self.schedule(variant), values)
+        except NotLowerable:  # the plan is then cut around what could not be
+            return None
         except CompileError as error:
             if is_forced:
                 raise
@@ -337,6 +339,10 @@ class Segment(Kernel):
         variant.executable = executable
         self._cache.remember(variant, executable.nbytes)
         return executable
+
+    def _can_load(self, variant: Variant) -> bool:
+        """If not, op by op says at once what is wrong."""
+        return all(spec.nbytes <= _IMPOSSIBLE_BYTES for spec in variant.results)
 
     def _error(self, variant: Variant, failure: StepFailed, values: Sequence[Array]) -> OpError:
         """The error for a failed check. A kernel records only which one it was."""

@@ -109,7 +109,8 @@ class _Profiler:
         times: list[float] = []
         results = kernel.run_compiled(variant, lambda xs: executable.timed(xs, times), values)
         for number, (launch, inside) in enumerate(executable.schedule.walk()):
-            label = f"{place_of(inside)}{launch.kind} {' x '.join(map(str, executable.schedule.extents(launch)))}"
+            extents = " x ".join(map(str, executable.schedule.extents(launch)))
+            label = f"{place_of(inside)}{launch.kind} {extents}"
             self._add(kernel, number, _timing(label, launch.ops, launch.stream), times[number])
         return results
 
