@@ -74,13 +74,10 @@ class FramePlanner:
         self.setting, self.program = setting, Program()
         self.scales, self.has_tapes = scales, False
         self.versions = VariableSSA(self.program)
-        self.mixed = setting.half and MixedPrecision(
-            setting.half,
-            self.program,
-            self.versions,
-            AllReduce(setting.rank, setting.ranks),
-            scales,
-        )
+        self.mixed: MixedPrecision | None = None
+        if setting.half:
+            total = AllReduce(setting.rank, setting.ranks)
+            self.mixed = MixedPrecision(setting.half, self.program, self.versions, total, scales)
 
     def add_input(self, name: str, spec: Spec) -> int:
         # With no shape, the first run counts as a resize, and nothing is trusted from the graph.
