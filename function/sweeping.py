@@ -8,7 +8,7 @@ from typing import Any
 from ..graph import nest, ops
 from ..graph.graph import Graph
 from ..graph.operation import Operation
-from ..graph.ops.constants import Placeholder, emit
+from ..graph.ops.constants import NotStatic, Placeholder, emit
 from ..graph.ops.tapes import TAPE, TapePack, TapeRead, TapeStack, TapeUnstack
 from ..graph.scopes import graph_of
 from ..graph.tensor import Symbolic, Tensor
@@ -24,6 +24,7 @@ from .collected import Collected, Effect
 from .loop import While, leaves_of, next_state
 
 Step = Callable[[Any, Any], tuple[Any, Any]]
+_MOST_WRITTEN_OUT = 64
 
 
 def sweep(step: Step, state: Any, elements: Any) -> tuple[Any, Any]:
@@ -34,7 +35,13 @@ def sweep(step: Step, state: Any, elements: Any) -> tuple[Any, Any]:
     """
     state, length = converted(state), _length(nest.flatten(elements))
     with repeatable() as again:
-        first = _Trace(step, state, elements, may_change=bool(length))
+        try:
+            first = _Trace(step, state, elements, may_change=bool(length))
+        except NotStatic:
+            is_constant = any(x.spec.constant is not None for x in nest.flatten(elements))
+            if not (is_constant and length and length <= _MOST_WRITTEN_OUT):
+                raise
+            return _written_out(step, state, elements, again)
     if first.keeps_state:
         return first.looped(elements, length)
     assert length
@@ -53,6 +60,18 @@ def sweep(step: Step, state: Any, elements: Any) -> tuple[Any, Any]:
     state, tail = later.looped(rest, length - 1)
     pairs = zip(nest.flatten(head), nest.flatten(tail), strict=True)
     return state, nest.rebuild(tail, (ops.concat(pair, 0) for pair in pairs))
+
+
+def _written_out(
+    step: Step, state: Any, elements: Any, again: Callable[[], Any]
+) -> tuple[Any, Any]:
+    """A step that uses its element as an attribute, such as an axis, is another function for each."""
+    outputs = []
+    for slices in zip(*map(ops.unstack, nest.flatten(elements)), strict=True):
+        with again():
+            state, output = step(state, nest.rebuild(elements, iter(slices)))
+        outputs.append(nest.flatten(output))
+    return state, nest.rebuild(output, map(ops.stack, zip(*outputs, strict=True)))
 
 
 def _next_value(before: Tensor, after: Any) -> Tensor:

@@ -93,9 +93,7 @@ class Rewriter:
 
 def is_atomic(instructions: Iterable[Instruction]) -> bool:
     """Whether a region of these must be."""
-    return any(
-        isinstance(x, ControlFlow) or (isinstance(x, PutRows) and x.grows) for x, *_ in instructions
-    )
+    return any(isinstance(x, ControlFlow | PutRows) for x, *_ in instructions)
 
 
 def infer_at_run_time(

@@ -49,7 +49,7 @@ def row_of(stack: Spec) -> Spec:
 def joined(a: Spec, b: Spec) -> Spec:
     """What holds of a value that may be either."""
     if is_absent(a) or is_absent(b):
-        return b if is_absent(a) else a
+        return a.with_shape(b.shape if is_absent(a) else a.shape)
     if a.same_as(b) and not isinstance(a, Stacked):
         return a
     return a.with_shape(algebra.common(a.shape, b.shape))

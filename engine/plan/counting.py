@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -82,13 +83,14 @@ def emit_count(
     def do(primitive: Primitive, *operands: int) -> int:
         return program.apply(primitive, op, operands)[0]
 
-    zero, one = (program.constant(op, np.array(x, np.int64)) for x in (0, 1))
+    zero, one, most = (program.constant(op, np.array(x, np.int64)) for x in (0, 1, 2**63 - 1))
     scalar = program.constant(op, np.zeros(0, np.int64))
     counts = []
     for *ends, is_closed in spans:
         start, stop = (do(Reshape(), do(Cast(dtypes.int64), values[x]), scalar) for x in ends)
         span = do(pointwise.SUB, stop, start)
-        counts.append(do(pointwise.ADD, span, one) if is_closed else span)
-    for other in counts[1:]:
-        counts[0] = do(pointwise.MINIMUM, counts[0], other)
-    return do(pointwise.MAXIMUM, counts[0], zero)
+        span = do(pointwise.ADD, span, one) if is_closed else span
+        span = do(pointwise.SELECT, do(pointwise.GREATER, span, zero), span, most)  # it may wrap
+        starts = do(pointwise.LESS_EQUAL if is_closed else pointwise.LESS, start, stop)
+        counts.append(do(pointwise.SELECT, starts, span, zero))
+    return functools.reduce(functools.partial(do, pointwise.MINIMUM), counts)

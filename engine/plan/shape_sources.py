@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from .control_flow import ControlFlow, Loop
 from .program import Instruction
-from .stacks import is_absent
 
 
 class Sources(NamedTuple):
@@ -35,16 +34,13 @@ def known_values(instructions: Sequence[Instruction], given: Iterable[int]) -> s
                 inner = _inner_known(primitive, step, flags)
                 results = [*step.inputs[: primitive.carried], *step.outputs[primitive.carried :]]
                 known.update(y for y, x in zip(outputs, results, strict=True) if x in inner)
-            else:
+            elif inputs[0] in known:
                 sides = [(body, _inner_known(primitive, body, flags)) for body in primitive.bodies]
-                for n, y in enumerate(outputs):
-                    values = [
-                        body.outputs[n] in inner
-                        for body, inner in sides
-                        if not is_absent(body.spec(body.outputs[n]))
-                    ]
-                    if all(values) and (len(values) < 2 or inputs[0] in known):
-                        known.add(y)
+                known.update(
+                    y
+                    for n, y in enumerate(outputs)
+                    if all(body.outputs[n] in inner for body, inner in sides)
+                )
         elif primitive.reads_shape_only or (
             known.issuperset(inputs) and primitive.can_lower and not primitive.is_stateful
         ):

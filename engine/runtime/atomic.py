@@ -6,14 +6,16 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ...graph.primitive import Primitive
 from ...shape import algebra
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import NotSymbolic, Scope, present
 from ..compiler.jobs import OUT_OF_ROOM
 from ..compiler.region import NotLowerable
 from ..compiler.schedule import Schedule
-from ..plan.control_flow import Loop, touched_variables
+from ..plan.control_flow import Branch, ControlFlow, Loop, touched_variables
 from ..plan.program import Program
+from ..plan.stacks import PartOp
 from .control_flow import ControlFlowKernel
 from .device import StepFailed
 from .families import Place
@@ -25,19 +27,36 @@ _GROWTH = 4
 _BLIND_BYTES = 256 << 20  # an arena grows past this only once a run op by op has shown no error
 
 
+def _has_branch(primitive: Primitive) -> bool:
+    if isinstance(primitive, Loop):
+        return any(_has_branch(x.primitive) for _, x in primitive.instructions())
+    return isinstance(primitive, Branch)
+
+
 class AtomicSegment(Segment):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._region = dataclasses.replace(self._region, is_atomic=True, capacity=FIRST_CAPACITY)
         self._kernels = [x.kernel for x in self.nodes if isinstance(x.kernel, ControlFlowKernel)]
         self._open: set[int] = set()  # results that may have spare rows, or are sized by running
+        if any(_has_branch(kernel.primitive) for kernel in self._kernels):
+            # What a branch leaves absent depends on whether its predicate is known when compiling.
+            parts = {
+                y
+                for x in self.nodes
+                if isinstance(x.primitive, ControlFlow | PartOp)
+                for y in x.outputs
+            }
+            self._open.update(n for n, y in enumerate(self._region.outputs) if y in parts)
 
     def _prepare_inner(self, specs: Sequence[Spec]) -> tuple[list[Spec], list[Spec]]:
         results, prepared = super()._prepare_inner(specs)
         if all(specs[n].constant is not None for n in self._keyed):
             self._open.update(n for n, y in enumerate(results) if not algebra.is_defined(y.shape))
             self._forced.update(self._trip_counts(specs))
-        return results, prepared
+        return [
+            y.with_shape(None) if n in self._open else y for n, y in enumerate(results)
+        ], prepared
 
     def _trip_counts(self, specs: Sequence[Spec]) -> Iterator[Place]:
         """The fed numbers and open axes that look like counts of turns. A wrong guess costs only time."""

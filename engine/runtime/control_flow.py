@@ -58,7 +58,9 @@ class ControlFlowKernel(BuiltInKernel):
         record, specs = self.primitive, self._results
         first, *inputs = values[: len(values) - len(record.cells)]
         if isinstance(record, Loop):
-            inputs[: record.carried] = map(self._filled, inputs, specs[: record.carried])
+            inputs[: record.carried] = map(
+                self._with_row_shape, map(self._filled, inputs, specs), specs[: record.carried]
+            )
             results = self._loop(record, first, inputs, invoke)
         else:
             results = self.bodies[0 if self._holds(first) else 1].run(inputs, invoke)
@@ -69,6 +71,12 @@ class ControlFlowKernel(BuiltInKernel):
         if is_absent(value) and algebra.is_defined(spec.shape):
             return self._device.xp.zeros(spec.shape, spec.dtype.numpy)
         return value
+
+    def _with_row_shape(self, stack: Array, spec: Spec) -> Array:
+        """A stack that stays empty still has the shape of its rows, as it does when compiled."""
+        if is_absent(stack) and spec.shape and algebra.is_defined(spec.shape[1:]):
+            return self._device.xp.zeros((0, *spec.shape[1:]), spec.dtype.numpy)
+        return stack
 
     def _holds(self, predicate: Array) -> bool:
         if predicate.size != 1:
@@ -100,9 +108,9 @@ class ControlFlowKernel(BuiltInKernel):
         if loop.reverse:
             entries.reverse()
         stacks = [
-            stacked(device.xp, [entry[n] for entry in entries], spec.dtype.numpy)
-            if entries or not spec.shape or not algebra.is_defined(spec.shape[1:])
-            else device.xp.zeros((0, *spec.shape[1:]), spec.dtype.numpy)
+            self._with_row_shape(
+                stacked(device.xp, [x[n] for x in entries], spec.dtype.numpy), spec
+            )
             for n, spec in enumerate(self._results[carried:])
         ]
         return [*state[:carried], *stacks]

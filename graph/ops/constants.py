@@ -168,11 +168,15 @@ def get_static_value(tensor: Any) -> Array:
     return value.copy()[()]
 
 
+class NotStatic(ValueError):
+    """An argument that must be known when its op is built is not."""
+
+
 def static_ints(value: Any, what: str) -> tuple[int, ...]:
     """Read an argument such as `axis`, which must be known when the op is built."""
     known = [get_static_value(leaf) for leaf in nest.flatten(value)]
     if any(leaf is None for leaf in known):
-        raise ValueError(f"{what} must be known when the graph is built, but got {value!r}")
+        raise NotStatic(f"{what} must be known when the graph is built, but got {value!r}")
     array = np.asarray(known)
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{what} must be made of integers, but got {value!r}")

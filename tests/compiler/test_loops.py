@@ -305,3 +305,51 @@ def test_checking_a_compiled_loop_makes_its_writes_once(device, monkeypatch):
         session.run(v.initializer)
         assert session.run([y, *hr.gradients(y, x)], {x: 1}) == [42, 16]
         assert session.run(v) == 4
+
+
+@pytest.mark.parametrize("dtype", [hr.float32, hr.int32])
+def test_an_array_that_one_branch_leaves_alone_holds_zeros(device, dtype):
+    x, empty = floats([2]), hr.TensorArray(dtype, 2)
+    p, full = hr.reduce_sum(x) > 0, hr.TensorArray(hr.float32, 2).unstack(x)
+    value = hr.cond(p, lambda: empty.write(0, hr.constant(5, dtype)), lambda: empty).stack()
+    slopes = hr.gradients(hr.cond(p, lambda: full.read(0) * 3, lambda: hr.constant(1.0)), x)
+    agree(device, [value, *slopes], {x: [-1, -1]}, {x: [1, 1]})
+
+
+def test_a_folded_branch_whose_gradient_is_in_another_segment(device):
+    x = floats([None])
+    y = hr.cond(hr.size(x) > 3, lambda: hr.sin(x * x), lambda: hr.cos(x * 2))
+    slopes = hr.gradients(hr.reduce_sum(hr.boolean_mask(y, y > 0)), x)
+    agree(device, slopes, *[{x: normal(n)} for n in (4, 2, 5, 4)], tier="partly compiled")
+
+
+def test_elements_of_two_shapes_outside_any_loop(session):
+    x, y = floats([2]), floats([3])
+    array = hr.TensorArray(hr.float32, 2, infer_shape=False).write(0, x * 2).write(1, y * 2)
+    for _ in range(3):
+        found = session.run([array.read(0) + 1, array.read(1)], {x: [1, 2], y: [1, 2, 3]})
+        assert [part.tolist() for part in found] == [[3, 5], [2, 4, 6]]
+
+
+def test_an_array_after_no_turns_has_the_shape_of_its_elements(session):
+    x, empty = floats([None, 3]), hr.TensorArray(hr.float32, 0, dynamic_size=True)
+    *_, array = hr.while_loop(
+        lambda i, h, _: hr.reduce_max(h) < 0,
+        lambda i, h, a: (i + 1, h + 1, a.write(i, h)),
+        (0, x, empty),
+    )
+    assert session.run(array.stack(), {x: np.ones((2, 3))}).shape == (0, 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "turns"), [(-1, 2**63 - 1, 4), (0, 2**63 - 1, 4), (2, -(2**63), 0)]
+)
+def test_a_count_does_not_wrap_around(session, start, stop, turns):
+    n, first = hr.placeholder(hr.int64, []), hr.constant(start, hr.int64)
+    for relation in (hr.less, hr.less_equal):
+        _, y = hr.while_loop(
+            lambda i, j, holds=relation: holds(i, n) & (j < 4),
+            lambda i, j: (i + 1, j + 1),
+            [first, 0],
+        )
+        assert session.run(y, {n: stop}) == turns

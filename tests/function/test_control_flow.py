@@ -240,3 +240,11 @@ def test_a_gradient_taken_inside_a_branch_goes_through_outer_tensors(session):
     loss = v * v
     step = hr.cond(p, lambda: hr.train.GradientDescentOptimizer(0.25).minimize(loss + v), hr.no_op)
     assert [session.run(step, {p: flag}) and session.run(v) for flag in (False, True)] == [3, 1.25]
+
+
+def test_a_constant_element_may_be_an_axis(session):
+    x = floats([2, 3])
+    y = hr.map_fn(lambda k: hr.reduce_sum(hr.reduce_sum(x, k) ** 2), hr.range(2), dtype=hr.float32)
+    assert session.run(y, {x: np.ones((2, 3))}).tolist() == [12, 18]
+    with pytest.raises(ValueError, match="must be known"):
+        hr.map_fn(lambda k: hr.reduce_sum(x, k), hr.placeholder(hr.int32, [2]))

@@ -176,7 +176,7 @@ class _Folder:
 
     def _joined(self, a: Spec, b: Spec) -> Spec:
         if is_absent(a) or is_absent(b):
-            return b if is_absent(a) else a
+            return _bare(b if is_absent(a) else a)
         if (isinstance(a, _Elastic) or isinstance(b, _Elastic)) and a.sizes[1:] == b.sizes[1:]:
             return _Elastic(a.dtype, (max(a.sizes[0], b.sizes[0]), *a.sizes[1:]))
         spec = joined(a, b)
