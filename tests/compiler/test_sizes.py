@@ -1,6 +1,5 @@
 """One compilation for many sizes."""
 
-import functools
 import itertools
 import operator
 
@@ -8,7 +7,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.engine.runtime import families, jit, segment
+from headrace._src.engine.runtime import families, segment
 from headrace._src.graph.ir.index import Axis, Index
 from headrace._src.graph.primitive import as_tuple
 from headrace._src.shape.spec import Spec
@@ -280,10 +279,9 @@ def test_an_edge_case_uses_up_no_family(loaded, monkeypatch):
     assert [bool(x.scope) for x in loaded] == [False, False, True]
 
 
-def test_forced_sizes_are_symbols_from_the_first_run(loaded, monkeypatch):
-    monkeypatch.setattr(jit, "Segment", functools.partial(segment.Segment, forced={(0, None)}))
+def test_a_count_of_turns_is_a_symbol_from_the_first_run(loaded):
     count = hr.placeholder(hr.int32, [])
-    total = hr.reduce_sum(hr.range(count))
+    total = hr.foldl(hr.add, hr.range(count), 0)
     with open_session("native") as session:
         assert [session.run(total, {count: n}) for n in (5, 6, 100)] == [10, 15, 4950]
     assert len(loaded) == len(symbolic(loaded)) == 1

@@ -105,7 +105,7 @@ def test_a_programs_text_shows_its_bodies_and_callbacks(monkeypatch, tmp_path):
     )
     assert session.run(y) == 3
     text = (sorted(tmp_path.iterdir())[-1] / "00-program.txt").read_text()
-    for part in ("= Loop{", "\n  body:\n", "PyFunc{func=abs", "\n    Store{cell='count'}("):
+    for part in ("= While{", "\n  body:\n", "PyFunc{func=abs", "\n    Store{cell='count'}("):
         assert part in text
 
 
