@@ -67,7 +67,7 @@ def in_a_process_that_has_only_wheels(script):
     loader = "/lib64/ld-linux-x86-64.so.2"
     preamble = """
 import headrace as hr
-from headrace._src.engine.cuda import cudnn
+from headrace._src.engine.cuda.libraries import cudnn
 def attention(dtype, is_backward):
     library = cudnn.Cudnn()
     library.handle = None

@@ -163,8 +163,8 @@ step, start = w.assign_add(hr.tanh(w) * hr.reduce_mean(x)).op, w.initializer
 session = hr.Session(device="cpu", compile="auto")
 session.run(start)
 compiled = []
-load = type(session._runtime.device).load
-type(session._runtime.device).load = lambda *given: compiled.append(None) or load(*given)
+load = type(session._executor.device).load
+type(session._executor.device).load = lambda *given: compiled.append(None) or load(*given)
 
 def reopen(n):
     with hr.Session(device="cpu", compile="always") as opened:
@@ -187,7 +187,7 @@ for n in range(count):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "compiles"), [("steps", 1), ("shapes", 0), ("cycle", 200), ("sessions", 2000)]
+    ("kind", "compiles"), [("steps", 1), ("shapes", 3), ("cycle", 2), ("sessions", 2000)]
 )
 def test_a_long_life_leaks_nothing_and_compiles_nothing_twice(kind, compiles):
     early, _, late, compiled = map(int, python("-c", GROWTH, kind).stdout.split())

@@ -126,7 +126,7 @@ def test_asking_for_a_missing_gpu_is_an_error():
 
 TRAIN = """
 import headrace as hr
-from tests.models import losses, mlp, training
+from tests.support.models import losses, mlp, training
 step = training(mlp, batch=200, width=300)
 print([float(x).hex() for x in losses(hr.Session(device="cpu"), *step, 8)])
 """
