@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from bench import loop_models
 from headrace._src.engine.compiler.jobs import Template
 from tests import gpusim
 from tests.support import floats, initialized
@@ -261,6 +262,23 @@ def test_the_host_waits_only_for_the_results_and_for_decisions_on_data(waits):
     assert waits(step, {rows: normal(6, 3, 5)}) == waits(y, {n: 6, x: normal(3)}) == 1
     doubled = hr.while_loop(lambda v: v[0] < 100, lambda v: v * 2, [x])
     assert waits(doubled, {x: np.ones(3)}) == 1 + 8
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments"),
+    [
+        ("lstm", (5, 2, 8)),
+        ("rk4", (3,)),
+        ("small_scan", (65,)),
+        ("flagged_mlp", (True, 0.1, 4, 8)),
+        ("decode", (4,)),
+    ],
+)
+def test_the_hosts_waits_in_each_benchmark_step(waits, model, arguments):
+    decisions = (
+        5 if model == "decode" else 0
+    )  # it watches for an end token, before each turn and after
+    assert waits(*getattr(loop_models, model)(hr, *arguments)) == 1 + decisions
 
 
 def test_ctrl_c_ends_an_endless_loop():
