@@ -6,7 +6,8 @@
 
 #include "ptx.h"
 
-enum { MAX_THREADS = 1024, STACK_BYTES = 256 << 10, ABSENT_LANE = 0x7fffdead };
+// A thread keeps every PTX register on its stack, and a large pack of kernels has tens of thousands.
+enum { MAX_THREADS = 1024, STACK_BYTES = 1 << 20, ABSENT_LANE = 0x7fffdead };
 enum State { READY, AT_BARRIER, IN_WARP_EXCHANGE, FINISHED };
 
 struct Place place;
