@@ -15,7 +15,7 @@ import numpy as np
 from ...graph.ir.operand import Operand, Requirement, compute, full
 from ...graph.ops.indexing import GatherV2, check_range
 from ...graph.ops.pointwise import ADD, AND, GREATER_EQUAL, LESS, SELECT
-from ...graph.ops.scattering import ScatterRows
+from ...graph.ops.scattering import InRange, ScatterRows
 from ...graph.ops.slicing import surround
 from ...graph.ops.views import as_matrix
 from ...graph.primitive import CheckFailed, Primitive
@@ -219,23 +219,10 @@ class Resized(Primitive):
 
 
 @dataclass(frozen=True)
-class InBounds(Primitive):
-    """Its first operand, once that is known to hold only indices below the second."""
+class InBounds(InRange):
+    """The same check, against a size that need not be known when compiling."""
 
-    is_view = True
-
-    def infer(self, indices: Spec, size: Spec) -> Spec:
-        return indices.with_shape(indices.shape)
-
-    def reference(self, xp: Any, indices: Array, size: Array) -> Array:
-        check_range(indices, int(size), "an index")
-        return indices
-
-    def lower(self, indices: Operand, size: Operand) -> Operand:
-        return indices
-
-    def can_fail(self, operands: Sequence[DType]) -> bool:
-        return True
+    static_operands = slice(0)
 
     def requirements(self, indices: Operand, size: Operand) -> list[Requirement]:
         is_natural = GREATER_EQUAL.lower(indices, full((), 0, dtypes.int64))

@@ -54,9 +54,10 @@ class AtomicSegment(Segment):
         if all(specs[n].constant is not None for n in self._keyed):
             self._open.update(n for n, y in enumerate(results) if not algebra.is_defined(y.shape))
             self._forced.update(self._trip_counts(specs))
-        return [
-            y.with_shape(None) if n in self._open else y for n, y in enumerate(results)
-        ], prepared
+        return self._opened(results), prepared
+
+    def _opened(self, results: Sequence[Spec]) -> list[Spec]:
+        return [y.with_shape(None) if n in self._open else y for n, y in enumerate(results)]
 
     def _trip_counts(self, specs: Sequence[Spec]) -> Iterator[Place]:
         """The fed numbers and open axes that look like counts of turns. A wrong guess costs only time."""
@@ -83,9 +84,7 @@ class AtomicSegment(Segment):
 
     def _new_variant(self, specs: Sequence[Spec]) -> Variant:
         variant = super()._new_variant(specs)
-        variant.results = [
-            y.with_shape(None) if n in self._open else y for n, y in enumerate(variant.results)
-        ]
+        variant.results = self._opened(variant.results)
         return variant
 
     def _compile(
