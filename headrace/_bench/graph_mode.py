@@ -1,7 +1,7 @@
 """A model's step in graph mode. The same script serves headrace and TensorFlow."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -62,24 +62,30 @@ def graph_mode_ops(tf: Any) -> SimpleNamespace:
     )
 
 
+def _common_shape(arrays: Sequence[Any]) -> list[int | None]:
+    axes = zip(*[array.shape for array in arrays], strict=True)
+    return [sizes[0] if len(set(sizes)) == 1 else None for sizes in axes]
+
+
 class GraphModeStep:
     def __init__(
         self, tf: Any, model: Model, wrap: Callable[[Any], Any] = lambda x: x, **options: Any
     ) -> None:
         with tf.Graph().as_default():
-            self._inputs = [tf.placeholder(array.dtype, array.shape) for array in model.batches[0]]
+            self._inputs = [
+ tf.placeholder(arrays[0].dtype, _common_shape(arrays)) for arrays in zip(*model.batches, strict=True)]
             weights = {name: tf.Variable(value, name=name) for name, value in model.weights.items()}
             loss = model.loss(graph_mode_ops(tf), weights, *self._inputs)
             self._fetches = [loss, wrap(tf.train.AdamOptimizer(LEARNING_RATE)).minimize(loss)]
-            self._session = tf.Session(**options)
-            self._session.run(tf.global_variables_initializer())
+            self.session = tf.Session(**options)
+            self.session.run(tf.global_variables_initializer())
 
     def __call__(self, *batch: Any) -> float:
         feeds = dict(zip(self._inputs, batch, strict=True))
-        return float(self._session.run(self._fetches, feeds)[0])
+        return float(self.session.run(self._fetches, feeds)[0])
 
     def explain(self, *batch: Any) -> Any:
-        return self._session.explain(self._fetches, dict(zip(self._inputs, batch, strict=True)))
+        return self.session.explain(self._fetches, dict(zip(self._inputs, batch, strict=True)))
 
 
 def headrace(device: str, **options: Any) -> Builder:
