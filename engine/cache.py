@@ -1,4 +1,7 @@
-"""The disk cache of compiled kernels, keyed by content. Each binary lies beside its source."""
+"""The disk cache of compiled kernels, keyed by content.
+
+Each binary lies beside its source, and each function in it has a `.ref` file that names it.
+"""
 
 import contextlib
 import functools
@@ -6,29 +9,21 @@ import hashlib
 import os
 import re
 import stat
-import sys
 import tempfile
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from .fallback import warn_once
 
 MAX_BYTES = 1 << 30
-_QUIET_SECONDS, _PROGRESS_SECONDS = 2.0, 1.0
-_BATCH_CHARACTERS = 6000  # less source than this is not worth another compiler process
-_ENTRY = re.compile(
-    r"[0-9a-f]{32}\.\w+|\.headrace-\w+"
-)  # the second is left by a writer that was killed
+_BLOCK_BYTES = 4096  # the least that a file takes
+# The second is left by a writer that was killed.
+_ENTRY = re.compile(r"[0-9a-f]{32}\.\w+|\.headrace-\w+")
 
 
 def digest(*parts: str | bytes) -> str:
     encoded = [part.encode() if isinstance(part, str) else part for part in parts]
     return hashlib.sha256(b"\0".join(encoded)).hexdigest()[:32]
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def directory() -> Path:
@@ -56,29 +51,62 @@ def _private_directory() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="headrace-")
 
 
+def trusted_directory() -> Path:
+    folder = directory()
+    if is_private(folder):
+        return folder
+    warn_once("cache", f"other users can write to {folder}, so kernels are not cached there")
+    return Path(_private_directory().name)
+
+
+class Index:
+    """One toolchain's binaries in a folder, by the sources that they hold."""
+
+    def __init__(self, folder: Path, toolchain: str, suffixes: tuple[str, str]) -> None:
+        self._folder, self._toolchain, self._suffixes = folder, digest(toolchain), suffixes
+        self._checked: dict[str, Path | None] = {}
+
+    def _reference(self, source: str) -> str:
+        return digest(self._toolchain, source) + ".ref"
+
+    def find(self, source: str) -> Path | None:
+        reference = self._folder / self._reference(source)
+        try:
+            stem = reference.read_text("ascii", "replace")
+        except OSError:
+            return None
+        if not re.fullmatch("[0-9a-f]{32}", stem):
+            return None
+        if stem not in self._checked:
+            text, binary = (self._folder / (stem + suffix) for suffix in self._suffixes)
+            self._checked[stem] = binary if _is_whole(text, binary) else None
+        with contextlib.suppress(OSError):
+            os.utime(reference)
+        return self._checked[stem]
+
+    def add(self, sources: Collection[str], unit: str, binary: bytes) -> Path:
+        """Store what `unit`, which holds the sources, was compiled to."""
+        stem, folder = digest(self._toolchain, unit), self._folder
+        text, name = (stem + suffix for suffix in self._suffixes)
+        # The source's first line vouches for the binary, so a truncated one is never loaded.
+        files = {name: binary, text: f"// {digest(binary)}\n{unit}".encode()}
+        try:
+            _publish(folder, files | dict.fromkeys(map(self._reference, sources), stem.encode()))
+        except OSError as error:
+            warn_once(
+                "cache", f"cannot cache kernels in {folder} ({error}); they last for this process"
+            )
+            folder = Path(_private_directory().name)
+            _publish(folder, files)
+        return folder / name
+
+
 def build(
     source: str, toolchain: str, suffixes: tuple[str, str], compile: Callable[[str], bytes]
 ) -> Path:
     """The path of the binary for `source`. `toolchain` is all else that decides its contents."""
-    names = [digest(toolchain, source) + suffix for suffix in suffixes]
-    folder = directory()
-    if not is_private(folder):
-        warn_once("cache", f"other users can write to {folder}, so kernels are not cached there")
-        folder = Path(_private_directory().name)
-    if _is_whole(folder / names[0], folder / names[1]):
-        return folder / names[1]
-    binary = compile(source)
-    # The source's first line vouches for the binary, so a truncated one is never loaded.
-    files = {names[1]: binary, names[0]: f"// {digest(binary)}\n{source}".encode()}
-    try:
-        _publish(folder, files)
-    except OSError as error:
-        warn_once(
-            "cache", f"cannot cache kernels in {folder} ({error}); they last for this process"
-        )
-        folder = Path(_private_directory().name)
-        _publish(folder, files)
-    return folder / names[1]
+    index = Index(trusted_directory(), toolchain, suffixes)
+    return index.find(source) or index.add([source], source, compile(source))
 
 
 def _is_whole(source: Path, binary: Path) -> bool:
@@ -99,7 +127,9 @@ _unchecked_bytes: dict[Path, int] = {}
 
 def _publish(folder: Path, files: dict[str, bytes]) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    written = _unchecked_bytes.get(folder, MAX_BYTES) + sum(map(len, files.values()))
+    written = _unchecked_bytes.get(folder, MAX_BYTES) + sum(
+        max(len(content), _BLOCK_BYTES) for content in files.values()
+    )
     if written > MAX_BYTES // 16:
         _evict(folder)
         written = 0
@@ -122,34 +152,6 @@ def _evict(folder: Path) -> None:
                 entries.append((path.stat(), path))
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-        total += status.st_size
+        total += max(status.st_size, _BLOCK_BYTES)
         if total > MAX_BYTES:
             path.unlink(missing_ok=True)
-
-
-def batches(sources: Collection[str]) -> list[list[str]]:
-    """Share out the sources of functions among as many compiler runs as will keep the cores busy."""
-    total = sum(map(len, sources))
-    count = max(
-        min(usable_cores(), total // _BATCH_CHARACTERS), total // (20 * _BATCH_CHARACTERS), 1
-    )
-    ordered = sorted(sources, key=len, reverse=True)
-    return [ordered[start::count] for start in range(min(count, len(ordered)))]
-
-
-def build_all(sources: Sequence[str], build_one: Callable[[str], Path]) -> list[Path]:
-    """A long wait is shown on a terminal, in one line that is then erased."""
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        builds, waited, line = [pool.submit(build_one, x) for x in sources], 0.0, ""
-        try:
-            while left := wait(builds, _PROGRESS_SECONDS).not_done:
-                waited += _PROGRESS_SECONDS
-                if waited >= _QUIET_SECONDS and sys.stderr and sys.stderr.isatty():
-                    done = f"{len(builds) - len(left)} of {len(builds)} files"
-                    line = f"headrace: compiling kernels, {done} after {waited:.0f} s"
-                    print(f"\r{line}", end="", file=sys.stderr, flush=True)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-            if line:
-                print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
-        return [build.result() for build in builds]

@@ -12,7 +12,7 @@ from headrace._src.engine.cuda import routes
 from headrace._src.engine.cuda.device import CudaDevice
 from headrace._src.engine.cuda.libraries import cudnn
 from headrace._src.engine.native.device import CpuDevice
-from headrace._src.engine.runtime import segment
+from headrace._src.engine.runtime import segment, tiering
 from tests import gpusim, stubdriver
 from tests.support import BACKENDS
 from tests.support.validation import compile_and_validate
@@ -69,6 +69,17 @@ def graph():
 @pytest.fixture(autouse=True)
 def validated(monkeypatch):
     monkeypatch.setattr(segment, "compile_region", compile_and_validate)
+
+
+@pytest.fixture(autouse=True)
+def impatient(monkeypatch):
+    """A step is run compiled as soon as it is hot, unless a test asks for `patient`."""
+    monkeypatch.setattr(segment, "WAITING_RUNS", 0)
+
+
+@pytest.fixture
+def patient(impatient, monkeypatch):
+    monkeypatch.setattr(segment, "WAITING_RUNS", tiering.WAITING_RUNS)
 
 
 @pytest.fixture

@@ -103,6 +103,7 @@ class Printer:
         self.nest = nest
         self.names = {array: f"p{number}" for number, array in enumerate(nest.arrays)}
         self.names |= {local: f"t{number}" for number, local in enumerate(nest.locals)}
+        self.known: dict[Expr, str] = {}  # values that are declared outside the present loop
         self._count = 0
 
     def local(self, local: Source, index: Index) -> str:
@@ -111,11 +112,14 @@ class Printer:
     def accumulator(self, target: Source) -> str:
         return self.local(target, Index())
 
+    def element(self, array: Source, index: Index, *shift: str) -> str:
+        return f"{self.names[array]}[{' + '.join([index_code(index), *shift])}]"
+
     def loaded(self, load: Load, *shift: str) -> str:
-        return f"{self.names[load.source]}[{' + '.join([index_code(load.index), *shift])}]"
+        return self.element(load.source, load.index, *shift)
 
     def stored(self, statement: Assign) -> str:
-        return f"{self.names[statement.target]}[{index_code(statement.at)}]"
+        return self.element(statement.target, statement.at)
 
     def failure(self, statement: Require, holds: str) -> str:
         raise NotImplementedError
@@ -123,8 +127,10 @@ class Printer:
     def values(self, roots: Sequence[Expr]) -> tuple[list[str], list[str]]:
         """Declarations that compute `roots`, and a name for each."""
         lines = []
-        names: dict[Expr, str] = {}
+        names = dict(self.known)
         for expr in walk(roots):
+            if expr in names:
+                continue
             if isinstance(expr, Literal):
                 names[expr] = literal_code(expr)
                 continue

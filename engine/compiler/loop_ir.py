@@ -168,6 +168,24 @@ class Nest:
             if isinstance(expr, Load | Position):
                 yield expr.index
 
+    def accesses(self) -> Iterator[tuple[Source, Index]]:
+        """Each load and each store of an array. A load's run-time shift is left out."""
+        for x in loads(*[statement.value for statement in self.statements]):
+            if not isinstance(x.source, Local):
+                yield x.source, x.index
+        for statement in self.statements:
+            if not isinstance(statement.target, Local):
+                is_placed = isinstance(statement, Assign | ColumnPartial) and not self.scatter
+                yield statement.target, statement.at if is_placed else Index()  # type: ignore[union-attr]
+
+    def offsets(self) -> dict[Source, int]:
+        """Where each array's accesses start. Steps that differ only in these can share their code."""
+        starts: dict[Source, list[int]] = {}
+        for array, index in self.accesses():
+            starts.setdefault(array, []).append(index.constant)
+        fixed = self.written if self.scatter else ()
+        return {x: min(found, key=typical) for x, found in starts.items() if x not in fixed}
+
     def split(self, axis: Axis, inner_extent: int) -> Nest:
         """The same nest with one axis as two, of which the second has `inner_extent`."""
         pair = (

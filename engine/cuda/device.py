@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
 from ...shape.errors import CompileError
-from ...shape.spec import Array
 from ..compiler.schedule import Schedule
 from ..fallback import warn_once
 from ..options import Options
-from ..runtime.device import Executable
+from ..runtime.device import Code
 from . import selfcheck
-from .executable import CudaCode, CudaExecutable, loading
+from .executable import CudaCode, loading
 from .gpu import Gpu
 from .libraries.base import LibraryError
 from .libraries.cublas import Cublas
@@ -68,7 +66,7 @@ class CudaDevice(Gpu):
             return None
         return library
 
-    def load(self, schedule: Schedule, inputs: Sequence[Array], options: Options) -> Executable:
+    def load(self, schedule: Schedule, options: Options) -> Code:
         captures = self._captures()
         with loading(self):
-            return CudaExecutable(CudaCode(schedule, self, captures), schedule, inputs)
+            return CudaCode(schedule, self, captures)

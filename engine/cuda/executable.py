@@ -11,7 +11,7 @@ from ...shape.errors import CompileError
 from ...shape.spec import Array
 from ..compiler.jobs import Role
 from ..compiler.schedule import Launch, Schedule
-from ..runtime.device import Executable, StepFailed
+from ..runtime.device import Code, Executable, StepFailed
 from .capture import capture
 from .control_flow import MOST_CAPTURED, Walker, launch_count
 from .gpu import Gpu
@@ -37,13 +37,19 @@ def loading(device: Gpu) -> Iterator[None]:
         raise
 
 
-class CudaCode:
-    """A schedule's kernels and constants, loaded. It knows no size, and no other address."""
+class CudaCode(Code):
+    """It knows no size, and no address but those of its constants."""
 
     def __init__(self, schedule: Schedule, device: Gpu, captures: bool) -> None:
         self.schedule, self.device, self.captures = schedule, device, captures
         self.launches = Launches(schedule.kernels, device, schedule.scope)
+        self.sources = {"source.cu": self.launches.source}
         self.folded = {x: device.upload(x.value) for x in schedule.buffers if x.role is Role.FOLDED}
+        self.nbytes = sum(x.nbytes for x in self.folded)
+
+    def bind(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
+        with loading(self.device):
+            return CudaExecutable(self, self.schedule.at(sizes), inputs)
 
 
 class CudaExecutable(Executable):
@@ -57,9 +63,8 @@ class CudaExecutable(Executable):
     def __init__(self, code: CudaCode, schedule: Schedule, inputs: Sequence[Array]) -> None:
         device, count = code.device, launch_count(schedule.launches, schedule.sizes)
         captures = code.captures and count <= max(MOST_CAPTURED, len(schedule.launches))
-        self._code, self._device, self.schedule, self._captures = code, device, schedule, captures
+        self.code, self._device, self.schedule, self._captures = code, device, schedule, captures
         self._main = device.streams[0]
-        self.sources = {"source.cu": code.launches.source}
         self._layout = layout = Layout(schedule, inputs, code.folded, device)
         self._staging = Staging(layout, device)
         bind = code.launches.binder(layout.workspaces, schedule.sizes)
@@ -70,7 +75,7 @@ class CudaExecutable(Executable):
             else bind(x, layout.addresses)
             for x in schedule.launches
         ]
-        self.nbytes = layout.folded_bytes + layout.end - layout.feeds_at
+        self.nbytes = layout.end - layout.feeds_at
         self.nbytes += _LOADED_KERNEL_BYTES * len(schedule.kernels)
         self.nbytes += _GRAPH_NODE_BYTES * int(
             min(count, MOST_CAPTURED) if count > len(schedule.kernels) else 0
@@ -90,12 +95,6 @@ class CudaExecutable(Executable):
         self._graphs: dict[Callable[[CudaExecutable], None], Any] = {}
         if captures:
             self._capture(CudaExecutable._enqueue_with_copies)
-
-    def resized(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
-        with loading(self._device):
-            other = CudaExecutable(self._code, self._code.schedule.at(sizes), inputs)
-        other.nbytes -= other._layout.folded_bytes
-        return other
 
     def __del__(self) -> None:
         """Code and memory must outlast the steps in flight, and stay if those will never end."""

@@ -11,7 +11,7 @@ import numpy as np
 from ...cuda_kernels import nvrtc
 from ...graph.ir.expr import Load, Source
 from ...shape.symbolic import Scope, evaluate
-from .. import cache
+from ..building import Build, Compiler
 from ..compiler.loop_ir import Nest
 from ..compiler.schedule import Launch
 from .custom import CustomKernel
@@ -45,26 +45,28 @@ class Launches:
         ours = {x.source: x.name for launch, x in pairs if x and launch.kind != CustomKernel.name}
         # Users' sources are built apart, since their names may clash.
         theirs = {x.source: x.name for x in self._kernels if x and x.source not in ours}
-        batches = cache.batches(ours)
-        units = [nvrtc.translation_unit(batch) for batch in batches]
-        batches += [[source] for source in theirs]
-        units += [nvrtc.translation_unit([source], ("ptx.cuh", "scalar.h")) for source in theirs]
-        build = functools.partial(
-            cache.build,
-            toolchain=nvrtc.toolchain(device.arch),
-            suffixes=(".cu", ".cubin"),
-            compile=functools.partial(nvrtc.compile_cubin, arch=device.arch),
-        )
-        paths = cache.build_all(units, build)
-        names, self._loaded = ours | theirs, {}
-        self.source = "\n".join(names)
-        for batch, path in zip(batches, paths, strict=True):
-            module = device.xp.cuda.Module()  # a RawModule would stay for the whole process
-            module.load_file(str(path))
-            self._loaded.update({source: module.get_function(names[source]) for source in batch})
+        self._names, self._xp = ours | theirs, device.xp
+        self.source = "\n".join(self._names)
+        self._units = {x: nvrtc.translation_unit([x], ("ptx.cuh", "scalar.h")) for x in theirs}
+        compile = functools.partial(nvrtc.compile_cubin, arch=device.arch)
+        head = nvrtc.translation_unit([])
+        compiler = Compiler(nvrtc.toolchain(device.arch), (".cu", ".cubin"), head, compile)
+        self._build = Build(compiler, ours, self._units.values())
+
+    @functools.cached_property
+    def _loaded(self) -> dict[str, Any]:
+        paths, modules = self._build.wait(), {}
+        for path in set(paths.values()):
+            modules[path] = self._xp.cuda.Module()  # a RawModule would stay for the whole process
+            modules[path].load_file(str(path))
+        return {
+            source: modules[paths[self._units.get(source, source)]].get_function(name)
+            for source, name in self._names.items()
+        }
 
     def binder(self, workspaces: Sequence[int], sizes: Sequence[int]) -> Bind:
         """A function that gives one of the launches its addresses. Each stream has a workspace."""
+        loaded = self._loaded
         sized: dict[int, tuple[CudaKernel | None, LibraryCall | None]] = {}
         for launch, kernel in zip(self._launches, self._kernels, strict=True):
             if kernel:
@@ -83,7 +85,7 @@ class Launches:
                 return functools.partial(_call, routine, pointers, workspaces[launch.stream])
             assert kernel
             arguments = (*map(np.uint64, pointers), *kernel.scalars)
-            return functools.partial(_launch, self._loaded[kernel.source], kernel, arguments)
+            return functools.partial(_launch, loaded[kernel.source], kernel, arguments)
 
         return bind
 

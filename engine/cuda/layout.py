@@ -65,7 +65,6 @@ class Layout:
         # A graph keeps nothing alive, so everything that it touches is held here.
         self._held = {x: inputs[x.number] for x in buffers if x.role is Role.RESIDENT}
         self._held.update(folded)
-        self.folded_bytes = sum(x.nbytes for x in folded)
         self.workspaces = [self.base + offset for offset in workspaces]
         self.addresses: dict[Source, int] = {x: self.base + at for x, at in self.offsets.items()}
         self.addresses.update({x: array.data.ptr for x, array in self._held.items()})

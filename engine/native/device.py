@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import numpy as np
 
+from ...shape.dtypes import DType
 from ...shape.spec import Array, Spec
+from ..building import Build
 from ..compiler.schedule import Schedule
 from ..options import Options
-from ..runtime.device import Device, Executable, check_size
+from ..runtime.device import Code, Device, check_size
 from .emit import TARGET
-from .executable import MAX_THREADS, NativeCode, NativeExecutable, thread_count
+from .executable import MAX_THREADS, RUNTIME, NativeCode, missing, thread_count
+from .gemm import core
 from .toolchain import get_toolchain
 
 
@@ -35,7 +38,11 @@ class CpuDevice(Device):
     def check_compiler(self) -> None:
         get_toolchain()
 
-    def load(self, schedule: Schedule, inputs: Sequence[Array], options: Options) -> Executable:
+    def expect(self, products: Collection[DType]) -> None:
+        toolchain = get_toolchain()
+        libraries = [RUNTIME, *[core(dtype, toolchain) for dtype in products]]
+        Build(toolchain.compiler, (), missing(libraries, toolchain))
+
+    def load(self, schedule: Schedule, options: Options) -> Code:
         threads = min(thread_count(), options.max_threads or MAX_THREADS)
-        code = NativeCode(schedule, self, get_toolchain(), threads)
-        return NativeExecutable(code, code.schedule, inputs)
+        return NativeCode(schedule, self, get_toolchain(), threads)

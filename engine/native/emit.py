@@ -1,23 +1,16 @@
-"""Loop nests as C functions, each over a range of independent units of its work."""
+"""Loop nests as C kernels, each over a range of independent units of its work."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
-from ...shape.symbolic import Scope, evaluate, typical
-from ..cache import digest
-from ..compiler.c_printer import block, parameters
+from ...shape.symbolic import Scope, typical
 from ..compiler.jobs import Template
 from ..compiler.loop_ir import Nest
 from ..compiler.schedule import Target
 from . import loops
-from .gemm import core_source, gemm_body
+from .functions import CKernel, define, useful_threads
+from .gemm import gemm_kernel
+from .printer import CPrinter, loop
 from .toolchain import Toolchain
-
-_WORK_PER_THREAD = 40_000  # in `Nest.work`; with less, handing a part over costs more than it saves
-# By vector width: how many of a GEMM's products take the time of one operation of another loop.
-_PRODUCTS_PER_OPERATION = {16: 2, 32: 3, 64: 8}
 
 
 def _reduction_chunk(template: Template, results: int, extent: int) -> int | None:
@@ -36,70 +29,30 @@ TARGET = Target(
     packs_operands=True,
     keeps_symbolic_rows=True,
 )
+_BODIES = {
+    Template.MAP: loops.map_body,
+    Template.ROW: loops.row_body,
+    Template.COLUMN: loops.column_body,
+}
 
 
-class CKernel(NamedTuple):
-    """Its slots name the nest's arrays in the step's table, the GEMM core if it has one, and `sizes`."""
-
-    name: str
-    source: str
-    units: int
-    work: int
-    core: str | None  # its source
-    sizes: tuple[int, ...]
-
-    def shares(self, threads: int, sizes: Sequence[int]) -> tuple[int, int]:
-        """Its units at these values of the symbols, and the number of threads that take them."""
-        units = evaluate(self.units, sizes)
-        return units, min(_useful_threads(threads, evaluate(self.work, sizes)), units)
-
-
-def _useful_threads(threads: int, work: int) -> int:
-    return max(1, min(threads, work // _WORK_PER_THREAD))
-
-
-def emit(nest: Nest, toolchain: Toolchain, threads: int, scope: Scope | None = None) -> CKernel:
-    template, core = nest.template, None
-    products = nest.points * nest.loops[0].extent if template is Template.GEMM else 0
-    work = nest.work - products + products // _PRODUCTS_PER_OPERATION[toolchain.vector_bytes]
-    threads = _useful_threads(threads, typical(work))
-    if template not in (Template.GEMM, Template.SCATTER):
-        nest = loops.without_divisions(nest)
-    printer = loops.CPrinter(nest)
+def emit(
+    nest: Nest,
+    toolchain: Toolchain,
+    threads: int,
+    scope: Scope | None = None,
+    is_cold: bool = False,
+) -> CKernel:
+    template, work = nest.template, nest.work
     if template is Template.GEMM:
-        core = core_source(nest, toolchain)
-        body, units = gemm_body(nest, printer, toolchain, threads)
-    elif template is Template.SCATTER:
-        body, units = loops.scatter_body(nest, printer, threads)
+        return gemm_kernel(nest, toolchain, threads, scope, is_cold)
+    if template is Template.SCATTER:
+        printer = CPrinter(nest, toolchain)
+        body, units = loops.scatter_body(nest, printer, useful_threads(threads, typical(work)))
     else:
-        layout = {Template.MAP: loops.map_body, Template.ROW: loops.row_body}.get(
-            template, loops.column_body
-        )
-        body, units = layout(nest, printer)
-    sizes: dict[str, int] = {}
-    if scope:
-        code, sizes = scope.parameters("\n".join(body))
-        body = code.split("\n")
-    checks = list(enumerate(printer.requirements))
-    lines = [
-        *[
-            f"{parameter} = table[slots[{n}]];"
-            for n, parameter in enumerate(parameters(nest.arrays, nest.written, "restrict"))
-        ],
-        *([f"void *const core = table[slots[{len(nest.arrays)}]];"] if core else []),
-        *[
-            f"const index_t {name} = (index_t)table[slots[{n}]];"
-            for n, name in enumerate(sizes, len(nest.arrays) + bool(core))
-        ],
-        *[f"i32 failed{n} = 0;" for n, _ in checks],
-        *loops.loop("unit", "end", body, start="begin"),
-        *[
-            f"if (failed{n}) record_failure({printer.names[x.target]}, {x.code});"
-            for n, x in checks
-        ],
-    ]
-    text = "\n".join(
-        block("(void *const *table, const i64 *slots, i64 begin, i64 end, void *scratch)", lines)
-    )
-    name = f"{template.value}_{digest(text)[:12]}"
-    return CKernel(name, f"void {name}{text}\n", units, work, core, tuple(sizes.values()))
+        nest = loops.without_divisions(nest)
+        printer = CPrinter(nest, toolchain)
+        body, units = _BODIES[template](nest, printer)
+    lines = loop("unit", "end", body, start="begin")
+    parameters = "i64 begin, i64 end, void *scratch"
+    return CKernel(*define(template.value, parameters, lines, printer, scope), units, work)

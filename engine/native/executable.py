@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -13,20 +14,26 @@ from ...graph.ir.expr import Source
 from ...shape import dtypes
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import evaluate
-from .. import cache
+from ..building import Build, usable_cores
 from ..compiler.jobs import NO_FAILURE, Buffer, Role
 from ..compiler.passes.arena import round_up
 from ..compiler.schedule import Schedule
-from ..runtime.device import Device, Executable, StepFailed
+from ..runtime.device import Code, Device, Executable, StepFailed
 from ..runtime.mpi import world
-from .emit import TARGET, CKernel, emit
+from .emit import TARGET, emit
+from .functions import CKernel, Function
 from .gemm import SCRATCH_BYTES, panel_bytes
 from .panels import Panels, pack_constants
 from .tasks import Order, Tasks
 from .toolchain import Library, Toolchain
 
 MAX_THREADS = 256
-_RUNTIME = f'#define MAX_THREADS {MAX_THREADS}\n#define SCRATCH_BYTES {SCRATCH_BYTES}\n#include "runtime.h"\n'
+RUNTIME = Function(
+    "run_step",
+    f'#define MAX_THREADS {MAX_THREADS}\n#define SCRATCH_BYTES {SCRATCH_BYTES}\n#include "runtime.h"\n',
+    is_library=True,
+)
+_CACHED_BYTES = 1 << 20  # of a step's arrays, that stay in each core's cache
 _SMALL_BYTES = 64 << 10  # up to here, copying an array is quicker than finding its address
 
 # The runtime and the GEMM cores, by toolchain and source. Threads run in them, so they never unload.
@@ -37,45 +44,75 @@ def thread_count() -> int:
     """This rank's share of what the CPU affinity allows, and no more than OMP_NUM_THREADS."""
     limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(
-        max(cache.usable_cores() // world.core_sharers, 1),
+        max(usable_cores() // world.core_sharers, 1),
         MAX_THREADS,
         int(limit) if limit.isdecimal() and int(limit) else MAX_THREADS,
     )
 
 
-class NativeCode:
-    """A schedule's kernels, loaded. It knows no size and no address but those of code and constants."""
+def missing(libraries: Iterable[Function], toolchain: Toolchain) -> list[str]:
+    return [x.source for x in libraries if (toolchain.identity, x.source) not in _permanent]
+
+
+class NativeCode(Code):
+    """It knows no size and no address but those of code and constants."""
 
     def __init__(
         self, schedule: Schedule, device: Device, toolchain: Toolchain, threads: int
     ) -> None:
         self.schedule = schedule = pack_constants(schedule, panel_bytes(toolchain), device)
         self.device, self.threads, self.buffers = device, threads, schedule.buffers
-        kernels = [emit(x.nests[0], toolchain, threads, schedule.scope) for x in schedule.kernels]
-        entries = self._load(kernels, toolchain)
+        touched = schedule.arena_bytes + sum(map(schedule.nbytes, self.buffers))
+        is_cold = touched > _CACHED_BYTES * threads
+        kernels = [
+            emit(x.nests[0], toolchain, threads, schedule.scope, is_cold) for x in schedule.kernels
+        ]
+        self._toolchain = toolchain
+        self._functions = dict.fromkeys([RUNTIME, *[x for y in kernels for x in y.functions]])
+        generated = [x.source for x in self._functions if not x.is_library]
+        libraries = missing([x for x in self._functions if x.is_library], toolchain)
+        self._build: Build | None = Build(toolchain.compiler, generated, libraries)
+        self.sources = {"source.c": "\n".join(generated)}
         self.folded = {
             x: np.require(x.value, requirements=["C", "A"])
             for x in self.buffers
             if x.role is Role.FOLDED
         }
-        self.nbytes += sum(x.nbytes for x in self.folded if not isinstance(x, Panels))  # not shared
-        listed = Tasks(
-            schedule, kernels, lambda core: _permanent[toolchain.identity, core].address("core")
-        )
-        self.slot_of, self.extras, self.tasks = listed.slot_of, listed.extras, listed.tasks
+        self.nbytes = sum(x.nbytes for x in self.folded if not isinstance(x, Panels))  # not shared
+        self._listed = Tasks(schedule, kernels)
+        self.slot_of, self.tasks = self._listed.slot_of, self._listed.tasks
         self._slots = np.array([slot for task in self.tasks for slot in task.slots], np.int64)
+        self._pauses = any(task.does is Order.NEXT for task in self.tasks)
+        self._scratch: Array = None
+
+    def bind(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
+        if self._build:
+            self._link(self._build.wait())
+            self._build = None
+        return NativeExecutable(self, self.schedule.at(sizes), inputs)
+
+    def _link(self, paths: Mapping[str, Path]) -> None:
+        libraries = {path: Library(path) for path in set(paths.values())}
+        self._libraries, identity, addresses = set(), self._toolchain.identity, {}
+        for x in self._functions:
+            if x.is_library and x.source in paths:
+                _permanent.setdefault((identity, x.source), libraries[paths[x.source]])
+            library = _permanent[identity, x.source] if x.is_library else libraries[paths[x.source]]
+            addresses[x] = library.address(x.name)
+            if not x.is_library:
+                self._libraries.add(library)
+        self.nbytes += sum(library.nbytes for library in self._libraries)
+        self.extras = [addresses[x] if isinstance(x, Function) else x for x in self._listed.extras]
         starts = itertools.accumulate([len(task.slots) for task in self.tasks], initial=0)
         self.calls = [
             (
-                entries[does.name] if isinstance(does, CKernel) else 0,
+                addresses[does.function] if isinstance(does, CKernel) else 0,
                 self._slots.ctypes.data + 8 * start,
             )
             for (does, *_), start in zip(self.tasks, starts, strict=False)
         ]
-        runtime = _permanent[toolchain.identity, _RUNTIME].dll
+        runtime = _permanent[identity, RUNTIME.source].dll
         self.run, self.resume = runtime["run_step"], runtime["resume_step"]  # they release the GIL
-        self._pauses = any(task.does is Order.NEXT for task in self.tasks)
-        self._scratch: Array = None
 
     def scratch(self, nbytes: int) -> Array:
         """A loop has its own, since a signal handler may run other steps while it pauses."""
@@ -87,31 +124,12 @@ class NativeCode:
             self.nbytes += size
         return self._scratch
 
-    def _load(self, kernels: Sequence[CKernel], toolchain: Toolchain) -> dict[str, int]:
-        names = {kernel.source: kernel.name for kernel in kernels}
-        self.sources = {"source.c": "\n".join(names)}
-        batches = cache.batches(names)
-        units = ["\n".join(['#include "prelude.h"\n', *batch]) for batch in batches]
-        cores = {kernel.core for kernel in kernels if kernel.core}
-        missing = [
-            source
-            for source in (*cores, _RUNTIME)
-            if (toolchain.identity, source) not in _permanent
-        ]
-        paths = cache.build_all(units + missing, toolchain.build)
-        for source, path in zip(missing, paths[len(units) :], strict=True):
-            _permanent.setdefault((toolchain.identity, source), Library(path))
-        self._libraries = [Library(path) for path in paths[: len(units)]]
-        self.nbytes = sum(library.nbytes for library in self._libraries)
-        pairs = zip(batches, self._libraries, strict=True)
-        return {names[x]: library.address(names[x]) for batch, library in pairs for x in batch}
-
 
 class NativeExecutable(Executable):
-    """Loaded code, bound to addresses and sizes."""
+    code: NativeCode
 
     def __init__(self, code: NativeCode, schedule: Schedule, inputs: Sequence[Array]) -> None:
-        self._code, self.schedule, self.sources, self._run = code, schedule, code.sources, code.run
+        self.code, self.schedule, self._run = code, schedule, code.run
         addresses, slot_of, sizes = self._place(inputs), code.slot_of, schedule.sizes
         table = [addresses[x] for x in slot_of] + [evaluate(x, sizes) % 2**64 for x in code.extras]
         tasks = [
@@ -138,7 +156,7 @@ class NativeExecutable(Executable):
         )
         self._step = np.array(step, np.uint64)
         self._step_address = ctypes.c_void_p(self._step.ctypes.data)
-        self.nbytes = code.nbytes
+        self.nbytes = self._table.nbytes + self._tasks.nbytes
         feeds = [x for x in code.buffers if x.role is Role.INPUT]
         self._copied_in = [(x.number, self._views[x]) for x in feeds if x in self._views]
         self._lent = [(x.number, slot_of[x]) for x in feeds if x not in self._views]
@@ -147,14 +165,9 @@ class NativeExecutable(Executable):
             (x, schedule.shape(x), slot_of[x]) for x in schedule.outputs if x not in self._views
         ]
 
-    def resized(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
-        other = NativeExecutable(self._code, self._code.schedule.at(sizes), inputs)
-        other.nbytes = other._table.nbytes + other._tasks.nbytes
-        return other
-
     def _place(self, inputs: Sequence[Array]) -> dict[Source, int]:
         """Scratch holds the calling thread's workspace, the arena, and the small inputs and outputs."""
-        schedule, code = self.schedule, self._code
+        schedule, code = self.schedule, self.code
         offsets = {array: SCRATCH_BYTES + offset for array, offset in schedule.offsets.items()}
         end, passed = SCRATCH_BYTES + schedule.arena_bytes, []
         self._words = np.full(len(schedule.words), NO_FAILURE, np.uint32)
@@ -193,7 +206,7 @@ class NativeExecutable(Executable):
             self._step[-2] = 0
             seconds += [
                 tick / 1e9
-                for tick, (entry, _) in zip(ticks.tolist(), self._code.calls, strict=True)
+                for tick, (entry, _) in zip(ticks.tolist(), self.code.calls, strict=True)
                 if entry
             ]
 
@@ -205,7 +218,7 @@ class NativeExecutable(Executable):
             _held, results = self._point_at_large(inputs)  # alive until the step is over
         try:
             if self._run(self._step_address):
-                while self._code.resume(self._step_address):
+                while self.code.resume(self._step_address):
                     pass  # Python handles signals between the calls
         finally:  # an interrupt must not leave a failure behind for the next step
             failed = self._status.tobytes() != self._all_passed

@@ -8,39 +8,17 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
-from ...graph.ir.expr import Source
-from ...graph.ir.index import Axis, Index
-from ...shape.symbolic import divides, is_one, is_symbolic, is_zero, typical
-from ..compiler.c_printer import Printer, block, index_code, literal_code, value_type
-from ..compiler.loop_ir import Loop, Nest, Require
+from ...graph.ir.index import Axis
+from ...shape.symbolic import divides, gcd, is_one, is_symbolic, is_zero, typical
+from ..compiler.c_printer import block, literal_code, value_type
+from ..compiler.loop_ir import Loop, Nest, Statement
 from ..compiler.passes.arena import ceil_div, round_up
+from .printer import CPrinter, loop
 
 Body = tuple[list[str], int]
 _LANES = 16  # partial results of a row's reduction; fixed, so that sums do not depend on the CPU
 _MAP_BLOCK = 1024
 _COLUMN_BLOCK = 256
-
-
-class CPrinter(Printer):
-    """`lane` is how an accumulator's element is picked; `scalar_lane` the same for finished ones."""
-
-    lane = ""
-    scalar_lane = ""
-
-    def local(self, local: Source, index: Index) -> str:
-        return self.names[local] + (
-            f"[{index_code(index)}]" if not is_one(local.size) else self.scalar_lane
-        )
-
-    def accumulator(self, target: Source) -> str:
-        return self.names[target] + self.lane
-
-    def failure(self, statement: Require, holds: str) -> str:
-        return f"failed{self.requirements.index(statement)} |= !{holds};"
-
-    @property
-    def requirements(self) -> list[Require]:
-        return [statement for statement in self.nest.statements if isinstance(statement, Require)]
 
 
 def without_divisions(nest: Nest, names: Collection[str] = "rc") -> Nest:
@@ -71,27 +49,17 @@ def position(number: str, axes: Sequence[Axis]) -> list[str]:
     return lines
 
 
-def loop(
-    name: str, end: object, lines: Sequence[str], start: object = 0, step: int = 1
-) -> list[str]:
-    return block(f"for (index_t {name} = {start}; {name} < {end}; {name} += {step})", lines)
-
-
 def nested(axes: Sequence[Axis], lines: list[str]) -> list[str]:
     for axis in reversed(axes):
         lines = loop(axis.name, axis.extent, lines)
     return lines
 
 
-def vector_loop(axis: str, first: object, count: object, lines: Sequence[str]) -> list[str]:
-    return [
-        "INDEPENDENT",
-        *loop("lane", count, [f"const index_t {axis} = {first} + lane;", *lines]),
-    ]
+def _blocks(outer: Sequence[Axis], largest: int) -> tuple[list[str], int, int, int | str]:
+    """Units that each take some points from `first` on the last axis.
 
-
-def _blocks(outer: Sequence[Axis], largest: int) -> tuple[list[str], int, int]:
-    """Units that each take `count` points from `first` on the last axis. Also returns the most points."""
+    Returns the lines that say which, the number of units, the most points in one, and how many it has.
+    """
     *rest, last = outer
     if is_symbolic(last.extent):
         size = round_up(largest, 16)
@@ -99,36 +67,32 @@ def _blocks(outer: Sequence[Axis], largest: int) -> tuple[list[str], int, int]:
         size = min(last.extent, round_up(ceil_div(last.extent, ceil_div(last.extent, largest)), 16))
     blocks = Axis("block", ceil_div(last.extent, size))
     count = size if divides(size, last.extent) else f"least({size}, {last.extent} - first)"
-    lines = [
-        *position("unit", [*rest, blocks]),
-        f"const index_t first = block * {size}, count = {count};",
-    ]
-    return lines, math.prod(axis.extent for axis in rest) * blocks.extent, size
+    lines = [*position("unit", [*rest, blocks]), f"const index_t first = block * {size};"]
+    return lines, math.prod(axis.extent for axis in rest) * blocks.extent, size, count
 
 
 def map_body(nest: Nest, printer: CPrinter) -> Body:
-    lines, units, _ = _blocks(nest.outer, _MAP_BLOCK)
-    body = printer.statements(nest.statements)
-    return lines + vector_loop(nest.outer[-1].name, "first", "count", body), units
+    lines, units, size, count = _blocks(nest.outer, _MAP_BLOCK)
+    name, extent = nest.outer[-1]
+    return lines + printer.vectors(name, "first", count, nest.statements, gcd(size, extent)), units
 
 
 def column_body(nest: Nest, printer: CPrinter) -> Body:
     sweep, epilogue = nest.loops
-    lines, units, size = _blocks(nest.outer, min(_COLUMN_BLOCK, max(32, typical(nest.points) // 2)))
-    printer.lane = printer.scalar_lane = "[lane]"
+    largest = min(_COLUMN_BLOCK, max(32, typical(nest.points) // 2))
+    lines, units, size, count = _blocks(nest.outer, largest)
+    name, extent = nest.outer[-1]
 
-    def across(body: Sequence[str]) -> list[str]:
-        return vector_loop(nest.outer[-1].name, "first", "count", body)
+    def across(statements: Sequence[Statement]) -> list[str]:
+        return printer.vectors(name, "first", count, statements, gcd(size, extent))
 
-    lines += [f"{value_type(local.dtype)} {printer.names[local]}[{size}];" for local in nest.locals]
-    lines += across(
-        [
-            f"{printer.accumulator(x.target)} = {literal_code(x.identity)};"
-            for x in sweep.accumulations
-        ]
-    )
-    lines += nested(sweep.axes, across(printer.statements(sweep.statements)))
-    return lines + across(printer.statements(epilogue.statements)), units
+    for local in nest.locals:
+        lines.append(f"{value_type(local.dtype)} {printer.names[local]}[{size}];")
+    for x in sweep.accumulations:
+        lines += loop("at", size, [f"{printer.names[x.target]}[at] = {literal_code(x.identity)};"])
+    for local in nest.locals:
+        printer.names[local] += "[start + lane]"
+    return lines + nested(sweep.axes, across(sweep.statements)) + across(epilogue.statements), units
 
 
 def row_body(nest: Nest, printer: CPrinter) -> Body:
@@ -144,14 +108,10 @@ def row_body(nest: Nest, printer: CPrinter) -> Body:
 
 def _sweep(sweep: Loop, printer: CPrinter) -> list[str]:
     *rest, last = sweep.axes
-    body = printer.statements(sweep.statements)
     if not sweep.accumulations:
-        return nested(rest, vector_loop(last.name, 0, last.extent, body))
+        return nested(rest, printer.vectors(last.name, 0, last.extent, sweep.statements))
     lanes = _LANES if is_symbolic(last.extent) else min(_LANES, last.extent)
-    whole = last.extent // lanes * lanes
-    turns = loop("start", whole, vector_loop(last.name, "start", lanes, body), step=lanes)
-    if not divides(lanes, last.extent):
-        turns += vector_loop(last.name, whole, last.extent - whole, body)
+    turns = printer.vectors(last.name, 0, last.extent, sweep.statements, lanes=lanes)
     before, after = [], []
     for total in sweep.accumulations:
         name, partial = printer.names[total.target], printer.accumulator(total.target)
@@ -176,7 +136,7 @@ def scatter_body(nest: Nest, printer: CPrinter, threads: int) -> Body:
     band = ceil_div(height, threads)
     find, row, apply = printer.scattering()
     clear = loop("at", f"bottom * {width}", [f"{out}[at] = 0;"], start=f"top * {width}")
-    mine = block(f"if (top <= {row} && {row} < bottom)", vector_loop("r", 0, width, apply))
+    mine = block(f"if (top <= {row} && {row} < bottom)", ["INDEPENDENT", *loop("r", width, apply)])
     lines = [
         f"const index_t top = unit * {band}, bottom = least(top + {band}, {height});",
         *([] if nest.scatter.is_in_place else clear),

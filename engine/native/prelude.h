@@ -13,6 +13,9 @@ typedef i64 index_t;
 #define INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
 #endif
 
+// Hides a mask's bound, which the compiler would otherwise make the end of a scalar loop.
+#define OPAQUE(x) __asm__("" : "+r"(x))
+
 SCALAR index_t least(index_t a, index_t b) { return a < b ? a : b; }
 
 SCALAR void record_failure(u32 *word, u32 code) {
@@ -41,12 +44,3 @@ SCALAR bf16 narrow_bf16(f32 value) {
   const u32 bits = bits_of_f32(value);
   return (bf16)(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
-
-// What gemm.h gives the generated kernels.
-#define GEMM_CORE(T)                                                                               \
-  struct {                                                                                         \
-    void (*multiply)(index_t rows, index_t columns, index_t depth, const T *a, const index_t *a_rows, \
-                     const index_t *a_steps, const T *b, index_t b_panel, index_t b_step, T *c,     \
-                     index_t c_row, int adds);                                                      \
-    void (*transpose)(index_t columns, index_t depth, const T *b, index_t b_column, T *panels);     \
-  }

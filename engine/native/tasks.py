@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import enum
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...graph.ir.expr import Source
 from ...shape.symbolic import is_zero, typical
 from ..compiler.schedule import Launch, Nested, Part, Schedule
-from .emit import CKernel
+from .functions import Argument, CKernel, Function
 
 _Move = tuple[int, int, int, int, int]
 
@@ -37,19 +37,26 @@ class Task(NamedTuple):
 class Tasks:
     """The table starts with the arrays of `slot_of`, and goes on with `extras`."""
 
-    def __init__(
-        self, schedule: Schedule, kernels: Sequence[CKernel], core: Callable[[str], int]
-    ) -> None:
+    def __init__(self, schedule: Schedule, kernels: Sequence[CKernel]) -> None:
         self.slot_of = {x: slot for slot, x in enumerate([*schedule.offsets, *schedule.buffers])}
-        self.extras: list[int] = []
+        self.extras: list[int | Function] = []
         self.tasks: list[Task] = []
         self._kernels: Iterator[CKernel] = iter(kernels)
-        self._core, self._zero = core, self._slot(0)
+        self._constants: dict[str, int] = {}  # the slots that nothing writes
+        self._zero = self._slot(0)
         self._add(schedule.launches, self.slot_of)
 
-    def _slot(self, value: int = 0) -> int:
+    def _slot(self, value: int | Function = 0) -> int:
         self.extras.append(value)
         return len(self.slot_of) + len(self.extras) - 1
+
+    def _argument(self, argument: Argument, slot_of: Mapping[Source, int]) -> int:
+        if isinstance(argument, Source):
+            return slot_of[argument]
+        key = argument.name if isinstance(argument, Function) else str(argument)
+        if key not in self._constants:
+            self._constants[key] = self._slot(argument)
+        return self._constants[key]
 
     def _land(self, target: int) -> None:
         """Make the jumps to `target` come here."""
@@ -61,10 +68,7 @@ class Tasks:
                 self._add_nested(routine, [(slot_of[x], at) for x, at in launch.nested_arguments])
                 continue
             kernel = next(self._kernels)
-            extras = [*([self._core(kernel.core)] if kernel.core else []), *kernel.sizes]
-            self.tasks.append(
-                Task(kernel, [*[slot_of[x] for x in launch.arrays], *map(self._slot, extras)])
-            )
+            self.tasks.append(Task(kernel, [self._argument(x, slot_of) for x in kernel.arguments]))
 
     def _point(self, moves: Sequence[_Move]) -> None:
         if moves:

@@ -8,7 +8,6 @@ import functools
 import os
 import shlex
 import shutil
-import subprocess
 import tempfile
 import weakref
 from dataclasses import dataclass
@@ -16,14 +15,14 @@ from pathlib import Path
 
 from ...cuda_kernels import header
 from ...shape.errors import CompileError
-from .. import cache
+from .. import building, cache
 
 _HERE = Path(__file__).parent
-_HEADERS = ("prelude.h", "vector_math.h", "gemm.h", "runtime.h")
+_HEADERS = ("prelude.h", "vector_math.h", "gemm.h", "gemm_tile.h", "runtime.h")
 # None of these changes a result: without contraction a value has the same bits wherever it is computed.
 _FLAGS = (
     "-std=gnu11", "-ffp-contract=off", "-fno-math-errno",
-    "-fno-trapping-math", "-fPIC", "-shared", "-pthread", "-w",
+    "-fno-trapping-math", "-fPIC", "-shared", "-pipe", "-pthread", "-w",
 )  # fmt: skip
 _CLANG_FLAGS = ("-O2",)
 # At -O2, GCC turns selects back into branches, and then cannot vectorise the loop.
@@ -40,32 +39,38 @@ class Toolchain:
     vector_bytes: int
     vector_registers: int
 
-    def build(self, source: str) -> Path:
-        return cache.build(source, self.identity, (".c", ".so"), self._compile)
+    @property
+    def compiler(self) -> building.Compiler:
+        head = '#include "prelude.h"\n'
+        return building.Compiler(self.identity, (".c", ".so"), head, self._compile)
 
     def _compile(self, source: str) -> bytes:
         includes = ["-iquote", str(_HERE), "-iquote", str(_HERE.parents[1] / "cuda_kernels")]
         try:
-            with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
-                output = Path(folder, "kernels.so")
-                _run([*self.command, *includes, "-x", "c", "-", "-o", str(output), "-lm"], source)
-                return output.read_bytes()
+            folder = Path(tempfile.mkdtemp(prefix="headrace-"))  # no forked child must remove it
+            try:
+                text, library = folder / "kernels.c", folder / "kernels.so"
+                text.write_text(source, encoding="utf-8")
+                _run([*self.command, *includes, str(text), "-o", str(library), "-lm"])
+                return library.read_bytes()
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
         except OSError as error:
             raise CompileError(f"{self.command[0]} left no library: {error}") from None
 
 
-def _run(command: list[str], source: str = "") -> str:
+def _run(command: list[str]) -> str:
+    """Its output goes to a file, since a forked child would hold a pipe open."""
     try:
-        done = subprocess.run(
-            command, input=source, capture_output=True, text=True, errors="replace", check=False
-        )
+        with tempfile.TemporaryFile() as output:
+            status = building.run(command, output)
+            output.seek(0)
+            said = output.read().decode(errors="replace")
     except OSError as error:
         raise CompileError(f"cannot run {command[0]}: {error}") from None
-    if done.returncode:
-        raise CompileError(
-            f"{command[0]} exited with status {done.returncode}:\n{done.stderr[-2000:]}"
-        )
-    return done.stdout
+    if status:
+        raise CompileError(f"{command[0]} exited with status {status}:\n{said[-2000:]}")
+    return said
 
 
 def _words(variable: str, text: str) -> list[str]:

@@ -20,7 +20,7 @@ from .control_flow import ControlFlowKernel
 from .device import StepFailed
 from .families import Place
 from .segment import Segment
-from .tiering import HEAVY_STEPS, STEPPED, Variant
+from .tiering import STEPPED, Cost, Variant
 
 FIRST_CAPACITY = 64  # rows of a stack whose length depends on data
 _GROWTH = 4
@@ -72,9 +72,10 @@ class AtomicSegment(Segment):
                 if size in counts and not (declared and declared[axis : axis + 1] == (size,)):
                     yield n, axis
 
-    def _is_heavy(self, specs: Sequence[Spec]) -> bool:
+    def _cost(self, specs: Sequence[Spec]) -> Cost:
         steps = sum(count * len(body.instructions) for count, body in self._known_loops())
-        return steps >= HEAVY_STEPS or super()._is_heavy(specs)
+        cost = super()._cost(specs)
+        return cost._replace(nodes=cost.nodes + steps)
 
     def _known_loops(self) -> Iterator[tuple[int, Program]]:
         for kernel in self._kernels:

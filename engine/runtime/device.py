@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ...graph.ops.collectives import Collective
+from ...shape.dtypes import DType
 from ...shape.spec import Array, Spec
 from ..compiler.schedule import Schedule, Target
 from ..options import Options
@@ -31,16 +32,31 @@ def check_size(nbytes: int) -> None:
         raise MemoryError("no machine has that much")
 
 
-class Executable:
-    """A loaded schedule. Dropping it unloads its code."""
+class Code:
+    """A schedule's kernels, which are built in the background. Dropping it unloads them."""
 
-    nbytes: int  # what it keeps to itself, which leaves out the device's shared scratch
-    sources: Mapping[str, str]  # its code, by file name
-    schedule: Schedule  # at the sizes that it is bound to
+    schedule: Schedule
+    sources: Mapping[str, str]  # by file name
+    nbytes: int  # with its constants
+    is_bound = False  # at least once
+    waiting_runs = 0  # that are still to be taken without it
 
-    def resized(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
-        """The same code at other values of its symbols, which must satisfy the scope's guards."""
+    def bind(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
+        """Wait for the build, and bind it to the variables and constants among `inputs`.
+
+        `sizes` are the values of its symbols, and must satisfy the scope's guards.
+        """
         raise NotImplementedError
+
+
+class Executable:
+    """Code that is bound to addresses and sizes."""
+
+    nbytes: (
+        int  # what it keeps to itself, which leaves out its code and the device's shared scratch
+    )
+    code: Code
+    schedule: Schedule  # at the sizes that it is bound to
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         """Run one step on a region's inputs. The results belong to the caller."""
@@ -124,6 +140,9 @@ class Device:
         """Raise CompileError if no kernel at all can be compiled for this device."""
         raise NotImplementedError
 
-    def load(self, schedule: Schedule, inputs: Sequence[Array], options: Options) -> Executable:
-        """Build a schedule's kernels, bound to the variables and constants among `inputs`."""
+    def expect(self, products: Collection[DType]) -> None:
+        """Start to build what any step with products of these types will need."""
+
+    def load(self, schedule: Schedule, options: Options) -> Code:
+        """Generate a schedule's kernels, and start to build them."""
         raise NotImplementedError

@@ -12,14 +12,14 @@ from ...graph.evaluation import SMALL
 from ...shape import symbolic
 from ...shape.algebra import is_defined
 from ...shape.errors import InvalidArgumentError
-from ...shape.spec import Array, Spec
+from ...shape.spec import Spec
 from ...shape.symbolic import LEAST, Coincidence, NotSymbolic, Scope, Size, evaluate, size_array
 from ..compiler.symbolic_values import has_symbols
-from .device import Executable
+from .device import Code
 from .tiering import EXACT_RUNS, FAMILY_RUNS, MAX_FAMILIES, Variant
 
 Place = tuple[int, int | None]  # an input's position, and an axis or else None for its value
-Build = Callable[[Sequence[Spec], Scope], Executable]
+Build = Callable[[Sequence[Spec], Scope], Code]
 
 _REMEMBERED = 64  # sets of shapes
 _MOST_RETRIES = 12
@@ -90,8 +90,8 @@ class _Pattern(NamedTuple):
 class Family:
     """Code that was compiled for symbolic sizes, and what must hold for it to serve a run."""
 
-    def __init__(self, kind: Hashable, pattern: _Pattern, executable: Executable) -> None:
-        self._kind, self._pattern, self.executable = kind, pattern, executable
+    def __init__(self, kind: Hashable, pattern: _Pattern, code: Code) -> None:
+        self._kind, self._pattern, self.code = kind, pattern, code
         self._holds = symbolic.satisfies(pattern.scope.guards)
 
     def sizes(self, point: _Point) -> list[int] | None:
@@ -108,7 +108,7 @@ class Family:
 
     def results(self, sizes: Sequence[int]) -> list[Spec]:
         results = []
-        for x in self.executable.schedule.outputs:
+        for x in self.code.schedule.outputs:
             shape, value = tuple([evaluate(size, sizes) for size in x.shape]), x.value
             if has_symbols(value):
                 entries = [evaluate(entry, sizes) for entry in value.flat]
@@ -206,15 +206,10 @@ class Families:
         self._exact_sizes += is_due
         return is_due
 
-    def load(
-        self, specs: Sequence[Spec], inputs: Sequence[Array], build: Build
-    ) -> Executable | None:
-        """A family's code for these inputs, compiled now if need be, or None if only exact code will do."""
+    def load(self, specs: Sequence[Spec], build: Build) -> tuple[Code, Sequence[int]] | None:
+        """A family's code for these inputs and its symbols' values, or None if only exact code will do."""
         if found := self._serving(specs):
-            try:
-                return found[0].executable.resized(found[1], inputs)
-            except NotSymbolic:  # a library refuses these sizes
-                return None
+            return found[0].code, found[1]
         point, self._unserved_runs = self._point(specs), 0
         rows = [x.numbers for x in (*self._met, point) if x.kind == point.kind]
         is_forced = [place in self._forced for place in self._places(specs)]
@@ -224,7 +219,7 @@ class Families:
         self._attempts += 1
         for _ in range(_MOST_RETRIES):
             try:
-                executable = build(self._specs(specs, pattern.numbers), pattern.scope)
+                code = build(self._specs(specs, pattern.numbers), pattern.scope)
             except Coincidence as coincidence:
                 pattern = pattern.without(coincidence.gap)
                 if not pattern.sources:
@@ -238,8 +233,8 @@ class Families:
             ):  # if it is a real error, exact code reports it
                 break
             else:
-                self._families.append(Family(point.kind, pattern, executable))
-                return executable
+                self._families.append(Family(point.kind, pattern, code))
+                return code, pattern.scope.values
         return None
 
     def clear(self) -> None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from ...shape import algebra
+from ...shape.dtypes import accumulator
 from ...shape.errors import CompileError, InvalidArgumentError, OpError
 from ...shape.spec import Array, Spec
-from ...shape.symbolic import Scope
+from ...shape.symbolic import NotSymbolic, Scope
 from ..compiler.jobs import Role
 from ..compiler.pipeline import compile_region
 from ..compiler.region import NotLowerable, Region
@@ -24,7 +26,7 @@ from ..plan.exchange import Exchange
 from ..plan.shape_sources import known_values, shape_sources
 from .debug_checks import check_compiled
 from .delegate import DelegateContext
-from .device import Device, Executable, StepFailed
+from .device import Code, Device, Executable, StepFailed
 from .dump import Dump
 from .families import Families, Place
 from .interpreter import Invoke
@@ -34,10 +36,11 @@ from .partition import Partition
 from .runner import Runner
 from .tally import COMPILED, OP_BY_OP
 from .tiering import (
-    HEAVY_BYTES,
-    HEAVY_WORK,
+    LIGHT_BYTES,
     MANY_COMPILATIONS,
+    WAITING_RUNS,
     CodeCache,
+    Cost,
     Hints,
     Variant,
     should_compile,
@@ -83,6 +86,7 @@ class Segment(Kernel):
         known = known_values(instructions, known.intersection(inputs))
         sources = shape_sources(instructions, known, (), device.target.launches_are_costly).needed
         self._keyed = [n for n, x in enumerate(inputs) if x in sources and not infos[n].is_constant]
+        self._has_open_length = any(None in (x.declared or ())[1:] for x in infos)
         self._only_moves = all(
             primitive.is_view or isinstance(primitive, Snapshot | Store)
             for primitive, *_ in instructions
@@ -145,24 +149,22 @@ class Segment(Kernel):
 
     def _new_variant(self, specs: Sequence[Spec]) -> Variant:
         if any(spec.shape is None for spec in specs):
-            return Variant(
-                specs, self._prepare_inner(specs)[0], False, refusal="an input is ragged"
-            )
+            return Variant(specs, self._prepare_inner(specs)[0], refusal="an input is ragged")
         if (results := self._families.results(specs)) is not None:
-            return Variant(specs, results, False)
+            return Variant(specs, results)
         results, prepared = self._prepare_inner(specs)
-        return Variant(specs, results, self._is_heavy(prepared))
+        return Variant(specs, results, self._cost(prepared))
 
-    def _is_heavy(self, specs: Sequence[Spec]) -> bool:
+    def _cost(self, specs: Sequence[Spec]) -> Cost:
         nbytes = sum([spec.nbytes for spec in specs[len(self._region.inputs) :]])
-        if nbytes < 1 << 20:
-            return False
+        if nbytes < LIGHT_BYTES:
+            return Cost(len(self.nodes), nbytes)
         work = 0
         for node in map(self._inner.node, self._inner.execution_plan):
             operands, results = ([specs[i] for i in side] for side in (node.inputs, node.outputs))
             if node.primitive and all(algebra.is_defined(x.shape) for x in operands + results):
                 work += node.primitive.work(operands, results)
-        return work >= HEAVY_WORK or nbytes >= HEAVY_BYTES
+        return Cost(len(self.nodes), nbytes, work)
 
     def variant_for(self, values: Sequence[Array]) -> Variant:
         if self.variant:
@@ -177,10 +179,10 @@ class Segment(Kernel):
         if not variant.is_hot and not variant.refusal:
             is_due = self._count_run(variant)
             if self._families.count_run(variant) or is_due:
-                variant.is_hot = bool(self.load(variant, values, may_be_exact=is_due))
-        elif variant.is_shared and self._families.has_outgrown(variant):
-            self._cache.unload(variant)
-            variant.is_hot = bool(self.load(variant, values, may_share=False))
+                is_patient = not self._is_eager and self._options.compile == "auto"
+                variant.is_hot = bool(self.load(variant, values, is_due, is_patient))
+        elif variant.is_shared and (variant.code or self._families.has_outgrown(variant)):
+            self._specialise(variant, values)
         self._last_run = variant
         if not variant.is_hot or not variant.executable:
             return self.op_by_op(variant, values)
@@ -193,8 +195,12 @@ class Segment(Kernel):
         self._shapes_met += not variant.runs
         variant.runs += 1
         self._streak = self._streak + 1 if variant is self._last_run else 1
-        is_due = should_compile(variant, self._streak, self._shapes_met, self._hints)
-        return is_due or self._is_eager or self._options.compile == "always"
+        if variant.code or self._is_eager or self._options.compile == "always":
+            return True
+        # Lengths mostly change, and the second run shows whether they do.
+        if variant.cost.is_heavy and (self._last_run or not self._has_open_length):
+            return True
+        return should_compile(variant, self._streak, self._shapes_met, self._hints)
 
     def op_by_op(
         self, variant: Variant, values: Sequence[Array], invoke: Invoke | None = None
@@ -277,13 +283,26 @@ class Segment(Kernel):
         observers = [variant.dump.after_pass] if variant.dump else []
         return compile_region(region, self._device.target, *observers)
 
-    def _build(self, schedule: Callable[[], Schedule], values: Sequence[Array]) -> Executable:
-        tally, start = self._hints.tally, time.perf_counter()
+    @contextlib.contextmanager
+    def _compiling(self) -> Iterator[None]:
+        start = time.perf_counter()
         try:
-            executable = self._device.load(schedule(), values, self._options)
+            yield
         finally:
-            tally.compile_seconds += time.perf_counter() - start
-        tally.compilations += 1
+            self._hints.tally.compile_seconds += time.perf_counter() - start
+
+    def _build(self, variant: Variant, schedule: Callable[[], Schedule]) -> Code:
+        products = [x for x in self.nodes if x.primitive and x.primitive.narrowed_operands]
+        with self._compiling():
+            self._device.expect(
+                {accumulator(self._infos[x.outputs[0]].spec.dtype) for x in products}
+            )
+            code = self._device.load(schedule(), self._options)
+        code.waiting_runs = WAITING_RUNS if variant.cost.is_light else 0
+        for name, source in code.sources.items():
+            if variant.dump:
+                variant.dump.write(name, [source])
+        self._hints.tally.compilations += 1
         self._compilations += 1
         if self._compilations == MANY_COMPILATIONS and self._options.compile == "auto":
             names = [self._infos[x].name for x in self._region.inputs]
@@ -292,52 +311,87 @@ class Segment(Kernel):
                     changing,
                     f"a step keeps being compiled again, because {changing} keeps changing",
                 )
+        return code
+
+    def _bind(
+        self, code: Code, sizes: Sequence[int], values: Sequence[Array], is_patient: bool
+    ) -> Executable | None:
+        if code.is_bound:
+            return code.bind(sizes, values)
+        if is_patient and code.waiting_runs:
+            code.waiting_runs -= 1
+            return None
+        with self._compiling():
+            executable = code.bind(sizes, values)
+        executable.nbytes += code.nbytes
+        code.is_bound = True
         return executable
 
-    def _shared_code(self, variant: Variant, values: Sequence[Array]) -> Executable | None:
-        def build(specs: Sequence[Spec], scope: Scope) -> Executable:
-            return self._build(lambda: self._compile(variant, specs, scope), values)
+    def _executable(
+        self, variant: Variant, values: Sequence[Array], may_be_exact: bool, is_patient: bool
+    ) -> Executable | None:
+        def build(specs: Sequence[Spec], scope: Scope) -> Code:
+            return self._build(variant, lambda: self._compile(variant, specs, scope))
 
-        executable = self._device.call(self._families.load, variant.specs, values, build)
-        if executable:
-            variant.schedule, variant.is_shared = executable.schedule, True
-        return executable
+        if not variant.code and (shared := self._families.load(variant.specs, build)):
+            with contextlib.suppress(NotSymbolic):  # a library refuses these sizes
+                if executable := self._bind(*shared, values, is_patient):
+                    variant.schedule, variant.is_shared = executable.schedule, True
+                return executable
+        if not variant.code and may_be_exact:
+            variant.code = self._build(variant, lambda: self.schedule(variant))
+        return self._bind(variant.code, (), values, is_patient) if variant.code else None
+
+    def _specialise(self, variant: Variant, values: Sequence[Array]) -> None:
+        """Build a size's own code while it goes on with its family's, and then change over."""
+
+        def exact() -> Executable | None:
+            if not variant.code:
+                variant.code = self._build(variant, lambda: self._compile(variant, variant.specs))
+                variant.code.waiting_runs = WAITING_RUNS
+            return self._bind(variant.code, (), values, True)
+
+        if executable := self._install(variant, exact):
+            variant.schedule = executable.schedule
+        variant.is_shared = not executable and not variant.refusal
 
     def load(
         self,
         variant: Variant,
         values: Sequence[Array],
-        may_share: bool = True,
         may_be_exact: bool = True,
+        is_patient: bool = False,
     ) -> Executable | None:
-        """The variant's compiled code, or None if it is to run op by op."""
-        is_forced, device = self._options.compile == "always", self._device
-        if variant.executable or variant.refusal or (self._only_moves and not is_forced):
+        """The variant's compiled code, or None if this run is to go op by op."""
+        is_idle = self._only_moves and self._options.compile != "always"
+        if variant.executable or variant.refusal or is_idle:
             return variant.executable
+        return self._install(
+            variant, lambda: self._executable(variant, values, may_be_exact, is_patient)
+        )
+
+    def _install(
+        self, variant: Variant, make: Callable[[], Executable | None]
+    ) -> Executable | None:
         try:
-            device.check_compiler()
-            if not self._can_load(variant):
-                return None
-            executable = self._shared_code(variant, values) if may_share else None
-            if not executable:
-                if not may_be_exact:
-                    return None
-                executable = device.call(self._build, lambda: self.schedule(variant), values)
+            self._device.check_compiler()
+            executable = self._device.call(make) if self._can_load(variant) else None
         except NotLowerable:  # the plan is then cut around what could not be
             return None
         except CompileError as error:
-            if is_forced:
+            variant.code = None
+            if self._options.compile == "always":
+                self._families.clear()
                 raise
-            warn_once("compile", f"a step runs op by op, because {error}")
+            how = "keeps its code for any size" if variant.executable else "runs op by op"
+            warn_once("compile", f"a step {how}, because {error}")
             variant.refusal = str(error)
             return None
         except MemoryError as error:
             raise self._out_of_memory(variant, error) from None
-        for name, source in executable.sources.items():
-            if variant.dump:
-                variant.dump.write(name, [source])
-        variant.executable = executable
-        self._cache.remember(variant, executable.nbytes)
+        if executable:
+            variant.executable = executable
+            self._cache.remember(variant, executable.nbytes)
         return executable
 
     def _can_load(self, variant: Variant) -> bool:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...graph.evaluation import SMALL
 from ...graph.operation import Operation
 from ...shape.spec import Spec
 from ..compiler.schedule import Schedule
-from .device import Executable
+from .device import Code, Executable
 from .dump import Dump
 from .tally import Tally
 
@@ -25,6 +26,10 @@ MANY_COMPILATIONS = 10  # of one segment, at which the user is told
 HEAVY_WORK = 2e10  # arithmetic operations that are worth compiling at once
 HEAVY_BYTES = 1 << 30  # and likewise bytes of results
 HEAVY_STEPS = 100_000  # or ops in the turns of loops
+# A step this light goes on op by op while the compiler works, and a short script never waits at all.
+# A heavier one would lose more than it saved, and its threads would fight the compiler for the cores.
+LIGHT_BYTES, LIGHT_NODES = 1 << 20, 4000
+WAITING_RUNS = 29
 MAX_BYTES = 512 << 20  # of code, folded constants and staging; scratch is shared and not counted
 STEPPED = "the host steps through it and compiles its bodies, as "
 
@@ -43,17 +48,34 @@ class Hints:
     eager_from: float = float("inf")
 
 
+class Cost(NamedTuple):
+    """Of one run op by op."""
+
+    nodes: int = 0
+    nbytes: int = 0
+    work: int = 0
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.work >= HEAVY_WORK or self.nbytes >= HEAVY_BYTES or self.nodes >= HEAVY_STEPS
+
+    @property
+    def is_light(self) -> bool:
+        return self.nbytes < LIGHT_BYTES and self.nodes < LIGHT_NODES
+
+
 @dataclass(eq=False)
 class Variant:
     """A segment for one set of input shapes. `explain` and `profile` may compile it before it is hot."""
 
     specs: Sequence[Spec]
     results: Sequence[Spec]
-    is_heavy: bool
+    cost: Cost = Cost()  # noqa: RUF009 (it is immutable)
     runs: int = 0
     is_hot: bool = False
     is_shared: bool = False  # its code is a family's
     schedule: Schedule | None = None
+    code: Code | None = None  # of its own
     executable: Executable | None = None
     dump: Dump | None = None
     refusal: str | None = None  # why it could not be compiled
@@ -62,7 +84,7 @@ class Variant:
 def should_compile(variant: Variant, streak: int, shapes_met: int, hints: Hints) -> bool:
     # The more shapes a segment meets, the likelier a repeat is to be chance.
     recurs = streak >= HOT_STREAK or variant.runs >= min(2 + shapes_met, HOT_RUNS)
-    return variant.is_heavy or (recurs and variant.runs >= hints.least_runs)
+    return recurs and variant.runs >= hints.least_runs
 
 
 def what_changes(names: Sequence[str], variants: Sequence[Variant]) -> str | None:
@@ -95,4 +117,4 @@ class CodeCache:
     def unload(self, variant: Variant) -> None:
         self._loaded.pop(variant, None)
         variant.executable, variant.schedule, variant.runs, variant.is_hot = None, None, 0, False
-        variant.is_shared = False
+        variant.code, variant.is_shared = None, False

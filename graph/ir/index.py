@@ -172,6 +172,14 @@ class Index:
         """How far the first step along an axis moves."""
         return self.at({axis: 1}) - self.at({})
 
+    def axes(self) -> set[str]:
+        """The names of those that it depends on."""
+        return {
+            name
+            for term, _ in self.terms
+            for name in (term.base.axes() if isinstance(term, Digit) else [term.name])
+        }
+
     def digits(self) -> Iterator[Digit]:
         """Every digit, inner ones first."""
         for term, _ in self.terms:

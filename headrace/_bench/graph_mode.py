@@ -73,7 +73,9 @@ class GraphModeStep:
     ) -> None:
         with tf.Graph().as_default():
             self._inputs = [
- tf.placeholder(arrays[0].dtype, _common_shape(arrays)) for arrays in zip(*model.batches, strict=True)]
+                tf.placeholder(arrays[0].dtype, _common_shape(arrays))
+                for arrays in zip(*model.batches, strict=True)
+            ]
             weights = {name: tf.Variable(value, name=name) for name, value in model.weights.items()}
             loss = model.loss(graph_mode_ops(tf), weights, *self._inputs)
             self._fetches = [loss, wrap(tf.train.AdamOptimizer(LEARNING_RATE)).minimize(loss)]

@@ -1,0 +1,169 @@
+"""Compiling functions on all cores, in the background. Each is compiled once, whichever step wants it."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from . import cache
+
+_QUIET_SECONDS, _PROGRESS_SECONDS = 2.0, 1.0
+_BATCH_CHARACTERS = 4000  # less source than this is not worth another compiler process
+_MOST_CHARACTERS = 120_000
+
+
+class Compiler(NamedTuple):
+    identity: str  # all but the source that decides what a binary holds
+    suffixes: tuple[str, str]  # of sources and of binaries
+    head: str  # what goes before a batch of functions
+    compile: Callable[[str], bytes]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Workers:
+    """Daemon threads, unlike an executor's, so that a script can end without waiting for them."""
+
+    def __init__(self) -> None:
+        self.jobs: dict[tuple[Path, str, str], Future[Path]] = {}  # unfinished, by what they build
+        self.processes: set[subprocess.Popen[bytes]] = set()
+        self.spawning = threading.RLock()  # a fork meanwhile would hold the new process's pipe open
+        self._cores = threading.Semaphore(usable_cores())
+
+    def submit(
+        self, keys: Sequence[tuple[Path, str, str]], job: Callable[[], Path]
+    ) -> Future[Path]:
+        future: Future[Path] = Future()
+
+        def work() -> None:
+            with self._cores:
+                try:
+                    if future.set_running_or_notify_cancel():
+                        future.set_result(job())
+                except BaseException as error:
+                    future.set_exception(error)
+                finally:
+                    for key in keys:
+                        self.jobs.pop(key, None)
+
+        threading.Thread(target=work, name="headrace-compiler", daemon=True).start()
+        self.jobs.update(dict.fromkeys(keys, future))
+        return future
+
+    def stop(self) -> None:
+        running = {future for future in list(self.jobs.values()) if not future.cancel()}
+        while wait(running, 0.002).not_done:
+            for process in list(self.processes):
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGTERM)
+
+
+_workers = _Workers()
+
+
+def _start_afresh() -> None:
+    global _workers
+    _workers = _Workers()
+
+
+@atexit.register
+def _stop() -> None:
+    _workers.stop()
+    _start_afresh()  # a later exit handler may run steps
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _workers.spawning.acquire(),
+        after_in_parent=lambda: _workers.spawning.release(),
+        after_in_child=_start_afresh,
+    )
+
+
+def run(command: Sequence[str], output: IO[bytes]) -> int:
+    """Run a compiler in a group of its own, out of reach of a Ctrl-C that the script may handle."""
+    workers = _workers
+    with workers.spawning:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+        )
+        workers.processes.add(process)
+    try:
+        return process.wait()
+    finally:
+        workers.processes.discard(process)
+
+
+def _batches(functions: Collection[str]) -> list[list[str]]:
+    """As many compiler runs as will keep the cores busy."""
+    total = sum(map(len, functions))
+    count = min(usable_cores(), total // _BATCH_CHARACTERS)
+    count = min(max(count, total // _MOST_CHARACTERS, 1), len(functions))
+    ordered = sorted(functions, key=len, reverse=True)
+    return [ordered[start::count] for start in range(count)]
+
+
+class Build:
+    """It starts on whatever the cache lacks. `functions` may share a binary, and `libraries` may not."""
+
+    def __init__(
+        self, compiler: Compiler, functions: Collection[str], libraries: Collection[str] = ()
+    ) -> None:
+        self._compiler, self._functions, self._libraries = compiler, functions, libraries
+        self._start()
+
+    def _start(self) -> None:
+        self._workers, compiler, folder = _workers, self._compiler, cache.trusted_directory()
+        self._found: dict[str, Path | Future[Path]] = {}
+        index = cache.Index(folder, compiler.identity, compiler.suffixes)
+        for source in (*self._libraries, *self._functions):
+            job = _workers.jobs.get((folder, compiler.identity, source))
+            if found := job if job and not job.done() else index.find(source):
+                self._found[source] = found
+
+        def submit(sources: list[str], unit: str) -> None:
+            keys = [(folder, compiler.identity, source) for source in sources]
+            job = _workers.submit(keys, lambda: index.add(sources, unit, compiler.compile(unit)))
+            self._found.update(dict.fromkeys(sources, job))
+
+        for source in self._libraries:
+            if source not in self._found:
+                submit([source], source)
+        for batch in _batches([x for x in self._functions if x not in self._found]):
+            submit(batch, "\n".join([compiler.head, *batch]))
+
+    def wait(self) -> dict[str, Path]:
+        """The binary that holds each source."""
+        if self._workers is not _workers:  # those are another process's
+            self._start()
+        paths = self._finish()
+        if not all(map(Path.exists, set(paths.values()))):  # the cache was emptied meanwhile
+            self._start()
+            paths = self._finish()
+        return paths
+
+    def _finish(self) -> dict[str, Path]:
+        """A long wait is shown on a terminal, in one line that is then erased."""
+        jobs, waited, line = {x for x in self._found.values() if isinstance(x, Future)}, 0.0, ""
+        try:
+            while left := wait(jobs, _PROGRESS_SECONDS).not_done:
+                waited += _PROGRESS_SECONDS
+                if waited >= _QUIET_SECONDS and sys.stderr and sys.stderr.isatty():
+                    done = f"{len(jobs) - len(left)} of {len(jobs)} files"
+                    line = f"headrace: compiling kernels, {done} after {waited:.0f} s"
+                    print(f"\r{line}", end="", file=sys.stderr, flush=True)
+        finally:
+            if line:
+                print(f"\r{' ' * len(line)}\r", end="", file=sys.stderr, flush=True)
+        return {x: y.result() if isinstance(y, Future) else y for x, y in self._found.items()}
