@@ -25,6 +25,7 @@ class Role(enum.Enum):
     UPDATED = (
         enum.auto()
     )  # what a loop carries, once some rows of it have been written in this turn
+    SLICE = enum.auto()  # another array, as one turn of a chain sees it
     STATUS = enum.auto()  # a word that holds the lowest code of a failed check, or NO_FAILURE
 
 

@@ -15,7 +15,7 @@ from .jobs import Buffer, Check, Job
 from .loop_ir import Accumulate, Assign, ColumnPartial, Local, Nest, Statement
 from .passes.fuse import Group
 from .region import Region
-from .schedule import Launch, Schedule
+from .schedule import Chain, Launch, Schedule, Slice
 
 
 def _comment(ops: Iterable[Operation]) -> str:
@@ -106,6 +106,13 @@ class Listing:
         return self._formula(formula, statement.value)
 
     def _nest(self, nest: Nest) -> list[str]:
+        if isinstance(chain := nest.routine, Chain):
+            slices = [x for inner in chain.nests for x in inner.arrays if isinstance(x, Slice)]
+            body = [
+                f"{self._name(x)}[i] is {self._name(x.whole)}[turn * {x.stride} + i]"
+                for x in dict.fromkeys(slices)
+            ]
+            return [f"chain of {chain.turns} turns:", *indented(body + self.lines(chain.body))]
         body = []
         for axes, statements in nest.loops:
             lines = [line for statement in statements for line in self._statement(statement)]

@@ -7,7 +7,7 @@ runs once. Within one turn of a loop, every load comes before every store.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +19,9 @@ from ...graph.ir.expr import (
     ScalarFunction,
     Source,
     cost,
+    load,
     loads,
+    position,
     rewrite,
     walk,
 )
@@ -147,6 +149,11 @@ class Nest:
             statement.target for statement in self.statements if isinstance(statement.target, Local)
         ]
 
+    @property
+    def products(self) -> int:
+        """The multiplications of a GEMM."""
+        return self.points * self.loops[0].extent if self.template is Template.GEMM else 0
+
     @cached_property
     def work(self) -> int:
         """A rough cost, in simple operations."""
@@ -185,6 +192,30 @@ class Nest:
             starts.setdefault(array, []).append(index.constant)
         fixed = self.written if self.scatter else ()
         return {x: min(found, key=typical) for x, found in starts.items() if x not in fixed}
+
+    def moved(
+        self,
+        place: Callable[[Source, Index], tuple[Source, Index]],
+        reposition: Callable[[Index], Expr] = position,
+    ) -> Nest:
+        """The same nest with each element of an array where `place` says."""
+
+        def placed(array: Source, index: Index) -> tuple[Source, Index]:
+            return (array, index) if isinstance(array, Local) else place(array, index)
+
+        def reload(array: Source, index: Index, *shift: Expr) -> Expr:
+            return load(*placed(array, index), *shift)
+
+        def move(statement: Statement) -> Statement:
+            if isinstance(statement, Assign | ColumnPartial):
+                target, at = placed(statement.target, statement.at)
+                statement = statement._replace(target=target, at=at)
+            elif isinstance(statement, Require):
+                statement = statement._replace(target=placed(statement.target, Index())[0])
+            return statement._replace(value=rewrite(statement.value, {}, reload, reposition))
+
+        loops = [Loop(axes, tuple(map(move, statements))) for axes, statements in self.loops]
+        return replace(self, loops=tuple(loops))
 
     def split(self, axis: Axis, inner_extent: int) -> Nest:
         """The same nest with one axis as two, of which the second has `inner_extent`."""

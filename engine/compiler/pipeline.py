@@ -11,6 +11,7 @@ from .jobs import Job
 from .lowering import Lowered
 from .passes.arena import plan_arena, stack_arena
 from .passes.build_loops import build_nests
+from .passes.chains import fuse_chains
 from .passes.column_partials import move_column_partials
 from .passes.fold import fold_constants
 from .passes.fuse import Group, fuse
@@ -68,7 +69,8 @@ def compile_region(
     nests = seen("build_nests", build_nests(groups, target))
     if region.scope:  # sizes are arguments too
         target = replace(target, max_arguments=target.max_arguments // 2)
-    packs, after = fuse_horizontally(nests, _sources(groups), target)
+    nests, after = fuse_chains(nests, _sources(groups), target)
+    packs, after = fuse_horizontally(seen("fuse_chains", nests), after, target)
     launches = assign_streams(seen("fuse_horizontally", packs), after, target.streams)
     offsets, arena_bytes = plan_arena(seen("assign_streams", launches), target.alignment)
     words = lowered.words

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ...graph.ir.expr import Load, Source
-from ...graph.ir.operand import Operand, Shape
+from ...graph.ir.expr import Load, Source, load
+from ...graph.ir.index import Index
+from ...graph.ir.operand import Operand, Shape, bundle
 from ...graph.operation import Operation
 from ...graph.primitive import Primitive
 from ...shape.dtypes import DType
 from ...shape.symbolic import Scope, evaluate
 from .calls import Routine
+from .chain_costs import ChainCosts
 from .jobs import Buffer, Role, Template
-from .loop_ir import Nest
+from .loop_ir import Assign, Loop, Nest
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Target:
     operand_alignment: int = 1  # in bytes, that its products and routines need
     max_arguments: int = 500  # of one launch
     keeps_symbolic_rows: bool = False  # a kernel's own arrays may be sized when it runs
+    chains: ChainCosts | None = None
+    may_chain: Callable[[], bool] = lambda: True  # asked only when a chain would gain
     runs_custom_ops: bool = False
     runs_collectives: bool = False  # by its route, on a stream after the others
     # A primitive's results as those of routines, or None to lower it as usual.
@@ -51,6 +56,12 @@ class Launch(NamedTuple):
     def nested(self) -> Nested | None:
         routine = self.nests[0].routine
         return routine if isinstance(routine, Nested) else None
+
+    @property
+    def chain(self) -> Chain | None:
+        """The chain that it is, if the back end runs that chain's kernels one by one."""
+        routine = self.nests[0].routine
+        return routine if isinstance(routine, Chain) and not routine.is_kernel else None
 
     @property
     def nested_arguments(self) -> list[tuple[Source, int]]:
@@ -123,9 +134,11 @@ class Schedule:
         return tuple([evaluate(size, self.sizes) for size in buffer.shape])
 
     def walk(self, inside: tuple[Launch, ...] = ()) -> Iterator[tuple[Launch, tuple[Launch, ...]]]:
-        """Every launch of a kernel, with the branches and loops that it is inside."""
+        """Every launch of a kernel, with the branches, loops and chain that it is inside."""
         for launch in self.launches:
-            if not launch.nested:
+            if chain := launch.chain:
+                yield from chain.body.walk((*inside, launch))
+            elif not launch.nested:
                 yield launch, inside
             for part in launch.nested.parts if launch.nested else ():
                 yield from part.schedule.walk((*inside, launch))
@@ -205,3 +218,61 @@ class Nested(Routine):
     @property
     def parts(self) -> list[Part]:
         return [self.enter, *self.bodies]
+
+
+@dataclass(eq=False)
+class Private(Source):
+    """An array that each turn of a chain has to itself, in the chain's own arena."""
+
+    size: int
+    dtype: DType
+
+    @property
+    def alignment(self) -> int:
+        return 16
+
+
+@dataclass(eq=False, kw_only=True)
+class Slice(Buffer):
+    """`whole`, from `stride` elements further on in each turn of a chain."""
+
+    whole: Source
+    stride: int
+
+    @staticmethod
+    def of(whole: Source, stride: int) -> Slice:
+        return Slice(whole.size, whole.dtype, Role.SLICE, whole=whole, stride=stride)
+
+    @property
+    def alignment(self) -> int:
+        return math.gcd(self.whole.alignment, self.stride * self.dtype.size)
+
+
+def whole_of(array: Source) -> Source:
+    return array.whole if isinstance(array, Slice) else array
+
+
+@dataclass(eq=False)
+class Chain(Routine):
+    """Turns that may run in any order, or at once. Each runs the body's launches one after another."""
+
+    turns: int
+    body: Schedule
+    is_kernel: bool
+    name = "chain"
+
+    def __post_init__(self) -> None:
+        self.nests = [launch.nests[0] for launch in self.body.launches]
+        self.extents = (self.turns,)
+        self.work = self.turns * sum(nest.work for nest in self.nests)
+
+    def nest(self) -> Nest:
+        def outer(arrays: list[Source]) -> dict[Source, None]:
+            return {whole_of(x): None for x in arrays if not isinstance(x, Private)}
+
+        written = outer([x for nest in self.nests for x in nest.written])
+        arrays = outer([x for nest in self.nests for x in nest.arrays])
+        operands = bundle(*[load(x, Index()) for x in arrays if x not in written])
+        results = Loop((), tuple(Assign(x, operands, Index()) for x in written))
+        ops = sorted({op for nest in self.nests for op in nest.ops}, key=lambda op: op.id)
+        return Nest(Template.CALL, (), (results,), tuple(ops), self.nests[0].why_separate, self)

@@ -26,6 +26,11 @@ LIBRARIES: dict[str, Any] = {
     "cuDNN attention": Cudnn,
     "attention": object,  # our own kernel
 }
+# Ways of using generated code, each with what happens without it.
+FEATURES = {
+    "chain fusion": "its kernels are launched apart",
+    "mapped memory": "results are copied to the host",
+}
 
 
 class CudaDevice(Gpu):
@@ -35,7 +40,7 @@ class CudaDevice(Gpu):
         self._may_capture = options.capture
         me = weakref.proxy(self)  # a cycle would keep the scratch until a collection
         router = Router(lambda *asked: me.call(me.library, *asked), options.precision == "tf32")
-        self.target = dataclasses.replace(self.target, route=router)
+        self.target = dataclasses.replace(self.target, route=router, may_chain=lambda: me.call(me.passes, "chain fusion"))
 
     def _captures(self) -> bool:
         """Whether steps are captured. Raises CompileError if not even plain launches work."""
@@ -50,6 +55,13 @@ class CudaDevice(Gpu):
                 "so kernels are launched one by one",
             )
         return self._may_capture and not problem
+
+    def passes(self, route: str) -> bool:
+        """Whether one of `FEATURES` works. If not, a warning says so."""
+        if problem := selfcheck.fault(self, route, self._captures()):
+            failure = f"{route} failed its self-check on {self.name} ({problem})"
+            warn_once(route, f"{failure}, so {FEATURES[route]}")
+        return not problem
 
     def library(self, route: str, *precisions: str) -> Any:
         """What serves a route in these precisions, by default in all, or None after a warning."""
@@ -69,4 +81,4 @@ class CudaDevice(Gpu):
     def load(self, schedule: Schedule, options: Options) -> Code:
         captures = self._captures()
         with loading(self):
-            return CudaCode(schedule, self, captures)
+            return CudaCode(schedule, self, captures, lambda: self.passes("mapped memory"))

@@ -12,9 +12,10 @@ from ..compiler.c_printer import block, parameters
 from ..compiler.jobs import Template
 from ..compiler.loop_ir import Nest
 from ..compiler.passes.arena import ceil_div
-from ..compiler.schedule import Launch
+from ..compiler.schedule import Chain, Launch
 from .attention import TiledAttention
-from .printer import Body
+from .chain import chain_body
+from .printer import BUSY_BLOCKS, Body
 from .templates import TEMPLATES
 
 
@@ -40,10 +41,28 @@ def _index_type(nest: Nest, sizes: Iterable[int] = ()) -> str:
     return "i32" if all(x < 2**30 for x in reach) else "i64"
 
 
-def _body(nest: Nest) -> Body:
-    if isinstance(nest.routine, TiledAttention):
-        return nest.routine.body(nest)
-    return TEMPLATES[nest.template](nest)
+class _Functions:
+    """A launch's device functions, by their text, so that repeated layers share one."""
+
+    def __init__(self, scope: Scope | None) -> None:
+        self._scope = scope
+        self.names: dict[str, str] = {}
+
+    def body(self, nest: Nest) -> Body:
+        if isinstance(nest.routine, TiledAttention):
+            return nest.routine.body(nest)
+        if isinstance(nest.routine, Chain):
+            return chain_body(nest, nest.routine, lambda *part: self.define(*part)[0])
+        return TEMPLATES[nest.template](nest, BUSY_BLOCKS)
+
+    def define(self, nest: Nest, body: Body) -> tuple[str, list[int]]:
+        """The function's name, and the sizes that it takes after its arrays."""
+        code, sizes = _with_sizes(body.lines, self._scope)
+        index = _index_type(nest, sizes.values())
+        head = [f"{index} block", "void *shared", *parameters(nest.arrays, nest.written, "")]
+        head += [f"{index} {name}" for name in sizes]
+        text = "\n".join(block(f"({', '.join(head)})", [f"typedef {index} index;", *code]))
+        return self.names.setdefault(text, f"@_part{len(self.names)}"), list(sizes.values())
 
 
 def _choice(calls: Sequence[str], starts: Sequence[int]) -> list[str]:
@@ -68,22 +87,17 @@ def _with_sizes(lines: Sequence[str], scope: Scope | None) -> tuple[Sequence[str
 def emit(launch: Launch, scope: Scope | None = None) -> CudaKernel:
     """Its arguments are `launch.arrays`."""
     # Blocks start in order, so those that take longest go first.
-    parts = [(nest, _body(nest)) for nest in launch.nests]
+    functions = _Functions(scope)
+    parts = [(nest, functions.body(nest)) for nest in launch.nests]
     parts.sort(key=lambda part: -typical(part[0].work) / typical(part[1].blocks))
     threads = max(body.threads for _, body in parts)
     *starts, blocks = itertools.accumulate([body.blocks for _, body in parts], initial=0)
     numbers = {array: number for number, array in enumerate(launch.arrays)}
-    functions: dict[str, str] = {}  # by their text, so that repeated layers share one
     calls = []
     for (nest, body), start in zip(parts, starts, strict=True):
-        code, sizes = _with_sizes(body.lines, scope)
-        index = _index_type(nest, sizes.values())
-        head = [f"{index} block", "void *shared", *parameters(nest.arrays, nest.written, "")]
-        head += [f"{index} {name}" for name in sizes]
-        text = "\n".join(block(f"({', '.join(head)})", [f"typedef {index} index;", *code]))
-        function = functions.setdefault(text, f"@_part{len(functions)}")
+        function, values = functions.define(nest, body)
         arguments = [f"blockIdx.x - {start}", "shared", *[f"p{numbers[x]}" for x in nest.arrays]]
-        arguments += map(str, sizes.values())
+        arguments += map(str, values)
         # Threads that have left count as arrived at any barrier.
         guard = f"if (threadIdx.x < {body.threads}) " if body.threads < threads else ""
         calls.append(f"{guard}{function}({', '.join(arguments)});")
@@ -96,7 +110,7 @@ def emit(launch: Launch, scope: Scope | None = None) -> CudaKernel:
     )
     # Without the 1, the assembler spills registers so that more blocks fit at once.
     entry = f'extern "C" __global__ void __launch_bounds__({threads}, 1) @({signature})'
-    lines = [f"SCALAR void {name}{text}" for text, name in functions.items()]
+    lines = [f"SCALAR void {name}{text}" for text, name in functions.names.items()]
     source = "\n".join([*lines, *block(entry, [shared, *choice]), ""])
     name = f"{launch.kind}_{digest(source)[:12]}"
     return CudaKernel(name, source.replace("@", name), blocks, threads, (), tuple(sizes.values()))

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from ...shape.errors import CompileError
 from ...shape.spec import Array
 from ..compiler.jobs import Role
+from ..compiler.passes.arena import ceil_div
 from ..compiler.schedule import Launch, Schedule
 from ..runtime.device import Code, Executable, StepFailed
 from .capture import capture
@@ -18,8 +19,10 @@ from .gpu import Gpu
 from .launches import Enqueue, Launches, library_call
 from .layout import Layout, Staging
 from .libraries.base import is_library_error, is_out_of_memory
+from .mapped import with_mapped_results
 from .run_ahead import Pipeline
 
+_CHUNK_BYTES, _MOST_CHUNKS = 256 << 10, 16  # the least in one, and the most for one feed
 _LOADED_KERNEL_BYTES = 16 << 10  # a guess at what the driver keeps for a kernel and its graph node
 _GRAPH_NODE_BYTES = 2 << 10  # and for each further node, as in the turns of a loop
 
@@ -40,8 +43,11 @@ def loading(device: Gpu) -> Iterator[None]:
 class CudaCode(Code):
     """It knows no size, and no address but those of its constants."""
 
-    def __init__(self, schedule: Schedule, device: Gpu, captures: bool) -> None:
-        self.schedule, self.device, self.captures = schedule, device, captures
+    def __init__(self, schedule: Schedule, device: Gpu, captures: bool, may_map: Callable[[], bool]) -> None:
+        mapped = with_mapped_results(schedule, device.target.max_arguments // 2)
+        mapped = mapped if mapped and may_map() else None
+        self.schedule = schedule = mapped or schedule
+        self.device, self.captures, self.maps = device, captures, bool(mapped)
         self.launches = Launches(schedule.kernels, device, schedule.scope)
         self.sources = {"source.cu": self.launches.source}
         self.folded = {x: device.upload(x.value) for x in schedule.buffers if x.role is Role.FOLDED}
@@ -69,12 +75,8 @@ class CudaExecutable(Executable):
         self._staging = Staging(layout, device)
         bind = code.launches.binder(layout.workspaces, schedule.sizes)
         self._walker = Walker(device, bind, schedule.sizes, code.captures and not captures)
-        self._launches = [
-            functools.partial(self._walker.enqueue, x, layout.addresses)
-            if x.nested
-            else bind(x, layout.addresses)
-            for x in schedule.launches
-        ]
+        self._bind = bind
+        self._launches: dict[bool, list[Enqueue]] = {}  # by whether they write to the host
         self.nbytes = layout.end - layout.feeds_at
         self.nbytes += _LOADED_KERNEL_BYTES * len(schedule.kernels)
         self.nbytes += _GRAPH_NODE_BYTES * int(
@@ -114,7 +116,19 @@ class CudaExecutable(Executable):
         else:
             enqueue(self)
 
-    def _enqueue_kernels(self) -> None:
+    def _bound(self, maps: bool) -> list[Enqueue]:
+        if maps not in self._launches:
+            addresses = self._layout.addresses | (self._staging.addresses if maps else {})
+            self._launches[maps] = [
+                functools.partial(self._walker.enqueue, x, addresses)
+                if x.nested
+                else self._bind(x, addresses)
+                for x in self.schedule.launches
+            ]
+        return self._launches[maps]
+
+    def _enqueue_kernels(self, maps: bool = False) -> None:
+        launches = self._bound(maps)
         main, *side = streams = self._device.streams[: self.schedule.streams]
         main.record(self._fork)
         for stream in side:
@@ -123,7 +137,7 @@ class CudaExecutable(Executable):
             stream = streams[launch.stream]
             for source in launch.waits:
                 stream.wait_event(self._signals[source])
-            self._launches[number](stream)
+            launches[number](stream)
             if number in self._signals:
                 stream.record(self._signals[number])
         for stream, join in zip(side, self._joins, strict=True):
@@ -132,8 +146,9 @@ class CudaExecutable(Executable):
 
     def _enqueue_with_copies(self) -> None:
         self._upload(self._layout.feeds_at, self._layout.results_at)
-        self._enqueue_kernels()
-        self._download()
+        self._enqueue_kernels(self.code.maps)
+        if not self.code.maps:
+            self._download()
 
     def _upload(self, start: int, end: int) -> None:
         source = self._staging.inward_at + start - self._layout.feeds_at
@@ -172,7 +187,7 @@ class CudaExecutable(Executable):
         for x in self._passed:
             layout.on_device[x][...] = device.upload(inputs[x.number])
         for number, view in staging.feeds:
-            if isinstance(inputs[number], device.xp.ndarray):
+            if isinstance(inputs[number], device.xp.ndarray) or view.nbytes >= 2 * _CHUNK_BYTES:
                 kernels = kernels or self._replay_kernels
             else:
                 view[...] = inputs[number]
@@ -194,15 +209,28 @@ class CudaExecutable(Executable):
         ]
 
     def _enqueue_mixed(self, inputs: Sequence[Array], kernels: Callable[[], None]) -> None:
-        layout = self._layout
+        layout, views = self._layout, dict(self._staging.feeds)
         for x in layout.feeds:
             if x.on_host and isinstance(inputs[x.number], self._device.xp.ndarray):
                 layout.on_device[x][...] = inputs[x.number]
             elif x.on_host:
-                self._upload(layout.offsets[x], layout.offsets[x] + self.schedule.nbytes(x))
+                self._send(views[x.number], inputs[x.number], layout.offsets[x])
         self._upload(layout.words_at, layout.results_at)
         kernels()
         self._download()
+
+    def _send(self, view: Array, value: Array, offset: int) -> None:
+        """A large feed goes in chunks, each on its way while the host copies the next."""
+        if view.nbytes < 2 * _CHUNK_BYTES:
+            return self._upload(offset, offset + view.nbytes)
+        if value.flags.c_contiguous:
+            view, value = view.reshape(-1), value.reshape(-1)
+        row_bytes = view.nbytes // len(view)
+        rows = ceil_div(len(view), min(view.nbytes // _CHUNK_BYTES, _MOST_CHUNKS))
+        for start in range(0, len(view), rows):
+            end = min(start + rows, len(view))
+            view[start:end] = value[start:end]
+            self._upload(offset + start * row_bytes, offset + end * row_bytes)
 
     def _replay_kernels(self) -> None:
         self._replay(CudaExecutable._enqueue_kernels)

@@ -13,6 +13,7 @@ from ..compiler.passes.arena import round_up
 from ..compiler.schedule import Schedule
 from .gpu import Gpu
 from .launches import library_call
+from .mapped import Report
 from .target import TARGET
 
 
@@ -56,6 +57,9 @@ class Layout:
                 end += round_up(schedule.nbytes(buffer), TARGET.alignment)
             bounds.append(end)
         self.feeds_at, self.words_at, self.results_at, self.end = bounds
+        # Where results are copied after all, a report is of no use, and goes beside its word.
+        self.reports = [x for x in buffers if isinstance(x, Report)]
+        self.offsets |= {x: self.offsets[x.word] + x.nbytes for x in self.reports}
         scratch = self._scratch = device.scratch(end + 1)  # so that empty arrays are inside it too
         self.base = scratch.data.ptr
         self.on_device = {
@@ -91,6 +95,12 @@ class Staging:
             view(x, self.outward, layout.words_at) if x.on_host else None for x in layout.outputs
         ]
         self._words = [view(x, self.outward, layout.words_at) for x in layout.words]
+        self.outward[: layout.results_at - layout.words_at] = 0  # a failure, until a step reports
+        places = {x: x for x in layout.outputs if x.on_host} | {x: x.word for x in layout.reports}
+        self.addresses: dict[Source, int] = {  # for kernels that write here themselves
+            x: self.outward_at + layout.offsets[place] - layout.words_at
+            for x, place in places.items()
+        }
 
     def failure(self) -> int | None:
         """The code of the first check that failed."""

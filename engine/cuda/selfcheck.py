@@ -40,6 +40,19 @@ def _kernels(x: Tensor, w: Tensor) -> list[Tensor]:
     return [ops.reduce_max(ops.tanh(ops.matmul(x, w)), 1), ops.reduce_sum(x, 0)]
 
 
+def _lookup(x: Tensor, w: Tensor) -> list[Tensor]:
+    """Small results, and a check that a later kernel can report on."""
+    return [ops.reduce_sum(ops.gather(w, ops.argmax(x, 1)) @ ops.transpose(w), 0)]
+
+
+def _layers(x: Tensor, w: Tensor) -> list[Tensor]:
+    """A recurrence, which is one chain with steps that are alike."""
+    for _ in range(3):
+        x = ops.tanh(x @ w)
+        x -= ops.reduce_max(x, 1, keepdims=True) / 2
+    return [x]
+
+
 def _with_gradients(ys: Sequence[Tensor], *xs: Tensor) -> list[Any]:
     slopes = [slope for y in ys for slope in gradients(y, xs, ops.tanh(y)) if slope is not None]
     return [*ys, *slopes]
@@ -77,6 +90,8 @@ class _Case(NamedTuple):
 CASES = {
     "launch": _Case(_kernels, [(19, 23), (23, 37)]),
     "capture": _Case(_kernels, [(19, 23), (23, 37)]),
+    "mapped memory": _Case(_lookup, [(19, 23), (23, 37)]),
+    "chain fusion": _Case(_layers, [(6, 12), (12, 12)]),
     "attention": _Case(
         _masked_attention,
         [(2, 19, 8), (2, 21, 8), (2, 21, 8), (19, 21)],
@@ -142,6 +157,7 @@ def _has_crashed(device: Gpu) -> bool:
 
 def _problem(device: Gpu, route: str, captures: bool, library: Any, precision: str) -> str | None:
     target = dataclasses.replace(device.target, launches_are_costly=library is not None)
+    target = dataclasses.replace(target, may_chain=lambda: route == "chain fusion")
     router = Router(
         lambda asked, _: library if asked == route else None,
         allows_tf32=precision == "tf32",
@@ -154,7 +170,8 @@ def _problem(device: Gpu, route: str, captures: bool, library: Any, precision: s
             region, inputs, wanted = _tiny_case(CASES[route], dtype, seed)
             if not executable:
                 schedule = compile_region(region, dataclasses.replace(target, route=router))
-                executable = CudaExecutable(CudaCode(schedule, device, captures), schedule, inputs)
+                code = CudaCode(schedule, device, captures, lambda: route == "mapped memory")
+                executable = CudaExecutable(code, code.schedule, inputs)
             for pair in zip(executable(inputs), wanted, strict=True):
                 got, want = (x.astype(np.float64) for x in pair)
                 if not np.allclose(got, want, tolerance, tolerance * np.abs(want).max()):

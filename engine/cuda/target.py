@@ -1,5 +1,6 @@
 """What the compiler needs to know about a GPU."""
 
+from ..compiler.chain_costs import ChainCosts
 from ..compiler.jobs import Template
 from ..compiler.passes.arena import ceil_div
 from ..compiler.schedule import Target
@@ -19,6 +20,22 @@ def _reduction_chunk(template: Template, results: int, extent: int) -> int | Non
     return max(8, ceil_div(extent, _COLUMN_SHARES)) if extent > _COLUMN_SHARES else None
 
 
+# Estimates for an H100. A multiprocessor's cache holds the weights that every step of a turn reads.
+_CHAINS = ChainCosts(
+    cores=BUSY_BLOCKS,
+    most_turns=4 * BUSY_BLOCKS,
+    launch=2500,
+    link=400,
+    least_share=100,
+    product=0.01,
+    operation=0.01,
+    near_byte=0.008,
+    far_byte=0.025,
+    cache_bytes=256 << 10,
+    private_bytes=12 << 10,
+    least_gain=0.05,
+    is_kernel=True,
+)
 TARGET = Target(
     streams=4,
     alignment=256,
@@ -27,6 +44,7 @@ TARGET = Target(
     makes_column_partials=True,
     launches_are_costly=True,
     operand_alignment=16,
+    chains=_CHAINS,
     runs_custom_ops=True,
     runs_collectives=True,
 )

@@ -1,4 +1,8 @@
-"""One function for each template's mapping of a loop nest onto threads."""
+"""One function for each template's mapping of a loop nest onto threads.
+
+Each is told how many `blocks` to keep busy. If that is one, the block goes on to other nests, so either
+all of its threads meet at the body's barriers or there are none.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +30,8 @@ def _generous(extent: int) -> int:
     return 8 * typical(extent) if is_symbolic(extent) else extent
 
 
-def _map(nest: Nest) -> Body:
-    printer = vectorized(nest, nest.outer[0])
+def _map(nest: Nest, blocks: int) -> Body:
+    printer = vectorized(nest, nest.outer[0], nest.points // THREADS if blocks == 1 else 8)
     units = printer.nest.outer[0].extent
     threads = _threads(units)
     lines = [
@@ -50,7 +54,7 @@ def _lanes(rows: int, units: int, width: int, held: int) -> int:
     return lanes
 
 
-def _row(nest: Nest) -> Body:
+def _row(nest: Nest, blocks: int) -> Body:
     """With a second outer axis, the threads of a row go on to the rest of its share of rows."""
     column = next(loop.axes[0] for loop in nest.loops if loop.axes)
     printer = vectorized(nest, column)
@@ -63,6 +67,8 @@ def _row(nest: Nest) -> Body:
     lanes = _lanes(
         typical(rows), _generous(units), width, sum(ceil_div(x.dtype.size, 4) for x in kept)
     )
+    if blocks == 1 and lanes > WARP:
+        lanes = WARP if ceil_div(units, WARP) * width <= _LONGEST_TURN // 2 else THREADS
     turns = ceil_div(units, lanes)
     threads = lanes if lanes > WARP else _threads(rows * lanes)
 
@@ -112,11 +118,12 @@ def _row(nest: Nest) -> Body:
     return Body(lines, ceil_div(rows, threads // lanes), threads, 8 * WARP if lanes > WARP else 0)
 
 
-def _column(nest: Nest) -> Body:
+def _column(nest: Nest, blocks: int) -> Body:
     """A thread goes down a few columns. Where they are long, a block's warps share them out."""
     length = nest.loops[0].extent
     points, likely = typical(nest.points), _generous(length)
     is_short = likely < 8 or (points >= 8 * BUSY_THREADS and likely <= 64)
+    is_short |= blocks == 1 and likely // 4 < THREADS // WARP
     warps = 1 if is_short else min(THREADS // WARP, likely // 4)
     printer = vectorized(nest, nest.outer[0], 8 if is_short else points // (WARP * BUSY_BLOCKS))
     printer.scalar_lane = "[r1]"
@@ -157,7 +164,7 @@ def staging_bytes(depth: int, down: int, across: int, itemsize: int) -> int:
     return depth * (16 * (down + across) + 2) * itemsize
 
 
-def _gemm(nest: Nest) -> Body:
+def _gemm(nest: Nest, blocks: int) -> Body:
     printer = CudaPrinter(nest)
     batch, rows, columns = (axis.extent for axis in nest.outer)
     product, epilogue = nest.loops
@@ -191,7 +198,7 @@ def _gemm(nest: Nest) -> Body:
     return Body(lines, batch * tiles(tile), THREADS, shared_bytes)
 
 
-def _scatter(nest: Nest) -> Body:
+def _scatter(nest: Nest, blocks: int) -> Body:
     """A thread owns one column of every `owners`-th row, and adds to them in order: no atomics."""
     assert nest.scatter
     printer, width = CudaPrinter(nest), nest.points
@@ -214,7 +221,7 @@ def _scatter(nest: Nest) -> Body:
     return Body(lines, ceil_div(owners * width, THREADS))
 
 
-TEMPLATES: dict[Template, Callable[[Nest], Body]] = {
+TEMPLATES: dict[Template, Callable[[Nest, int], Body]] = {
     Template.MAP: _map,
     Template.ROW: _row,
     Template.COLUMN: _column,

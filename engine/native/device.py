@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Collection
 
@@ -10,19 +11,26 @@ import numpy as np
 from ...shape.dtypes import DType
 from ...shape.spec import Array, Spec
 from ..building import Build
-from ..compiler.schedule import Schedule
+from ..compiler.schedule import Schedule, Target
 from ..options import Options
 from ..runtime.device import Code, Device, check_size
-from .emit import TARGET
+from .emit import TARGET, chain_costs
 from .executable import MAX_THREADS, RUNTIME, NativeCode, missing, thread_count
 from .gemm import core
 from .toolchain import get_toolchain
+
+
+def _threads(options: Options) -> int:
+    return min(thread_count(), options.max_threads or MAX_THREADS)
 
 
 class CpuDevice(Device):
     name = "cpu"
     xp = np
     target = TARGET
+
+    def target_for(self, options: Options) -> Target:
+        return dataclasses.replace(TARGET, chains=chain_costs(_threads(options)))
 
     def empty(self, spec: Spec) -> Array:
         nbytes = math.prod(spec.sizes) * spec.dtype.size
@@ -44,5 +52,4 @@ class CpuDevice(Device):
         Build(toolchain.compiler, (), missing(libraries, toolchain))
 
     def load(self, schedule: Schedule, options: Options) -> Code:
-        threads = min(thread_count(), options.max_threads or MAX_THREADS)
-        return NativeCode(schedule, self, get_toolchain(), threads)
+        return NativeCode(schedule, self, get_toolchain(), _threads(options))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from ...shape.symbolic import Scope, typical
+from ..compiler.chain_costs import ChainCosts
 from ..compiler.jobs import Template
 from ..compiler.loop_ir import Nest
 from ..compiler.schedule import Target
 from . import loops
-from .functions import CKernel, define, useful_threads
+from .functions import CHAIN_BYTES, CKernel, define, useful_threads
 from .gemm import gemm_kernel
 from .printer import CPrinter, loop
 from .toolchain import Toolchain
@@ -29,6 +30,25 @@ TARGET = Target(
     packs_operands=True,
     keeps_symbolic_rows=True,
 )
+
+
+def chain_costs(threads: int) -> ChainCosts:
+    return ChainCosts(
+        cores=threads,
+        most_turns=32 * threads,
+        launch=600 if threads > 1 else 100,
+        link=100,
+        least_share=2500,
+        product=0.025,
+        operation=0.05,
+        near_byte=0.02,
+        far_byte=0.1,
+        cache_bytes=1 << 20,
+        private_bytes=CHAIN_BYTES,
+        least_gain=0.05,
+    )
+
+
 _BODIES = {
     Template.MAP: loops.map_body,
     Template.ROW: loops.row_body,

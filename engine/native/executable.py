@@ -21,8 +21,8 @@ from ..compiler.schedule import Schedule
 from ..runtime.device import Code, Device, Executable, StepFailed
 from ..runtime.mpi import world
 from .emit import TARGET, emit
-from .functions import CKernel, Function
-from .gemm import SCRATCH_BYTES, panel_bytes
+from .functions import KERNEL_BYTES, SCRATCH_BYTES, CKernel, Function
+from .gemm import panel_bytes
 from .panels import Panels, pack_constants
 from .tasks import Order, Tasks
 from .toolchain import Library, Toolchain
@@ -30,7 +30,8 @@ from .toolchain import Library, Toolchain
 MAX_THREADS = 256
 RUNTIME = Function(
     "run_step",
-    f'#define MAX_THREADS {MAX_THREADS}\n#define SCRATCH_BYTES {SCRATCH_BYTES}\n#include "runtime.h"\n',
+    f"#define MAX_THREADS {MAX_THREADS}\n#define KERNEL_BYTES {KERNEL_BYTES}\n"
+    f'#define SCRATCH_BYTES {SCRATCH_BYTES}\n#include "runtime.h"\n',
     is_library=True,
 )
 _CACHED_BYTES = 1 << 20  # of a step's arrays, that stay in each core's cache
@@ -65,7 +66,10 @@ class NativeCode(Code):
         touched = schedule.arena_bytes + sum(map(schedule.nbytes, self.buffers))
         is_cold = touched > _CACHED_BYTES * threads
         kernels = [
-            emit(x.nests[0], toolchain, threads, schedule.scope, is_cold) for x in schedule.kernels
+            emit(x.nests[0], toolchain, 1, schedule.scope)
+            if inside and inside[-1].chain
+            else emit(x.nests[0], toolchain, threads, schedule.scope, is_cold)
+            for x, inside in schedule.walk()
         ]
         self._toolchain = toolchain
         self._functions = dict.fromkeys([RUNTIME, *[x for y in kernels for x in y.functions]])
@@ -79,7 +83,7 @@ class NativeCode(Code):
             if x.role is Role.FOLDED
         }
         self.nbytes = sum(x.nbytes for x in self.folded if not isinstance(x, Panels))  # not shared
-        self._listed = Tasks(schedule, kernels)
+        self._listed = Tasks(schedule, kernels, threads)
         self.slot_of, self.tasks = self._listed.slot_of, self._listed.tasks
         self._slots = np.array([slot for task in self.tasks for slot in task.slots], np.int64)
         self._pauses = any(task.does is Order.NEXT for task in self.tasks)
@@ -148,7 +152,7 @@ class NativeExecutable(Executable):
         step = (
             self._tasks.ctypes.data,
             len(tasks),
-            max([1, *[parts for entry, *_, parts in tasks if entry]]),
+            max([1, *[n for entry, _, order, n in tasks if entry or order == Order.CHAIN]]),
             self._table.ctypes.data,
             self._scratch.ctypes.data,
             0,

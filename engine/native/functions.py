@@ -11,6 +11,8 @@ from ..cache import digest
 from ..compiler.c_printer import block, storage_type
 from .printer import CPrinter
 
+KERNEL_BYTES, CHAIN_BYTES = 3 << 20, 3 << 20  # of a thread's scratch, for kernels and for turns
+SCRATCH_BYTES = KERNEL_BYTES + CHAIN_BYTES
 _WORK_PER_THREAD = 40_000  # in `Nest.work`; with less, handing a part over costs more than it saves
 
 

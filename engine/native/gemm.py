@@ -16,12 +16,11 @@ from ...shape.symbolic import Scope, divides, is_one, is_symbolic, is_unit, is_z
 from ..compiler.c_printer import index_code, value_type
 from ..compiler.loop_ir import Assign, Local, Loop, Nest
 from ..compiler.passes.arena import ceil_div, round_up
-from .functions import Argument, CKernel, Function, define, useful_threads
+from .functions import KERNEL_BYTES, Argument, CKernel, Function, define, useful_threads
 from .panels import Panels
 from .printer import CPrinter, loop
 from .toolchain import Toolchain
 
-SCRATCH_BYTES = 3 << 20
 TILE_ROWS = 6
 _MOST_STREAMS = 8  # of an epilogue's arrays, that are fetched ahead
 # By vector width: how many products take the time of one operation of another loop.
@@ -49,7 +48,7 @@ def core(dtype: DType, toolchain: Toolchain) -> Function:
         "IS_DOUBLE": int(dtype.size == 8),
         "TILE_ROWS": TILE_ROWS,
         "TILE_VECTORS": _tile_vectors(toolchain),
-        "SCRATCH_BYTES": SCRATCH_BYTES,
+        "SCRATCH_BYTES": KERNEL_BYTES,
         "MOST_STREAMS": _MOST_STREAMS,
     }
     lines = [f"#define {name} {value}\n" for name, value in macros.items()]
@@ -174,7 +173,7 @@ def gemm_kernel(
     batch, rows, columns = (axis.extent for axis in nest.outer)
     depth, (total,) = nest.loops[0].extent, nest.loops[0].accumulations
     left, right = total.value.args
-    dtype, products = total.target.dtype, nest.points * depth
+    dtype, products = total.target.dtype, nest.products
     work = nest.work - products + products // _PRODUCTS_PER_OPERATION[toolchain.vector_bytes]
     is_packed = isinstance(right, Load) and isinstance(right.source, Panels)
     lanes = (panel_bytes(toolchain) if is_packed else toolchain.vector_bytes) // dtype.size

@@ -16,7 +16,7 @@ from ...shape.symbolic import is_symbolic
 from ..compiler.jobs import Buffer, Role, Template
 from ..compiler.loop_ir import Nest
 from ..compiler.passes.arena import ceil_div
-from ..compiler.schedule import Schedule
+from ..compiler.schedule import Chain, Schedule
 from ..runtime.device import Device
 
 _LEAST_BYTES = 32 << 10  # a smaller operand stays in the cache however it is read
@@ -55,6 +55,9 @@ def _panels(
 
 
 def _with_panels(nest: Nest, panel_bytes: int, device: Device) -> Nest:
+    if isinstance(chain := nest.routine, Chain):
+        body = pack_constants(chain.body, panel_bytes, device)
+        return dataclasses.replace(chain, body=body).nest()
     if nest.template is not Template.GEMM:
         return nest
     product, epilogue = nest.loops

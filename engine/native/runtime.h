@@ -9,12 +9,13 @@
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 typedef void Kernel(void *const *table, const int64_t *slots, int64_t begin, int64_t end, void *scratch);
 // A task with no kernel is an order to the runtime: `units` says which. tasks.py explains them.
 typedef struct { Kernel *kernel; const int64_t *slots; int64_t units, parts; } Task;
-enum { POINT, START, NEXT, CHOOSE, JUMP };
+enum { POINT, START, NEXT, CHOOSE, JUMP, CHAIN };
 typedef struct {
   const Task *tasks;
   int64_t count, threads;
@@ -35,7 +36,7 @@ static _Alignas(128) atomic_long unfinished;
 static _Alignas(128) atomic_long sleepers;
 static atomic_int is_taken;  // one step at a time has the pool; any other runs on its own thread
 static long started = 1, alarms;
-static void *const *shared_table;
+static const Step *shared_step;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t alarm_clock = PTHREAD_COND_INITIALIZER;
 
@@ -53,16 +54,18 @@ static void relax(void) {
 #endif
 }
 
-static void run_part(const Task *task, void *const *table, int64_t part, void *scratch) {
-  const int64_t units = task->units, parts = task->parts;
-  task->kernel(table, task->slots, units * part / parts, units * (part + 1) / parts, scratch);
+static void run_turns(const Task *chain, const Step *step, int64_t part, int64_t parts, void *scratch);
+
+static void run_part(const Task *task, const Step *step, int64_t part, int64_t parts, void *scratch) {
+  if (!task->kernel) return run_turns(task, step, part, parts, scratch);
+  task->kernel(step->table, task->slots, task->units * part / parts, task->units * (part + 1) / parts, scratch);
 }
 
 static int try_part(long part, void *scratch) {
   if (!atomic_load_explicit(&workers[part].task, memory_order_relaxed)) return 0;
   const Task *task = atomic_exchange(&workers[part].task, NULL);
   if (!task) return 0;
-  run_part(task, shared_table, part, scratch);
+  run_part(task, shared_step, part, task->parts, scratch);
   atomic_fetch_sub(&unfinished, 1);
   return 1;
 }
@@ -129,7 +132,7 @@ static void run_shared(const Task *task, void *scratch) {
   atomic_store(&unfinished, task->parts - 1);
   for (long part = 1; part < task->parts; part++) atomic_store(&workers[part].task, task);
   wake_sleepers();
-  run_part(task, shared_table, 0, scratch);
+  run_part(task, shared_step, 0, task->parts, scratch);
   for (long part = task->parts - 1; part > 0; part--) try_part(part, scratch);
   for (long spins = 0; atomic_load(&unfinished); spins++) spins < 4096 ? relax() : (void)sched_yield();
 }
@@ -163,21 +166,42 @@ static int64_t obey(const Task *task, void **table, int64_t next) {
   return NUMBER(0);
 }
 
+// A thread's share of a chain's turns, with a table of its own. The first thread's are the ones timed.
+static void run_turns(const Task *chain, const Step *step, int64_t part, int64_t parts, void *scratch) {
+  void **const table = step->table, *own[(intptr_t)table[chain->slots[3]]];
+  const int64_t *const slots = chain->slots, turns = NUMBER(0), end = NUMBER(1);
+  memcpy(own, table + NUMBER(2), sizeof own);
+  own[1] = (char *)scratch + KERNEL_BYTES;
+  for (int64_t n = 0; n < NUMBER(4); n++) own[2 + n] = table[slots[5 + n]];
+  int64_t *const ticks = part ? NULL : step->ticks;
+  for (int64_t turn = turns * part / parts; turn < turns * (part + 1) / parts; turn++) {
+    own[0] = (void *)turn;
+    for (int64_t n = chain + 1 - step->tasks; n < end;) {
+      const Task *const task = &step->tasks[n++];
+      const int64_t start = ticks ? now() : 0;
+      if (task->kernel) task->kernel(own, task->slots, 0, task->units, scratch);
+      else n = obey(task, own, n);
+      if (ticks) ticks[task - step->tasks] += now() - start;
+    }
+  }
+}
+
 // Returns whether it has only paused.
 int resume_step(Step *step) {
   const int has_pool = step->threads > 1 && !atomic_exchange(&is_taken, 1);
   if (has_pool) {
     if (started < step->threads) start_workers(step->threads);
-    shared_table = step->table;
+    shared_step = step;
   }
   int64_t n = step->next, work = 0, pause_at = 0;
   while (n < step->count) {
     const Task *task = &step->tasks[n++];
-    if (task->kernel) {
+    if (task->kernel || task->units == CHAIN) {
       const int64_t start = step->ticks ? now() : 0;
       if (has_pool && task->parts > 1) run_shared(task, step->scratch);
-      else task->kernel(step->table, task->slots, 0, task->units, step->scratch);
+      else run_part(task, step, 0, 1, step->scratch);
       if (step->ticks) step->ticks[n - 1] += now() - start;
+      if (!task->kernel) n = (intptr_t)step->table[task->slots[1]];
       continue;
     }
     n = obey(task, step->table, n);

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ...graph.ir.expr import Source
 from ...shape.symbolic import is_zero, typical
-from ..compiler.schedule import Launch, Nested, Part, Schedule
+from ..compiler.schedule import Chain, Launch, Nested, Part, Schedule, Slice
 from .functions import Argument, CKernel, Function
 
 _Move = tuple[int, int, int, int, int]
@@ -26,29 +26,31 @@ class Order(enum.IntEnum):
     NEXT = 2  # end, status or 0, condition or 0, turn, turns left, direction, most turns
     CHOOSE = 3  # end, status or 0, predicate, second body
     JUMP = 4  # target
+    CHAIN = 5  # turns, end, the start and length of its own table, and the slots to copy into that
 
 
 class Task(NamedTuple):
     does: CKernel | Order
     slots: Sequence[int]
-    amount: int = 0  # how many slots an order points, or the work that it jumps over
+    amount: int = 0  # the slots that an order points, the work that it jumps over, or its threads
 
 
 class Tasks:
     """The table starts with the arrays of `slot_of`, and goes on with `extras`."""
 
-    def __init__(self, schedule: Schedule, kernels: Sequence[CKernel]) -> None:
+    def __init__(self, schedule: Schedule, kernels: Sequence[CKernel], threads: int) -> None:
         self.slot_of = {x: slot for slot, x in enumerate([*schedule.offsets, *schedule.buffers])}
         self.extras: list[int | Function] = []
         self.tasks: list[Task] = []
         self._kernels: Iterator[CKernel] = iter(kernels)
         self._constants: dict[str, int] = {}  # the slots that nothing writes
+        self._threads, self._origin = threads, 0  # where the present table starts in the step's
         self._zero = self._slot(0)
         self._add(schedule.launches, self.slot_of)
 
     def _slot(self, value: int | Function = 0) -> int:
         self.extras.append(value)
-        return len(self.slot_of) + len(self.extras) - 1
+        return len(self.slot_of) + len(self.extras) - 1 - self._origin
 
     def _argument(self, argument: Argument, slot_of: Mapping[Source, int]) -> int:
         if isinstance(argument, Source):
@@ -66,9 +68,38 @@ class Tasks:
         for launch in launches:
             if routine := launch.nested:
                 self._add_nested(routine, [(slot_of[x], at) for x, at in launch.nested_arguments])
-                continue
-            kernel = next(self._kernels)
-            self.tasks.append(Task(kernel, [self._argument(x, slot_of) for x in kernel.arguments]))
+            elif chain := launch.chain:
+                self._add_chain(chain, [slot_of[x] for x in launch.arrays], launch.arrays)
+            else:
+                kernel = next(self._kernels)
+                slots = [self._argument(x, slot_of) for x in kernel.arguments]
+                self.tasks.append(Task(kernel, slots))
+
+    def _add_chain(self, chain: Chain, slots: Sequence[int], arrays: Sequence[Source]) -> None:
+        """Each thread has a table, which starts with the turn, the thread's arena and `arrays`."""
+        head = [self._slot(chain.turns), self._slot(), self._slot(), self._slot()]
+        order = Task(Order.CHAIN, [*head, self._slot(len(slots)), *slots])
+        self.tasks.append(order._replace(amount=min(self._threads, chain.turns)))
+        constants, self._constants = self._constants, {}
+        self._origin = start = len(self.slot_of) + len(self.extras)
+        turn, arena = self._slot(), self._slot()
+        slot_of = {x: self._slot() for x in arrays}
+        moves: list[_Move] = []
+        for x in dict.fromkeys(x for nest in chain.nests for x in nest.arrays if x not in slot_of):
+            base, offset, stride = (
+                (slot_of[x.whole], 0, x.stride * x.dtype.size)
+                if isinstance(x, Slice)
+                else (arena, chain.body.offsets[x], 0)
+            )
+            offset, stride = (self._argument(number, {}) for number in (offset, stride))
+            moves.append((self._slot(), base, offset, turn, stride))
+            slot_of[x] = moves[-1][0]
+        self._point(moves)
+        self._add(chain.body.launches, slot_of)
+        self._origin, self._constants = 0, constants
+        length = len(self.slot_of) + len(self.extras) - start
+        for slot, value in zip(head[1:], (len(self.tasks), start, length), strict=True):
+            self.extras[slot - len(self.slot_of)] = value
 
     def _point(self, moves: Sequence[_Move]) -> None:
         if moves:

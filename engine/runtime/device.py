@@ -85,6 +85,10 @@ class Device:
     def __init__(self) -> None:
         self._scratch: Array = None
 
+    def target_for(self, options: Options) -> Target:
+        """The target, with whatever a step's options change."""
+        return self.target
+
     def call(self, function: Callable[..., _T], *args: Any) -> _T:
         """Call `function` with this device and its stream current."""
         return function(*args)

@@ -32,7 +32,7 @@ from .jit import CompilingDelegate
 from .kernel import ExchangeKernel, Kernel, Node, PrimitiveKernel
 from .mpi import OutOfStep, world
 from .runner import Runner
-from .segment import Segment
+from .shortcut import Shortcut, lone_segment
 from .tally import OP_BY_OP, Tally
 from .tiering import HOT_ITERATIONS, HOT_ITERATIONS_MEANWHILE, Hints, Variant
 from .variables import ReadResizable, StoreKernel, Variables, WriteResizable
@@ -161,6 +161,7 @@ class Plan:
         self.hints = dataclasses.replace(hints, eager_from=min(exchanges, default=float("inf")))
         self._refusals: dict[int, str] = {}
         self._stepped = 0
+        self._last_variant: Variant | None = None
         self._unbound: Runner | None = None  # one that has only been explained
         # There is more than one only if a callback lets a second run start during the first.
         self._idle: list[Runner] = []
@@ -226,15 +227,24 @@ class Plan:
     def run_ahead(self, stacks: Sequence[Array], results: Sequence[Array], steps: range) -> bool:
         """Run all of `steps` in one go, if that can be done. Ranks must meet before each step."""
         runner = self._runner()
-        nodes = list(map(runner.node, runner.execution_plan))
-        if self.program.collectives or len(nodes) != 1 or not isinstance(nodes[0].kernel, Segment):
+        if self.program.collectives or not (segment := lone_segment(runner)):
             return False
-        if sorted(runner.outputs) != list(nodes[0].outputs):
-            return False
+        node = runner.node(runner.execution_plan[0])
         fed = dict(zip(runner.inputs, stacks, strict=True))
         fetched = dict(zip(runner.outputs, results, strict=True))
-        inputs = [fed[x] if x in fed else runner.value(x) for x in nodes[0].inputs]
-        return nodes[0].kernel.run_ahead(inputs, [fetched[y] for y in nodes[0].outputs], steps)
+        inputs = [fed[x] if x in fed else runner.value(x) for x in node.inputs]
+        return segment.run_ahead(inputs, [fetched[y] for y in node.outputs], steps)
+
+    def shortcut(self) -> Shortcut | None:
+        """For runs like the last, if that was one step on code of its own, and the one before too."""
+        if self._refusals or self.program.collectives or len(self._idle) != 1:
+            return None
+        segment = lone_segment(self._idle[0])
+        variant = segment and segment.settled_variant
+        is_repeat, self._last_variant = variant is self._last_variant, variant
+        if not (segment and variant and is_repeat):
+            return None
+        return Shortcut(self.program, self._idle, segment, variant)
 
     @contextmanager
     def prepared(self, specs: Sequence[Spec]) -> Iterator[list[tuple[Node, str]]]:

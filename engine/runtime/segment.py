@@ -190,6 +190,13 @@ class Segment(Kernel):
             return self.run_compiled(variant, functools.partial(self._checked, variant), values)
         return self.run_compiled(variant, variant.executable, values)
 
+    @property
+    def settled_variant(self) -> Variant | None:
+        """The present one, if `invoke` has no more to do for it than to run its executable."""
+        variant = self.variant
+        is_settled = variant and variant.is_hot and not variant.is_shared
+        return variant if is_settled and self._options.check == "off" else None
+
     def _count_run(self, variant: Variant) -> bool:
         """Returns whether it is time to compile."""
         self._shapes_met += not variant.runs
@@ -221,7 +228,7 @@ class Segment(Kernel):
         try:
             results = step(values)
         except StepFailed as failure:
-            return self._recover(variant, failure, values)
+            return self._device.call(self._recover, variant, failure, values)
         except MemoryError as error:
             raise self._out_of_memory(variant, error) from None
         if self._unmarked:
@@ -281,7 +288,7 @@ class Segment(Kernel):
         region = dataclasses.replace(self._region, specs=by_value, scope=scope)
         variant.dump = Dump(self._options.dump, "step") if self._options.dump else None
         observers = [variant.dump.after_pass] if variant.dump else []
-        return compile_region(region, self._device.target, *observers)
+        return compile_region(region, self._device.target_for(self._options), *observers)
 
     @contextlib.contextmanager
     def _compiling(self) -> Iterator[None]:

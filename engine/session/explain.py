@@ -11,7 +11,7 @@ from ...graph.picture import Picture, shortened
 from ...shape.errors import OpError
 from ...shape.spec import Spec
 from ..compiler.region import NotLowerable
-from ..compiler.schedule import Launch
+from ..compiler.schedule import Launch, whole_of
 from ..runtime.atomic import AtomicSegment
 from ..runtime.control_flow import ControlFlowKernel
 from ..runtime.executor import Plan
@@ -27,6 +27,7 @@ class KernelSummary(NamedTuple):
     parts: tuple[str, ...] = ()  # the template of each kernel that the launch holds
     after: tuple[int, ...] = ()  # the kernels whose results it reads
     inside: tuple[str, ...] = ()  # the branches and loops that it is in, the outermost first
+    turns: int = 0  # of the chain that it is in; its extents are then those of one turn
 
 
 class Unfused(NamedTuple):
@@ -59,6 +60,7 @@ class Explanation:
         ]
         for number, kernel in enumerate(self.kernels):
             inside = f"  in {' > '.join(kernel.inside)}" if kernel.inside else ""
+            inside += f"  in a chain of {kernel.turns} turns" if kernel.turns else ""
             more = f" and {len(kernel.ops) - 3} more" if len(kernel.ops) > 3 else ""
             why = f"  [{kernel.why_separate}]" if kernel.why_separate else ""
             lines.append(
@@ -149,9 +151,10 @@ def _add_segment(result: Explanation, segment: Segment, outer: tuple[str, ...]) 
             tuple(op.name for op in launch.ops),
             launch.nests[0].why_separate,
             tuple(nest.kind for nest in launch.nests),
-            tuple(sorted({number for x in launch.arrays for number in writers.get(x, ())})),
-            (*outer, *[x.ops[-1].name for x in inside]),
+            tuple(sorted({number for x in launch.arrays for number in writers.get(whole_of(x), ())})),
+            (*outer, *[x.ops[-1].name for x in inside if x.nested]),
+            sum(x.chain.turns for x in inside if x.chain),
         )
         for array in [x for nest in launch.nests for x in nest.written]:
-            writers.setdefault(array, []).append(len(result.kernels))
+            writers.setdefault(whole_of(array), []).append(len(result.kernels))
         result.kernels.append(summary)

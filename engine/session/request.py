@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ...shape.spec import Array
 from ..plan.assumptions import hold
 from ..runtime.device import Device
 from ..runtime.executor import Executor, Plan
+from ..runtime.shortcut import Shortcut
 from ..runtime.tally import Tally
 
 _MOST_SPECIAL_PLANS = (
@@ -77,6 +79,7 @@ class Feeds:
         self.tensors = tensors
         self._dtypes = [tensor.dtype.numpy for tensor in tensors]
         self._accepted: list[tuple[int, ...] | None] = [None] * len(tensors)
+        self.shortcut: Shortcut | None = None  # for the shapes that were last accepted
 
     def convert(self, values: Iterable[Any]) -> list[Array]:
         arrays = []
@@ -90,9 +93,13 @@ class Feeds:
                         f"cannot feed a value of shape {algebra.show(value.shape)} "
                         f"to '{tensor.name}', which is {tensor.spec}"
                     )
-                self._accepted[position] = value.shape
+                self._accepted[position], self.shortcut = value.shape, None
             arrays.append(value)
         return arrays
+
+    def accepted_last(self, values: Sequence[Array]) -> bool:
+        """It may not be so after a run during which a signal handler has run another."""
+        return [value.shape for value in values] == self._accepted
 
     def convert_stacks(self, values: Iterable[Any]) -> list[Array]:
         """Values that each have a further first axis, of one length."""
@@ -143,6 +150,7 @@ class Request:
         self.plans: dict[bool, Plan] = {}
         self.special: dict[bool, list[Plan]] = {False: [], True: []}
         self.tally = Tally()
+        self._shortcut_places: list[int] = []  # of its results, among the fetches
         self.compounds = list(fetches) if any(isinstance(x, Compound) for x in fetches) else []
         parts = [x.components if isinstance(x, Compound) else [x] for x in fetches]
         self.fetches = [resolve_fetch(graph, fetch) for part in parts for fetch in part]
@@ -195,7 +203,27 @@ class Request:
     def close(self) -> None:
         for plan in [*self.plans.values(), *self.special[False], *self.special[True]]:
             plan.close()
-        self.plans, self.special = {}, {False: [], True: []}
+        self.plans, self.special, self.feeds.shortcut = {}, {False: [], True: []}, None
+
+    def look_for_shortcut(self, plan: Plan, values: Sequence[Array]) -> None:
+        if (shortcut := plan.shortcut()) and self.feeds.accepted_last(values):
+            self._shortcut_places = [self.tensor_places[n] for n in shortcut.places]
+            self.feeds.shortcut = shortcut
+
+    def take_shortcut(self, values: Sequence[Array]) -> list[Any] | None:
+        """What `results` would give, if there is a shortcut and it serves."""
+        if not (shortcut := self.feeds.shortcut):
+            return None
+        places, tally = self._shortcut_places, self.tally
+        start = perf_counter() - tally.compile_seconds
+        if (arrays := shortcut(values)) is None:
+            return None
+        results: list[Any] = [None] * len(self.fetches)
+        for number, place in enumerate(places):
+            value = arrays[number]
+            results[place] = np.ascontiguousarray(value) if value.ndim else value[()]
+        tally.add(1, perf_counter() - tally.compile_seconds - start)
+        return self._assemble(results) if self.compounds else results
 
     def results(self, device: Device, values: list[Array], on_device: bool = False) -> list[Any]:
         """None for an op, a NumPy scalar for a scalar, and otherwise an array in C order."""

@@ -114,7 +114,7 @@ class Session:
         leaves = nest.flatten(fetches)
         with executor.lock:
             request, values = self._request(leaves, feed_dict)
-            results = executor.device.call(self._execute, executor, request, values, on_device)
+            results = self._run(executor, request, values, on_device)
         return nest.rebuild(fetches, iter(results))
 
     def run_steps(
@@ -189,6 +189,20 @@ class Session:
             self._graph._absorb(self._watch)
             self._usable()
 
+    def _run(
+        self, executor: Executor, request: Request, values: list[Array], on_device: bool = False
+    ) -> list[Any]:
+        try:
+            if self._watch.version == self._graph._version and not on_device:
+                results = request.take_shortcut(values)
+                if results is not None:
+                    return results
+        except (MemoryError, ResourceExhaustedError) as error:
+            failure = exhausted(error, executor.variables)
+        else:
+            return executor.device.call(self._execute, executor, request, values, on_device)
+        raise failure
+
     def _execute(
         self,
         executor: Executor,
@@ -210,6 +224,8 @@ class Session:
             results = run_steps(plan, device, values, steps) if steps else plan.run(values)
             results = request.results(device, results, on_device)
             tally.add(steps or 1, perf_counter() - tally.compile_seconds - start)
+            if not steps and not on_device:
+                request.look_for_shortcut(plan, values)
             return results
         except (MemoryError, ResourceExhaustedError) as error:
             failure = exhausted(error, executor.variables)
@@ -263,16 +279,29 @@ class Session:
         if feed_list is not None and not isinstance(feed_list, list | tuple):
             raise TypeError(f"feed_list must be a list or a tuple, but got {feed_list!r}")
         executor, keys = self._usable(), list(feed_list or ())
-        fetches = nest.rebuild(fetches, iter(nest.flatten(fetches)))  # the caller may change theirs
-        Request(self._graph, nest.flatten(fetches), nest.flatten(keys), executor.device)
+        leaves = nest.flatten(fetches)
+        fetches = nest.rebuild(fetches, iter(leaves))  # the caller may change theirs
+        Request(self._graph, leaves, nest.flatten(keys), executor.device)
         if feed_list is None:
             with executor.lock:
                 self._sync_version()
 
+        key, graph, requests = (*leaves, None, *keys), self._graph, self._requests
+        is_flat = type(fetches) is list and list(map(id, fetches)) == list(map(id, leaves))
+
         def call(*values: Any) -> Any:
             if len(values) != len(keys):
                 raise TypeError(f"this callable takes {len(keys)} values, but got {len(values)}")
-            return self.run(fetches, dict(zip(keys, values, strict=True)))
+            executor = self._usable()
+            with executor.lock:
+                request = requests.get(key)
+                if request and request.rules_version == graph._feed_rules_version:
+                    requests.move_to_end(key)
+                    arrays = request.feeds.convert(values)
+                else:
+                    request, arrays = self._request(leaves, dict(zip(keys, values, strict=True)))
+                results = self._run(executor, request, arrays)
+            return results if is_flat else nest.rebuild(fetches, iter(results))
 
         return call
 

@@ -157,8 +157,13 @@ def cost(*roots: Expr) -> int:
     )
 
 
-def rewrite(root: Expr, axes: Mapping[str, Index], reload: Callable[..., Expr] = load) -> Expr:
-    """Substitute `axes` in every index, and build each load anew by calling `reload`."""
+def rewrite(
+    root: Expr,
+    axes: Mapping[str, Index],
+    reload: Callable[..., Expr] = load,
+    reposition: Callable[[Index], Expr] = position,
+) -> Expr:
+    """Substitute `axes` in every index, and build each load and position anew by those functions."""
     new: dict[Expr, Expr] = {}
     for expr in walk([root]):
         args = [new[arg] for arg in expr.args]
@@ -168,7 +173,7 @@ def rewrite(root: Expr, axes: Mapping[str, Index], reload: Callable[..., Expr] =
             index = expr.index.substitute(axes) if axes else expr.index
             new[expr] = reload(expr.source, index, *args)
         elif isinstance(expr, Position):
-            new[expr] = position(expr.index.substitute(axes))
+            new[expr] = reposition(expr.index.substitute(axes))
         elif isinstance(expr, Convert):
             new[expr] = convert(args[0], expr.dtype)
         else:

@@ -15,7 +15,7 @@ import numpy as np
 
 from .. import __version__
 from .._src.engine import cache
-from .._src.engine.cuda.device import LIBRARIES, CudaDevice
+from .._src.engine.cuda.device import FEATURES, LIBRARIES, CudaDevice
 from .._src.engine.cuda.gpu import count_gpus, has_driver
 from .._src.engine.native.executable import thread_count
 from .._src.engine.native.toolchain import get_toolchain
@@ -63,7 +63,8 @@ def _cache() -> str:
 
 
 def _route(device: CudaDevice, route: str) -> str:
-    if (library := device.call(device.library, route)) is None:
+    library = device.call(device.passes if route in FEATURES else device.library, route)
+    if not library:
         raise LookupError("not in use")
     version = getattr(library, "version", None)
     return f"version {version}, passes its self-check" if version else "passes its self-check"
@@ -96,7 +97,7 @@ def _gpus() -> Iterator[Finding]:
         yield _tried(
             f"{device.name} self-check", functools.partial(_self_check, device.name, "always")
         )
-        for route in LIBRARIES:
+        for route in (*FEATURES, *LIBRARIES):
             yield _tried(f"{device.name} {route}", functools.partial(_route, device, route), "note")
 
 

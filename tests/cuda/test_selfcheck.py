@@ -3,7 +3,7 @@
 import pytest
 
 import headrace as hr
-from headrace._src.engine.cuda import selfcheck
+from headrace._src.engine.cuda import emit, layout, selfcheck
 from tests import gpusim
 from tests.support import floats
 
@@ -32,7 +32,7 @@ def test_broken_capture_is_named_and_replaced_by_plain_launches(monkeypatch, tmp
     monkeypatch.setattr(gpusim.streams.Graph, "launch", lambda self, stream: None)
     with pytest.warns(hr.errors.FallbackWarning, match="capture failed its self-check"):
         assert doubles("always")
-    assert len(list(tmp_path.glob("*.passed"))) == 1  # that of plain launches
+    assert len(list(tmp_path.glob("*.passed"))) == 2  # plain launches, and their mapped results
 
 
 def test_broken_kernels_are_named_and_replaced_by_op_by_op(monkeypatch):
@@ -41,3 +41,23 @@ def test_broken_kernels_are_named_and_replaced_by_op_by_op(monkeypatch):
         assert doubles("auto")
     with pytest.raises(hr.errors.CompileError, match="self-check"):
         doubles("always")
+
+
+def test_results_are_copied_where_kernels_cannot_reach_the_hosts_memory(monkeypatch, simulator):
+    start = layout.Staging.__init__
+
+    def astray(self, layout, device):
+        start(self, layout, device)
+        self.addresses = {}
+
+    monkeypatch.setattr(layout.Staging, "__init__", astray)
+    with pytest.warns(hr.errors.FallbackWarning, match="mapped memory failed its self-check"):
+        assert doubles("always")
+
+
+def test_broken_chains_are_named_and_replaced_by_their_kernels(monkeypatch):
+    body = emit.chain_body
+    monkeypatch.setattr(emit, "chain_body", lambda *args: body(*args)._replace(blocks=1))
+    x, session = floats([4, 4]), hr.Session(device="cuda", compile="always")
+    with pytest.warns(hr.errors.FallbackWarning, match="chain fusion failed its self-check"):
+        assert (session.run(x @ x @ x, {x: [[1] * 4] * 4}) == 16).all()

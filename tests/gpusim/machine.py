@@ -30,11 +30,12 @@ def _poison(owner, address):
 class Allocation:
     """Device memory. `bytes` is its backing store, which only the simulator may look at."""
 
-    def __init__(self, nbytes):
-        if machine.used_bytes + nbytes > machine.capacity:
+    def __init__(self, nbytes, is_pinned=False):
+        self.is_pinned, counted = is_pinned, 0 if is_pinned else nbytes
+        if machine.used_bytes + counted > machine.capacity:
             raise MemoryError(f"Out of memory allocating {nbytes:,} bytes")
-        machine.used_bytes += nbytes
-        weakref.finalize(self, machine.release, nbytes)
+        machine.used_bytes += counted
+        weakref.finalize(self, machine.release, counted)
         # 0x7fff is a NaN in every float type.
         block = np.full(nbytes // 2 + 2 * GUARD_BYTES, 0x7FFF, np.uint16).view(np.uint8)
         start = GUARD_BYTES + -block.ctypes.data % 256

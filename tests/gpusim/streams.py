@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .machine import READ, WRITE, Access, Fault, Queue, machine, merged
+from .machine import READ, WRITE, Access, Allocation, Fault, Queue, machine, merged
 
 
 class CUDARuntimeError(RuntimeError):
@@ -206,9 +206,11 @@ def get_elapsed_time(start_event, end_event):
 class PinnedMemory:
     def __init__(self, size):
         check_may_allocate()
-        machine.counts["allocations"] += 1
-        self.block = np.full(size, 0x7F, np.uint8)
-        _pinned[self.block.ctypes.data] = self.block
+        allocation = Allocation(size, is_pinned=True)  # which kernels can reach too
+        machine.publish(allocation)
+        allocation.bytes[...] = 0x7F
+        self.block = (ctypes.c_uint8 * size).from_address(allocation.start)
+        self.block.allocation = _pinned[allocation.start] = allocation
 
 
 def PinnedMemoryPointer(mem, offset):
@@ -220,10 +222,12 @@ def memcpyAsync(dst, src, size, kind, stream):
     def side(address, on_device, access):
         if on_device:
             allocation = machine.find(address)
+            if allocation.is_pinned:
+                raise Fault("a copy takes host memory for the device's")
             if address + size > allocation.end:
                 raise Fault("a copy runs past the end of its allocation")
             return [Access.of(allocation, access, address, address + size)]
-        if not any(at <= address <= at + block.size - size for at, block in list(_pinned.items())):
+        if not any(x.start <= address <= x.end - size for x in list(_pinned.values())):
             raise Fault("an asynchronous copy needs live, pinned host memory")
         return []
 

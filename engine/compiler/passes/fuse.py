@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from ....graph.ir.expr import Expr, Load, Source, loads, walk
-from ....graph.ir.stage import Reduce, Stage, element, reduced
+from ....graph.ir.stage import Contract, Reduce, Stage, element, reduced
 from ....shape.symbolic import is_one, is_zero, typical
 from ..calls import Result, Routine
 from ..jobs import Job, Template
@@ -62,6 +62,7 @@ class _Fuser:
         self._readers: dict[Source, list[Group]] = defaultdict(list)
         self._calls: dict[tuple[Routine, Expr], Group] = {}
         self._tiny: dict[int, Group] = {}
+        self._batches = {x.stage.rows for x in jobs if isinstance(x.stage, Contract)}
         self._stores: dict[Source, list[Job]] = defaultdict(list)  # by the value that they store
         for job in filter(is_store, jobs):
             for read in loads(job.body) if job.is_terminal else ():
@@ -79,7 +80,7 @@ class _Fuser:
         ]
         latest = max([*after, *hints], key=lambda group: group.rank, default=None)
         depth = latest.rank[0] + 1 if latest else 0
-        refusal = _refusal(latest, job, reads) if latest else ""
+        refusal = self._refusal(latest, job, reads) if latest else ""
         if isinstance(job.stage, Result):
             call = job.stage.routine, job.stage.body
             group = self._calls[call] = self._calls.get(call) or self._open(job, depth, refusal)
@@ -92,10 +93,19 @@ class _Fuser:
                 for group in self._siblings(job, reads)
                 if (not latest or group.rank > latest.rank)
                 and (may_wait or group.rank[0] <= depth)
-                and not _refusal(group, job, reads)
+                and not self._refusal(group, job, reads)
             ]
             group = siblings[0] if siblings else self._open(job, depth, refusal)
         self._join(group, job, reads, after)
+
+    def _refusal(self, group: Group, job: Job, reads: Sequence[Load]) -> str:
+        """Work on a batch's rows stays out of a sum over all of them, which would end a chain."""
+        sizes = (group.rows, group.extent), (job.stage.size, job.extent)
+        for (rows, extent), (size, _) in (sizes, sizes[::-1]):
+            is_total = is_one(rows) and not is_one(extent) and extent in self._batches
+            if is_total and is_zero(size - extent):
+                return "one of them sums over the whole batch"
+        return _refusal(group, job, reads)
 
     def _sources(self, job: Job, reads: Sequence[Load]) -> list[Group]:
         """The groups that must not come after the job."""

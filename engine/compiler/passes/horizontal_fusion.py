@@ -9,7 +9,7 @@ from ....graph.ordering import topological_order
 from ....shape.symbolic import typical
 from ..jobs import Buffer, Role, Template
 from ..loop_ir import Nest
-from ..schedule import Target
+from ..schedule import Chain, Target
 
 # A kernel under both limits takes about as long as its launch.
 _SMALL_BYTES, _SMALL_WORK = 8 << 20, 1 << 26
@@ -55,7 +55,7 @@ def fuse_horizontally(
 
 def _gains(nest: Nest) -> bool:
     if nest.template is Template.CALL:
-        return False
+        return isinstance(nest.routine, Chain)
     is_update = all(isinstance(x, Buffer) and x.role is Role.RESIDENT for x in nest.written)
     if is_update and nest.template in (Template.MAP, Template.COLUMN):
         return True

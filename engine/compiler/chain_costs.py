@@ -1,0 +1,70 @@
+"""An estimate of what a chain saves, from a back end's rough figures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Link(NamedTuple):
+    """What one of a chain's nests does, over all turns."""
+
+    products: int  # multiplications of its GEMM
+    work: int  # the rest of `Nest.work`
+    own_bytes: int  # that the turns divide among them
+    common_bytes: int  # that every turn reads
+
+
+class Demand(NamedTuple):
+    links: Sequence[Link]
+    depth: int  # of its longest run of dependent nests
+    own_bytes: int  # each array once
+    common_bytes: int
+
+
+class ChainCosts(NamedTuple):
+    """Times are nanoseconds of one core, which on a GPU is a multiprocessor."""
+
+    cores: int
+    most_turns: int
+    launch: float  # between dependent kernels
+    link: float  # between the nests of a turn
+    least_share: float  # of a kernel's time, that another core is given
+    product: float
+    operation: float
+    near_byte: float  # from the core's own cache
+    far_byte: float
+    cache_bytes: int
+    private_bytes: int  # the most that a turn can keep out of the arena
+    least_gain: float  # as a share of the time apart
+    is_kernel: bool = False  # a chain is one launch
+
+    def _arithmetic(self, link: Link) -> float:
+        return link.products * self.product + link.work * self.operation
+
+    def _apart(self, demand: Demand) -> float:
+        is_cached = (demand.own_bytes + demand.common_bytes) / self.cores <= self.cache_bytes / 2
+        byte = (self.near_byte + self.far_byte) / 2 if is_cached else self.far_byte
+        total = demand.depth * self.launch
+        for link in demand.links:
+            alone = self._arithmetic(link) + (link.own_bytes + link.common_bytes) * byte
+            total += alone / min(max(alone // self.least_share, 1), self.cores)
+        return total
+
+    def _chained(self, demand: Demand, turns: int) -> float:
+        def byte(nbytes: float) -> float:
+            missed = min(max(nbytes / self.cache_bytes - 0.5, 0), 1)
+            return self.near_byte + missed * (self.far_byte - self.near_byte)
+
+        # About half of a turn's own arrays are live at once.
+        own = byte(demand.own_bytes / turns / 2 + min(demand.common_bytes, self.cache_bytes / 2))
+        common = byte(demand.common_bytes)
+        turn = sum(
+            self.link + (self._arithmetic(x) + x.own_bytes * own) / turns + x.common_bytes * common
+            for x in demand.links
+        )
+        return self.launch + -(-turns // self.cores) * turn
+
+    def gain(self, demand: Demand, turns: int) -> float:
+        """The time saved, beyond the least that is worth having."""
+        return self._apart(demand) * (1 - self.least_gain) - self._chained(demand, turns)

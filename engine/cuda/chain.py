@@ -1,0 +1,85 @@
+"""A chain as one kernel. A block takes a turn through the chain's nests, with a barrier after each."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...graph.ir.expr import Source
+from ...graph.ir.index import Index
+from ...shape.dtypes import DType
+from ..compiler.c_printer import block, storage_type
+from ..compiler.loop_ir import Nest
+from ..compiler.passes.arena import round_up
+from ..compiler.schedule import Chain, Private, Slice, whole_of
+from .printer import THREADS, Body
+from .templates import TEMPLATES
+
+_WIDEST_VECTOR = 8  # elements
+
+
+@dataclass(eq=False)
+class _Shifted(Source):
+    size: int
+    dtype: DType
+    array: Source
+    offset: int
+
+    @property
+    def alignment(self) -> int:
+        return min(self.array.alignment, _WIDEST_VECTOR * self.dtype.size)
+
+
+def _from_zero(nest: Nest) -> Nest:
+    """With each array taken from where its accesses start, so that a recurrence's steps are alike."""
+    offsets = nest.offsets()
+
+    @functools.cache
+    def shifted(array: Source) -> _Shifted:
+        offset = max(offsets[array], 0) // _WIDEST_VECTOR * _WIDEST_VECTOR
+        return _Shifted(array.size, array.dtype, array, offset)
+
+    def place(array: Source, index: Index) -> tuple[Source, Index]:
+        return shifted(array), index - shifted(array).offset
+
+    return nest.moved(place)
+
+
+def chain_body(whole: Nest, chain: Chain, define: Callable[[Nest, Body], str]) -> Body:
+    """`define` makes a device function of a body, and names it. Equal bodies get one name."""
+    steps = [(x, TEMPLATES[x.template](x, 1)) for x in map(_from_zero, chain.nests)]
+    staging = round_up(max(body.shared_bytes for _, body in steps), 16)
+    numbers = {array: number for number, array in enumerate(whole.arrays)}
+
+    def pointer(nest: Nest, x: Source) -> str:
+        return f"{'' if x in nest.written else 'const '}{storage_type(x.dtype)} *"
+
+    def address(x: Source) -> str:
+        assert isinstance(x, _Shifted)
+        if isinstance(x.array, Private):
+            start = f"(char *)shared + {staging + chain.body.offsets[x.array]}"
+            return f"({storage_type(x.dtype)} *)({start}) + {x.offset}"
+        stride = x.array.stride if isinstance(x.array, Slice) else 0
+        return f"p{numbers[whole_of(x.array)]} + (block * {stride} + {x.offset})"
+
+    # Each function is inlined just once, at a label that all of its steps jump to.
+    labels: dict[tuple[str, int, int], str] = {}
+    declarations, cases, calls = [], [], []
+    for number, (nest, body) in enumerate(steps):
+        key = define(nest, body), body.blocks, body.threads
+        is_new = key not in labels
+        label = labels.setdefault(key, f"nest{number}")
+        names = [f"{label}_{n}" for n in range(len(nest.arrays))]
+        pairs = list(zip(names, nest.arrays, strict=True))
+        settings = [f"{name} = {address(x)};" for name, x in pairs]
+        cases.append(" ".join([f"case {number}:", *settings, f"goto {label};"]))
+        if is_new:
+            declarations += [f"{pointer(nest, x)}{name};" for name, x in pairs]
+            guard = f"if (threadIdx.x < {body.threads}) " if body.threads < THREADS else ""
+            call = f"{guard}{key[0]}({', '.join(['part', 'shared', *names])});"
+            calls += [f"{label}:", "#pragma unroll 1"]
+            calls += [*block(f"for (index part = 0; part < {body.blocks}; part++)", [call]), "break;"]
+    step = [*declarations, *block("switch (step)", cases + calls), "__syncthreads();"]
+    lines = ["#pragma unroll 1", *block(f"for (int step = 0; step < {len(steps)}; step++)", step)]
+    return Body(lines, chain.turns, THREADS, staging + chain.body.arena_bytes)
