@@ -27,7 +27,7 @@ class ChainCosts(NamedTuple):
 
     cores: int
     most_turns: int
-    launch: float  # between dependent kernels
+    launch: float  # between dependent kernels that use several cores
     link: float  # between the nests of a turn
     least_share: float  # of a kernel's time, that another core is given
     product: float
@@ -45,10 +45,13 @@ class ChainCosts(NamedTuple):
     def _apart(self, demand: Demand) -> float:
         is_cached = (demand.own_bytes + demand.common_bytes) / self.cores <= self.cache_bytes / 2
         byte = (self.near_byte + self.far_byte) / 2 if is_cached else self.far_byte
-        total = demand.depth * self.launch
+        total = demand.depth * self.launch if self.is_kernel else 0.0
         for link in demand.links:
             alone = self._arithmetic(link) + (link.own_bytes + link.common_bytes) * byte
-            total += alone / min(max(alone // self.least_share, 1), self.cores)
+            cores = min(max(alone // self.least_share, 1), self.cores)
+            if not self.is_kernel:
+                total += self.launch if cores > 1 else self.link
+            total += alone / cores
         return total
 
     def _chained(self, demand: Demand, turns: int) -> float:
@@ -63,8 +66,9 @@ class ChainCosts(NamedTuple):
             self.link + (self._arithmetic(x) + x.own_bytes * own) / turns + x.common_bytes * common
             for x in demand.links
         )
-        return self.launch + -(-turns // self.cores) * turn
+        return -(-turns // self.cores) * turn
 
-    def gain(self, demand: Demand, turns: int) -> float:
-        """The time saved, beyond the least that is worth having."""
-        return self._apart(demand) * (1 - self.least_gain) - self._chained(demand, turns)
+    def gain(self, demand: Demand, turns: int, repeats: int) -> float:
+        """The time saved in each repeat, beyond the least that is worth having."""
+        chained = self.launch / repeats + self._chained(demand, turns)
+        return self._apart(demand) * (1 - self.least_gain) - chained

@@ -14,8 +14,8 @@ from ..plan.control_flow import ControlFlow, Loop
 from .calls import call, first_element
 from .jobs import Buffer, Role
 from .passes.arena import round_up
-from .region import Region
-from .schedule import Nested, Part, Place, Schedule
+from .region import Region, Repeats
+from .schedule import Chain, Nested, Part, Place, Schedule
 
 Compile = Callable[[Region], Schedule]
 _WORD = Spec(dtypes.uint32, ())
@@ -100,14 +100,18 @@ def lower_control_flow(
     )
     enter = builder.part(copies, [x for x, _ in starts], [*range(loop.carried), len(results)])
     rows = range(loop.carried, loop.carried + loop.scanned)
+    repeats = None if count is None else Repeats(count, loop.reverse)
     bodies = [
         builder.part(
-            dataclasses.replace(x, carried=loop.carried, rows=rows) if record is loop else x,
+            dataclasses.replace(x, carried=loop.carried, rows=rows, repeats=repeats) if record is loop else x,
             [*range(loop.carried), *inputs[loop.carried :]],
             range(len(results)),
         )
         for x in (() if is_zero(loop.most_turns) and loop.most_turns is not None else record.bodies)
     ]
+    chains = [x.nests[0].routine for part in bodies for x in part.schedule.launches]
+    if any(isinstance(x, Chain) and x.repeats for x in chains):
+        count = 1  # the chain takes all the turns
     control = None if count is not None else builder.argument(first) if loop.is_counted else 0
     routine = Nested(
         record.type.lower(),

@@ -69,7 +69,7 @@ def compile_region(
     nests = seen("build_nests", build_nests(groups, target))
     if region.scope:  # sizes are arguments too
         target = replace(target, max_arguments=target.max_arguments // 2)
-    nests, after = fuse_chains(nests, _sources(groups), target)
+    nests, after = fuse_chains(nests, _sources(groups), target, region.repeats)
     packs, after = fuse_horizontally(seen("fuse_chains", nests), after, target)
     launches = assign_streams(seen("fuse_horizontally", packs), after, target.streams)
     offsets, arena_bytes = plan_arena(seen("assign_streams", launches), target.alignment)

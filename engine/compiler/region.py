@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,13 @@ class NotLowerable(Exception):
         self.position = position  # of the instruction, in the outermost region
 
 
+class Repeats(NamedTuple):
+    """How a loop runs its body, if that is known before the step."""
+
+    times: int
+    reverse: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class Region:
     """Instructions on numbered values, with the real shapes of its inputs."""
@@ -48,6 +56,7 @@ class Region:
     # are rows of stacks, as the other outputs are.
     carried: int = 0
     rows: range | None = None
+    repeats: Repeats | None = None
 
     def spec(self, value: int) -> Spec:
         return self.specs[value]

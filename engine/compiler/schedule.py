@@ -19,6 +19,7 @@ from .calls import Routine
 from .chain_costs import ChainCosts
 from .jobs import Buffer, Role, Template
 from .loop_ir import Assign, Loop, Nest
+from .region import Repeats
 
 
 @dataclass(frozen=True)
@@ -254,17 +255,26 @@ def whole_of(array: Source) -> Source:
 
 @dataclass(eq=False)
 class Chain(Routine):
-    """Turns that may run in any order, or at once. Each runs the body's launches one after another."""
+    """Turns that may run in any order, or at once. Each runs the body's launches one after another.
+
+    With `repeats` it is a whole loop, and each turn runs them once for each row of the loop's stacks.
+    """
 
     turns: int
     body: Schedule
     is_kernel: bool
+    repeats: Repeats | None = None
     name = "chain"
 
     def __post_init__(self) -> None:
         self.nests = [launch.nests[0] for launch in self.body.launches]
-        self.extents = (self.turns,)
-        self.work = self.turns * sum(nest.work for nest in self.nests)
+        self.extents = (self.turns, self.repeats.times) if self.repeats else (self.turns,)
+        self.work = math.prod(self.extents) * sum(nest.work for nest in self.nests)
+
+    def row_stride(self, array: Source) -> int:
+        """How many elements an array of the body moves on by in each repeat."""
+        whole = whole_of(array)
+        return whole.size if self.repeats and isinstance(whole, Buffer) and whole.is_row else 0
 
     def nest(self) -> Nest:
         def outer(arrays: list[Source]) -> dict[Source, None]:

@@ -61,7 +61,8 @@ def chain_body(whole: Nest, chain: Chain, define: Callable[[Nest, Body], str]) -
             start = f"(char *)shared + {staging + chain.body.offsets[x.array]}"
             return f"({storage_type(x.dtype)} *)({start}) + {x.offset}"
         stride = x.array.stride if isinstance(x.array, Slice) else 0
-        return f"p{numbers[whole_of(x.array)]} + (block * {stride} + {x.offset})"
+        rows = f" + (i64)row * {size}" if (size := chain.row_stride(x.array)) else ""
+        return f"p{numbers[whole_of(x.array)]}{rows} + (block * {stride} + {x.offset})"
 
     # Each function is inlined just once, at a label that all of its steps jump to.
     labels: dict[tuple[str, int, int], str] = {}
@@ -82,4 +83,8 @@ def chain_body(whole: Nest, chain: Chain, define: Callable[[Nest, Body], str]) -
             calls += [*block(f"for (index part = 0; part < {body.blocks}; part++)", [call]), "break;"]
     step = [*declarations, *block("switch (step)", cases + calls), "__syncthreads();"]
     lines = ["#pragma unroll 1", *block(f"for (int step = 0; step < {len(steps)}; step++)", step)]
+    if chain.repeats:
+        times, reverse = chain.repeats
+        turns = f"{times} - 1; row >= 0; row--" if reverse else f"0; row < {times}; row++"
+        lines = ["#pragma unroll 1", *block(f"for (index row = {turns})", lines)]
     return Body(lines, chain.turns, THREADS, staging + chain.body.arena_bytes)

@@ -169,21 +169,22 @@ static int64_t obey(const Task *task, void **table, int64_t next) {
 // A thread's share of a chain's turns, with a table of its own. The first thread's are the ones timed.
 static void run_turns(const Task *chain, const Step *step, int64_t part, int64_t parts, void *scratch) {
   void **const table = step->table, *own[(intptr_t)table[chain->slots[3]]];
-  const int64_t *const slots = chain->slots, turns = NUMBER(0), end = NUMBER(1);
+  const int64_t *const slots = chain->slots, turns = NUMBER(0), repeats = NUMBER(4);
+  const Task *const end = step->tasks + NUMBER(1);
   memcpy(own, table + NUMBER(2), sizeof own);
-  own[1] = (char *)scratch + KERNEL_BYTES;
-  for (int64_t n = 0; n < NUMBER(4); n++) own[2 + n] = table[slots[5 + n]];
+  own[2] = (char *)scratch + KERNEL_BYTES;
+  for (int64_t n = 0; n < NUMBER(6); n++) own[3 + n] = table[slots[7 + n]];
   int64_t *const ticks = part ? NULL : step->ticks;
-  for (int64_t turn = turns * part / parts; turn < turns * (part + 1) / parts; turn++) {
-    own[0] = (void *)turn;
-    for (int64_t n = chain + 1 - step->tasks; n < end;) {
-      const Task *const task = &step->tasks[n++];
-      const int64_t start = ticks ? now() : 0;
-      if (task->kernel) task->kernel(own, task->slots, 0, task->units, scratch);
-      else n = obey(task, own, n);
-      if (ticks) ticks[task - step->tasks] += now() - start;
+  for (int64_t turn = turns * part / parts; turn < turns * (part + 1) / parts; turn++)
+    for (int64_t repeat = 0; repeat < repeats; repeat++) {
+      own[0] = (void *)turn, own[1] = (void *)(NUMBER(5) < 0 ? repeats - 1 - repeat : repeat);
+      for (const Task *task = chain + 1; task < end; task++) {
+        const int64_t start = ticks ? now() : 0;
+        if (task->kernel) task->kernel(own, task->slots, 0, task->units, scratch);
+        else obey(task, own, 0);
+        if (ticks) ticks[task - step->tasks] += now() - start;
+      }
     }
-  }
 }
 
 // Returns whether it has only paused.

@@ -26,7 +26,7 @@ class Order(enum.IntEnum):
     NEXT = 2  # end, status or 0, condition or 0, turn, turns left, direction, most turns
     CHOOSE = 3  # end, status or 0, predicate, second body
     JUMP = 4  # target
-    CHAIN = 5  # turns, end, the start and length of its own table, and the slots to copy into that
+    CHAIN = 5  # turns, end, its table's start and length, repeats, direction, arrays, and their slots
 
 
 class Task(NamedTuple):
@@ -76,24 +76,30 @@ class Tasks:
                 self.tasks.append(Task(kernel, slots))
 
     def _add_chain(self, chain: Chain, slots: Sequence[int], arrays: Sequence[Source]) -> None:
-        """Each thread has a table, which starts with the turn, the thread's arena and `arrays`."""
+        """Each thread has a table, which starts with the turn, the row, the thread's arena and `arrays`."""
         head = [self._slot(chain.turns), self._slot(), self._slot(), self._slot()]
-        order = Task(Order.CHAIN, [*head, self._slot(len(slots)), *slots])
+        times, reverse = chain.repeats or (1, False)
+        rest = [self._slot(x) for x in (times, -1 if reverse else 1, len(slots))]
+        order = Task(Order.CHAIN, [*head, *rest, *slots])
         self.tasks.append(order._replace(amount=min(self._threads, chain.turns)))
         constants, self._constants = self._constants, {}
         self._origin = start = len(self.slot_of) + len(self.extras)
-        turn, arena = self._slot(), self._slot()
+        turn, row, arena = self._slot(), self._slot(), self._slot()
         slot_of = {x: self._slot() for x in arrays}
         moves: list[_Move] = []
-        for x in dict.fromkeys(x for nest in chain.nests for x in nest.arrays if x not in slot_of):
-            base, offset, stride = (
-                (slot_of[x.whole], 0, x.stride * x.dtype.size)
-                if isinstance(x, Slice)
-                else (arena, chain.body.offsets[x], 0)
-            )
+
+        def moved(base: int, offset: int, count: int, stride: int) -> int:
             offset, stride = (self._argument(number, {}) for number in (offset, stride))
-            moves.append((self._slot(), base, offset, turn, stride))
-            slot_of[x] = moves[-1][0]
+            moves.append((self._slot(), base, offset, count, stride))
+            return moves[-1][0]
+
+        for x in filter(chain.row_stride, arrays):
+            slot_of[x] = moved(slot_of[x], 0, row, x.nbytes)
+        for x in dict.fromkeys(x for nest in chain.nests for x in nest.arrays):
+            if isinstance(x, Slice):
+                slot_of[x] = moved(slot_of[x.whole], 0, turn, x.stride * x.dtype.size)
+            elif x not in slot_of:
+                slot_of[x] = moved(arena, chain.body.offsets[x], turn, 0)
         self._point(moves)
         self._add(chain.body.launches, slot_of)
         self._origin, self._constants = 0, constants

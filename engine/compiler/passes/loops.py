@@ -285,11 +285,17 @@ def _only_passes_on(primitive: Primitive) -> bool:
 def sink_sums(region: Region) -> Region:
     """Take the costly terms out of a sum that a loop carries and does not otherwise use.
 
-    A weight's gradient becomes one product after the loop. A gradient of a lookup is added to just its rows.
+    A weight's gradient becomes one product after the loop, and its bias's one sum. A gradient of a lookup is added to just its rows.
     """
 
     def edit(loop: _Editor) -> None:
         loop.inner.instructions += loop.body.instructions
+        stacked = {
+            operand
+            for x in loop.body.instructions
+            if _is_weight_gradient(loop, x)
+            for operand in x.inputs
+        }
         for position, total in enumerate(loop.carried):
             terms = _addends(loop, loop.outputs[position])
             if (
@@ -299,26 +305,29 @@ def sink_sums(region: Region) -> Region:
             ):
                 continue
             makers = [loop.makers[x] for x in terms if x in loop.makers and loop.uses[x] == 1]
-            products = [x for x in makers if loop.fills_its_stacks and _is_weight_gradient(loop, x)]
-            lookups = [
+            makers = [x for x in makers if _is_summed_unrounded(loop, x)]
+            sunk = [
                 x
                 for x in makers
-                if isinstance(x.primitive, GatherGrad)
-                and x.primitive.axis == 0
-                and _is_summed_unrounded(loop, x)
+                if loop.fills_its_stacks
+                if _is_weight_gradient(loop, x)
+                or (isinstance(x.primitive, SumTo) and x.inputs[0] in stacked)
             ]
-            if not products and not lookups:
+            lookups = [
+                x for x in makers if isinstance(x.primitive, GatherGrad) and x.primitive.axis == 0
+            ]
+            if not sunk and not lookups:
                 continue
-            like, value = (products + lookups)[0], total
+            like, value = (sunk + lookups)[0], total
             for lookup in lookups:
                 loop.inner.instructions.remove(lookup)
                 value = _add_rows(loop, lookup, value)
             for term in terms:
-                if term != total and all(term not in x.outputs for x in products + lookups):
+                if term != total and all(term not in x.outputs for x in sunk + lookups):
                     value = loop.inner.emit(like, ADD, [value, term])
             loop.outputs[position] = value
-            if products:
-                _add_afterwards(loop, position, products)
+            if sunk:
+                _add_afterwards(loop, position, sunk)
         dead = {y for x in loop.body.instructions for y in x.outputs} - {
             y for x in loop.inner.instructions for y in x.outputs
         }
@@ -350,21 +359,26 @@ def _add_rows(loop: _Editor, lookup: Instruction, total: int) -> int:
     return inner.emit(lookup, ScatterRows(adds=True), [total, checked, rows])
 
 
-def _add_afterwards(loop: _Editor, position: int, products: Sequence[Instruction]) -> None:
+def _add_afterwards(loop: _Editor, position: int, terms: Sequence[Instruction]) -> None:
     outer, result = loop.outer, loop.results[position]
-    stacks = [[loop.stack_of(x) for x in product.inputs] for product in products]
+    stacks = [
+        [loop.stack_of(x) for x in term.inputs[: 1 if isinstance(term.primitive, SumTo) else 2]]
+        for term in terms
+    ]
     loop.results[position] = outer.value(outer.specs[result])
+
+    def as_rows(like: Instruction, stack: int) -> int:
+        shape = outer.constant([-1, outer.specs[stack].sizes[-1]])
+        return outer.emit(like, Reshape(), [stack, shape])
 
     def emit() -> None:
         total = loop.results[position]
-        for product, pair in zip(products, stacks, strict=True):
-            shapes = [outer.constant([-1, outer.specs[x].sizes[-1]]) for x in pair]
-            operands = [
-                outer.emit(product, Reshape(), both) for both in zip(pair, shapes, strict=True)
-            ]
-            total = outer.emit(
-                product, ADD, [total, outer.emit(product, product.primitive, operands)]
-            )
+        for term, operands in zip(terms, stacks, strict=True):
+            if isinstance(term.primitive, SumTo):
+                operands = [*operands, outer.constant(outer.specs[result].sizes)]
+            else:
+                operands = [as_rows(term, x) for x in operands]
+            total = outer.emit(term, ADD, [total, outer.emit(term, term.primitive, operands)])
         outer.instructions[-1] = outer.instructions[-1]._replace(outputs=(result,))
 
     loop.afterwards.append(emit)
