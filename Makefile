@@ -32,6 +32,7 @@ fuzz: $(VENV)/.dev$(CUDA)
 	$(BIN)/python -m tests.fuzz native $(NATIVE) --first $(FIRST)
 	$(BIN)/python -m tests.fuzz cuda $(SIMULATED) --first $(FIRST)
 	$(BIN)/python -m tests.fuzz native $(SIMULATED) --first $(FIRST) --sizes
+	$(BIN)/python -m tests.fuzz native $(SIMULATED) --first $(FIRST) --chains
 
 # Holds headrace, real TensorFlow and the stored values against one another.
 test-oracle: $(VENV)/.dev$(CUDA) $(ORACLE)/.done

@@ -20,6 +20,7 @@ class Routine:
     extents: tuple[int, ...]
     results: Sequence[tuple[Shape, DType]]
     work: int  # as in `Nest.work`
+    multiplications = 0  # of its matrix products
     is_collective = False  # then it runs even if unused, in its turn, on a stream kept for those
 
 

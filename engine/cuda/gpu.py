@@ -19,7 +19,8 @@ from ...shape.dtypes import as_dtype
 from ...shape.errors import InternalError, ResourceExhaustedError
 from ...shape.spec import Array, Spec
 from ..fallback import warn_once
-from ..runtime.device import Device
+from ..options import Options
+from ..runtime.device import Device, Peak
 from .libraries import nccl
 from .libraries.base import is_library_error, is_out_of_memory
 from .subnormals import keep_subnormals
@@ -198,3 +199,10 @@ class Gpu(Device):
 
     def check_compiler(self) -> None:
         nvrtc.toolchain(self.arch)
+
+    def peak(self, options: Options) -> Peak:
+        """From the card's clocks, which are in kHz. Tensor cores go beyond it."""
+        card = self.xp.cuda.Device(self.number).attributes
+        lanes = card["MultiProcessorCount"] * (64 if int(self.arch[3:]) <= 80 else 128)
+        bus_bytes = card["GlobalMemoryBusWidth"] / 8
+        return Peak(2e3 * card["ClockRate"] * lanes, 2e3 * card["MemoryClockRate"] * bus_bytes)

@@ -13,10 +13,11 @@ from ...shape.spec import Array, Spec
 from ..building import Build
 from ..compiler.schedule import Schedule, Target
 from ..options import Options
-from ..runtime.device import Code, Device, check_size
+from ..runtime.device import Code, Device, Peak, check_size
 from .emit import TARGET, chain_costs
 from .executable import MAX_THREADS, RUNTIME, NativeCode, missing, thread_count
 from .gemm import core
+from .peak import measure_peak
 from .toolchain import get_toolchain
 
 
@@ -45,6 +46,9 @@ class CpuDevice(Device):
 
     def check_compiler(self) -> None:
         get_toolchain()
+
+    def peak(self, options: Options) -> Peak:
+        return Peak(measure_peak(get_toolchain(), _threads(options)))
 
     def expect(self, products: Collection[DType]) -> None:
         toolchain = get_toolchain()

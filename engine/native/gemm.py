@@ -38,8 +38,8 @@ def panel_bytes(toolchain: Toolchain) -> int:
     return toolchain.vector_bytes * _tile_vectors(toolchain)
 
 
-def core(dtype: DType, toolchain: Toolchain) -> Function:
-    """Integers are unsigned there, so they wrap."""
+def with_tiles(header: str, dtype: DType, toolchain: Toolchain) -> str:
+    """The source of a library that builds on gemm_tile.h. Integers are unsigned there, so they wrap."""
     floats = {4: "float", 8: "double"}
     integers = {1: "char", 2: "short", 4: "int", 8: "long long"}
     macros = {
@@ -52,7 +52,11 @@ def core(dtype: DType, toolchain: Toolchain) -> Function:
         "MOST_STREAMS": _MOST_STREAMS,
     }
     lines = [f"#define {name} {value}\n" for name, value in macros.items()]
-    return Function("kernel", "".join(lines) + '#include "gemm.h"\n', is_library=True)
+    return "".join(lines) + f'#include "{header}"\n'
+
+
+def core(dtype: DType, toolchain: Toolchain) -> Function:
+    return Function("kernel", with_tiles("gemm.h", dtype, toolchain), is_library=True)
 
 
 def _grid(batch: int, rows: int, columns: int, lanes: int, threads: int) -> tuple[int, int]:

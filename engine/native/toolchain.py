@@ -18,7 +18,6 @@ from ...shape.errors import CompileError
 from .. import building, cache
 
 _HERE = Path(__file__).parent
-_HEADERS = ("prelude.h", "vector_math.h", "gemm.h", "gemm_tile.h", "runtime.h")
 # None of these changes a result: without contraction a value has the same bits wherever it is computed.
 _FLAGS = (
     "-std=gnu11", "-ffp-contract=off", "-fno-math-errno",
@@ -125,7 +124,7 @@ def _probe(compiler: tuple[str, ...], extra: str) -> Toolchain:
         flags.append(f"-mprefer-vector-width={8 * width}")
     headers = [
         header("scalar.h"),
-        *[(_HERE / name).read_text(encoding="utf-8") for name in _HEADERS],
+        *[path.read_text(encoding="utf-8") for path in sorted(_HERE.glob("*.h"))],
     ]
     identity = cache.digest(*sorted(macros.splitlines()), *compiler[1:], *flags, *headers)
     return Toolchain((*compiler, *flags), identity, width, registers)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,13 @@ class StepFailed(Exception):
 
     def __init__(self, code: int, step: int = 0) -> None:
         self.code, self.step = code, step
+
+
+class Peak(NamedTuple):
+    """The most that a device does in a second."""
+
+    operations: float  # in float32, where a multiply-add counts twice
+    nbytes: float = float("inf")  # a CPU's caches have no one rate
 
 
 def check_size(nbytes: int) -> None:
@@ -142,6 +149,9 @@ class Device:
 
     def check_compiler(self) -> None:
         """Raise CompileError if no kernel at all can be compiled for this device."""
+        raise NotImplementedError
+
+    def peak(self, options: Options) -> Peak:
         raise NotImplementedError
 
     def expect(self, products: Collection[DType]) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 from ...graph.picture import Picture, shortened
 from ...shape.errors import OpError
 from ...shape.spec import Spec
+from ..compiler.counts import counts
 from ..compiler.region import NotLowerable
 from ..compiler.schedule import Launch, whole_of
 from ..runtime.atomic import AtomicSegment
@@ -28,6 +29,8 @@ class KernelSummary(NamedTuple):
     after: tuple[int, ...] = ()  # the kernels whose results it reads
     inside: tuple[str, ...] = ()  # the branches and loops that it is in, the outermost first
     turns: int = 0  # of the chain that it is in; its extents are then those of one turn
+    nbytes: int = 0  # that it reads and writes, over all of those turns
+    operations: int = 0  # of arithmetic, likewise; a multiply-add counts twice
 
 
 class Unfused(NamedTuple):
@@ -54,6 +57,8 @@ class Explanation:
         return "partly compiled" if self.op_by_op else "compiled"
 
     def __str__(self) -> str:
+        from tqdm import tqdm
+
         lines = [
             f"{self.device}, {self.tier}: {len(self.kernels)} kernels in {self.segments} segments "
             f"on {self.streams} streams, arena {self.arena_bytes:,} bytes"
@@ -65,7 +70,10 @@ class Explanation:
             why = f"  [{kernel.why_separate}]" if kernel.why_separate else ""
             lines.append(
                 f"{number:4} stream {kernel.stream}  {kernel.template:9} "
-                f"{' x '.join(map(str, kernel.extents)):24} {', '.join(kernel.ops[:3])}{more}{inside}{why}"
+                f"{' x '.join(map(str, kernel.extents)):24} "
+                f"{tqdm.format_sizeof(kernel.nbytes, 'B'):>6} "
+                f"{tqdm.format_sizeof(kernel.operations, 'op'):>7}  "
+                f"{', '.join(kernel.ops[:3])}{more}{inside}{why}"
             )
         reasons: dict[str, list[str]] = {}
         for op, reason in self.op_by_op:
@@ -144,6 +152,7 @@ def _add_segment(result: Explanation, segment: Segment, outer: tuple[str, ...]) 
     result.live_bytes = max(result.live_bytes, schedule.live_bytes)
     writers: dict[object, list[int]] = {}
     for launch, inside in schedule.walk():
+        turns = sum(x.chain.turns for x in inside if x.chain)
         summary = KernelSummary(
             launch.kind,
             schedule.extents(launch),
@@ -153,7 +162,8 @@ def _add_segment(result: Explanation, segment: Segment, outer: tuple[str, ...]) 
             tuple(nest.kind for nest in launch.nests),
             tuple(sorted({number for x in launch.arrays for number in writers.get(whole_of(x), ())})),
             (*outer, *[x.ops[-1].name for x in inside if x.nested]),
-            sum(x.chain.turns for x in inside if x.chain),
+            turns,
+            *counts(launch, schedule.sizes) * max(turns, 1),
         )
         for array in [x for nest in launch.nests for x in nest.written]:
             writers.setdefault(whole_of(array), []).append(len(result.kernels))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import statistics
 import time
@@ -14,9 +15,12 @@ from typing import NamedTuple
 from ...graph.operation import Operation
 from ...graph.site import Site
 from ...shape.spec import Array
+from ...shape.symbolic import evaluate
+from ..compiler.counts import counts
+from ..compiler.schedule import Launch
 from ..runtime.atomic import AtomicSegment
 from ..runtime.control_flow import ControlFlowKernel
-from ..runtime.device import Device
+from ..runtime.device import Device, Peak
 from ..runtime.executor import Executor, Plan
 from ..runtime.kernel import Kernel, Node
 from ..runtime.segment import Segment
@@ -31,6 +35,9 @@ class Timing(NamedTuple):
     ops: tuple[str, ...]
     lines: tuple[Site, ...]
     stream: int = 0
+    nbytes: int = 0  # over all turns; 0 if it ran op by op, or their number depends on data
+    operations: int = 0
+    share_of_peak: float | None = None  # of arithmetic or of bandwidth, whichever is larger
 
 
 @dataclass
@@ -42,6 +49,7 @@ class Profile:
 
     device: str
     kernels: list[Timing]
+    peak_operations: float | None = None  # in a second, in float32
 
     @property
     def seconds(self) -> float:
@@ -59,8 +67,9 @@ class Profile:
                 f"{os.path.basename(site.filename)}:{site.line}" for site in row.lines[:3]
             )
             share = row.seconds / (self.seconds or 1)
+            peak = "" if row.share_of_peak is None else f"{row.share_of_peak:.0%} of peak"
             lines.append(
-                f"{row.seconds * 1e6:10,.1f} us {share:6.1%}  {row.kernel:28} {ops}  ({sites})"
+                f"{row.seconds * 1e6:10,.1f} us {share:6.1%} {peak:>12}  {row.kernel:28} {ops}  ({sites})"
             )
         return "\n".join(lines)
 
@@ -83,6 +92,17 @@ def _timing(kernel: str, ops: Sequence[Operation], stream: int = 0) -> Timing:
     )
 
 
+def _turns(launch: Launch, sizes: Sequence[int]) -> int:
+    """Of a chain or a loop, or 0 if that is not known."""
+    count = launch.nested.count or 0 if launch.nested else math.prod(launch.extents)
+    return max(int(evaluate(count, sizes)), 0)
+
+
+def _with_share(row: Timing, peak: Peak) -> Timing:
+    least = max(row.operations / peak.operations, row.nbytes / peak.nbytes)
+    return row._replace(share_of_peak=least / row.seconds) if row.nbytes and row.seconds else row
+
+
 class _Profiler:
     """Runs nodes as they run once hot, but leaves their counts of runs alone."""
 
@@ -92,7 +112,12 @@ class _Profiler:
         self.rows: dict[tuple[Kernel, int], tuple[Timing, list[float]]] = {}
 
     def _add(self, kernel: Kernel, number: int, row: Timing, seconds: float) -> None:
-        self.rows.setdefault((kernel, number), (row, [0.0] * self._runs))[1][self.run] += seconds
+        first, times = self.rows.get((kernel, number), (row, [0.0] * self._runs))
+        if first is not row and not self.run:  # the host is stepping through a loop
+            nbytes, operations = first.nbytes + row.nbytes, first.operations + row.operations
+            first = first._replace(nbytes=nbytes, operations=operations)
+        times[self.run] += seconds
+        self.rows[kernel, number] = first, times
 
     def invoke(self, node: Node, values: Sequence[Array]) -> Sequence[Array]:
         kernel = node.kernel
@@ -111,7 +136,10 @@ class _Profiler:
         for number, (launch, inside) in enumerate(executable.schedule.walk()):
             extents = " x ".join(map(str, executable.schedule.extents(launch)))
             label = f"{place_of(inside)}{launch.kind} {extents}"
-            self._add(kernel, number, _timing(label, launch.ops, launch.stream), times[number])
+            sizes = executable.schedule.sizes
+            done = counts(launch, sizes) * math.prod(_turns(x, sizes) for x in inside)
+            row = _timing(label, launch.ops, launch.stream)._replace(**done._asdict())
+            self._add(kernel, number, row, times[number])
         return results
 
     def _op_by_op(
@@ -135,4 +163,7 @@ def profile(plan: Plan, inputs: Sequence[Array], executor: Executor, runs: int) 
             restore()
     rows = profiler.rows.values()
     timings = [row._replace(seconds=statistics.median(times[-runs:])) for row, times in rows]
-    return Profile(executor.device.name, timings)
+    if not any(row.nbytes for row in timings):  # and there may be no compiler to measure a peak with
+        return Profile(executor.device.name, timings)
+    peak = executor.device.peak(executor.options)
+    return Profile(executor.device.name, [_with_share(x, peak) for x in timings], peak.operations)

@@ -180,3 +180,30 @@ def test_out_of_memory_says_how_much_and_for_what(gpu, name):
 def test_a_step_on_device_feeds_can_be_profiled(cupy):
     x = floats([8])
     assert len(open_session("cuda").profile(x + 1, {x: cupy.zeros(8, np.float32)}, 2).kernels) == 1
+
+
+def test_a_training_steps_loss_and_status_come_back_without_a_copy(simulator):
+    fetches, feeds = training(mlp)
+    session, oracle = hr.Session(device="cuda", compile="always", capture=False), open_session("numpy")
+    for runner in (session, oracle):
+        runner.run(hr.global_variables_initializer())
+    for seed in range(3):
+        batch, before = feeds(np.random.default_rng(seed)), simulator.counts["copies"]
+        found = session.run(fetches, batch)[0]
+        np.testing.assert_allclose(found, oracle.run(fetches, batch)[0], 1e-5)
+    assert simulator.counts["copies"] - before == 1  # the feeds
+    labels = next(x for x in batch if x.dtype.is_integer)
+    with pytest.raises(hr.errors.InvalidArgumentError):
+        session.run(fetches, batch | {labels: batch[labels] + 1000})
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_feed_goes_up_in_chunks(simulator, order):
+    x, y, session = floats([501, 700]), floats([]), open_session("cuda")
+    picked = x[::100, ::99] + y
+    for offset in range(2):
+        value = np.asarray(np.arange(501 * 700).reshape(501, 700) + offset, np.float32, order)
+        before = simulator.counts["copies"]
+        found = session.run(picked, {x: value, y: 1})
+        np.testing.assert_array_equal(found, value[::100, ::99] + 1)
+    assert simulator.counts["copies"] - before >= 5

@@ -72,15 +72,17 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--sizes", action="store_true", help="run each program at several sizes")
+    parser.add_argument("--chains", action="store_true", help="train random layers, in chains")
     options = parser.parse_args()
     if "GPUSIM_SANITIZE" not in os.environ:
         restart_under_sanitizers()
     del os.environ["LD_PRELOAD"]  # the compiler has no need of it
 
     from tests import gpusim
-    from tests.fuzz import failures, sizes
+    from tests.fuzz import chains, failures, sizes
 
     os.environ["HEADRACE_CFLAGS"] = " ".join(gpusim.modules.SANITIZERS)
+    find = sizes.failures if options.sizes else chains.failures if options.chains else failures
     gc.set_threshold(50_000)
     seeds, count = range(options.first, options.first + options.count), 0
     with tempfile.TemporaryDirectory() as os.environ["HEADRACE_CACHE_DIR"], gpusim.installed():
@@ -89,7 +91,7 @@ def main():
             print(f"seeds {batch.start} to {batch.stop - 1}", file=sys.stderr, flush=True)
             # Every fourth batch keeps the arena and the optimiser, which are under test too.
             with guarded_arrays() if start // BATCH % 4 else contextlib.nullcontext():
-                reports = (sizes.failures if options.sizes else failures)(batch, options.backend)
+                reports = find(batch, options.backend)
             count += len(reports)
             print(*[report + "\n" for report in reports], sep="", end="", flush=True)
     print(f"{options.backend}: {len(seeds)} programs, {count} failures")

@@ -190,6 +190,11 @@ class Device:
         if device:
             raise CUDARuntimeError(101)
 
+    @property
+    def attributes(self):
+        clocks = {"ClockRate": 1_980_000, "MemoryClockRate": 2_619_000}
+        return {"MultiProcessorCount": 132, "GlobalMemoryBusWidth": 5120, **clocks}
+
     def __enter__(self):
         return self
 

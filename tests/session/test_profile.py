@@ -2,9 +2,10 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import headrace as hr
-from tests.support import floats
+from tests.support import floats, open_session
 from tests.support.models import losses, training, transformer
 
 
@@ -38,3 +39,23 @@ def test_a_profile_shows_what_runs_between_segments():
         "op by op: CallbackKernel",
         "map 3",
     ]
+
+
+@pytest.mark.parametrize("name", ["native", "cuda"])
+def test_a_kernels_bytes_and_operations_are_counted(gpu, name):
+    a, b, session = floats([30, 20]), floats([20, 10]), open_session(name)
+    y, feeds = hr.exp(a @ b), {a: np.zeros(a.dims), b: np.zeros(b.dims)}
+    for (kernel,) in (session.explain(y, feeds).kernels, session.profile(y, feeds).kernels):
+        assert (kernel.nbytes, kernel.operations) == (4 * (600 + 200 + 300), 300 * (2 * 20 + 1))
+    assert "4.40kB" in str(session.explain(y, feeds))
+
+
+def test_a_profile_gives_the_share_of_the_peak_over_all_of_a_loops_turns():
+    x, session = floats([40, 40]), open_session("native")
+    _, y = hr.while_loop(lambda i, y: i < 9, lambda i, y: (i + 1, y @ x), [0, x])
+    profile = session.profile(y, {x: np.eye(40)})
+    product = max(profile.kernels, key=lambda row: row.operations)
+    assert product.operations == 9 * 2 * 40**3
+    rate = product.operations / product.seconds
+    assert product.share_of_peak == pytest.approx(rate / profile.peak_operations)
+    assert "% of peak" in str(profile)

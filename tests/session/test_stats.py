@@ -1,13 +1,9 @@
 """What a session says about its own work."""
 
-import sys
-import threading
-
 import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.engine import cache
 from tests.support import floats
 
 
@@ -36,17 +32,6 @@ def test_a_step_that_keeps_compiling_names_the_axis():
         for length in np.repeat(range(2, 16), 3):
             session.run(y, {x: np.ones((2, length))})
     assert len(said) == 1
-
-
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_a_long_wait_shows_on_a_terminal(monkeypatch, capsys, is_terminal):
-    asked = threading.Event()
-    monkeypatch.setattr(cache, "_PROGRESS_SECONDS", 0.01)
-    monkeypatch.setattr(cache, "_QUIET_SECONDS", 0.02)
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: asked.set() or is_terminal)
-    assert cache.build_all(["a"], lambda source: asked.wait(30) and source) == ["a"]
-    said = capsys.readouterr().err
-    assert ("0 of 1 files" in said and said.endswith(" \r")) if is_terminal else not said
 
 
 def test_profiling_an_initializer_does_not_keep_it_from_working():

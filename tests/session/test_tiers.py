@@ -10,7 +10,7 @@ import pytest
 
 import headrace as hr
 from headrace._src.engine import cache
-from headrace._src.engine.runtime import segment, tiering
+from headrace._src.engine.runtime import tiering
 from headrace._src.engine.session import session as sessions
 from tests.support import floats, open_session, python
 from tests.support.models import losses, mlp, training
@@ -45,8 +45,8 @@ def test_changing_shapes_share_one_compilation(auto, loaded, sizes):
 
 
 def test_heavy_work_compiles_on_its_first_run(auto, loaded, monkeypatch):
-    monkeypatch.setattr(segment, "HEAVY_WORK", 1e8)
-    x = floats([None, None])
+    monkeypatch.setattr(tiering, "HEAVY_WORK", 1e8)
+    x = floats([None, 600])
     assert auto.run(x @ x, {x: np.ones((600, 600))})[0, 0] == 600
     assert len(loaded) == 1
 
@@ -128,7 +128,7 @@ TRAIN = """
 import headrace as hr
 from tests.support.models import losses, mlp, training
 step = training(mlp, batch=200, width=300)
-print([float(x).hex() for x in losses(hr.Session(device="cpu"), *step, 8)])
+print([float(x).hex() for x in losses(hr.Session(device="cpu"), *step, 40)])
 """
 
 
@@ -137,7 +137,7 @@ def test_results_are_bit_identical_whatever_the_cache_and_thread_count(tmp_path)
     folder = tmp_path / "a cáche"
     cold = python("-c", TRAIN, HEADRACE_CACHE_DIR=str(folder)).stdout
     built = {path: path.stat().st_ino for path in folder.iterdir()}
-    assert {path.suffix for path in built} == {".c", ".so"}
+    assert {path.suffix for path in built} == {".c", ".so", ".ref"}
     assert folder.stat().st_mode & 0o077 == 0
     assert python("-c", TRAIN, HEADRACE_CACHE_DIR=str(folder)).stdout == cold
     assert {path: path.stat().st_ino for path in folder.iterdir()} == built

@@ -199,9 +199,10 @@ API cudaGetDeviceProperties(char *out) {
 }
 
 API cudaDeviceGetAttribute(int *out, int attribute) {
-  enum { MAX_THREADS = 1, SHARED = 8, WARP = 10, PROCESSORS = 16, MAJOR = 75 };
+  enum { MAX_THREADS = 1, SHARED = 8, WARP = 10, CLOCK = 13, PROCESSORS = 16, MEMORY_CLOCK = 36, BUS = 37, MAJOR = 75 };
   std::map<int, int> known = {
-      {MAX_THREADS, 1024}, {SHARED, SHARED_BYTES}, {WARP, 32}, {PROCESSORS, 132}, {MAJOR, 9}};
+      {MAX_THREADS, 1024}, {SHARED, SHARED_BYTES}, {WARP, 32}, {PROCESSORS, 132}, {MAJOR, 9},
+      {CLOCK, 1980000}, {MEMORY_CLOCK, 2619000}, {BUS, 5120}};
   return *out = known[attribute], OK;
 }
 
