@@ -7,7 +7,7 @@ from ..compiler.chain_costs import ChainCosts
 from ..compiler.jobs import Template
 from ..compiler.loop_ir import Nest
 from ..compiler.schedule import Target
-from . import loops
+from . import loops, winograd
 from .functions import CHAIN_BYTES, CKernel, define, useful_threads
 from .gemm import gemm_kernel
 from .printer import CPrinter, loop
@@ -29,6 +29,7 @@ TARGET = Target(
     reduction_chunk=_reduction_chunk,
     packs_operands=True,
     keeps_symbolic_rows=True,
+    route=winograd.route,
 )
 
 
@@ -64,6 +65,8 @@ def emit(
     is_cold: bool = False,
 ) -> CKernel:
     template, work = nest.template, nest.work
+    if isinstance(nest.routine, winograd.Winograd):
+        return nest.routine.kernel(nest, toolchain)
     if template is Template.GEMM:
         return gemm_kernel(nest, toolchain, threads, scope, is_cold)
     if template is Template.SCATTER:

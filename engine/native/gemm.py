@@ -38,7 +38,7 @@ def panel_bytes(toolchain: Toolchain) -> int:
     return toolchain.vector_bytes * _tile_vectors(toolchain)
 
 
-def with_tiles(header: str, dtype: DType, toolchain: Toolchain) -> str:
+def with_tiles(header: str, dtype: DType, toolchain: Toolchain, **more: int) -> str:
     """The source of a library that builds on gemm_tile.h. Integers are unsigned there, so they wrap."""
     floats = {4: "float", 8: "double"}
     integers = {1: "char", 2: "short", 4: "int", 8: "long long"}
@@ -48,15 +48,15 @@ def with_tiles(header: str, dtype: DType, toolchain: Toolchain) -> str:
         "IS_DOUBLE": int(dtype.size == 8),
         "TILE_ROWS": TILE_ROWS,
         "TILE_VECTORS": _tile_vectors(toolchain),
-        "SCRATCH_BYTES": KERNEL_BYTES,
-        "MOST_STREAMS": _MOST_STREAMS,
+        **more,
     }
     lines = [f"#define {name} {value}\n" for name, value in macros.items()]
     return "".join(lines) + f'#include "{header}"\n'
 
 
 def core(dtype: DType, toolchain: Toolchain) -> Function:
-    return Function("kernel", with_tiles("gemm.h", dtype, toolchain), is_library=True)
+    limits = {"SCRATCH_BYTES": KERNEL_BYTES, "MOST_STREAMS": _MOST_STREAMS}
+    return Function("kernel", with_tiles("gemm.h", dtype, toolchain, **limits), is_library=True)
 
 
 def _grid(batch: int, rows: int, columns: int, lanes: int, threads: int) -> tuple[int, int]:

@@ -30,6 +30,12 @@ _RESULTS = [(2, 7, 6, 5), (2, 4, 2, 5), (2, 5, 7, 5), (2, 2, 3, 5)]
 _RESULT_SHAPES = list(zip(SLIDINGS, _RESULTS, strict=True))
 
 
+def turned(filters: Operand) -> Operand:
+    """The filters that take a convolution's gradient back to its image."""
+    backwards = (None, None, -1)
+    return Transpose((0, 1, 3, 2)).lower(StridedSlice((backwards, backwards)).lower(filters))
+
+
 @dataclass(frozen=True, eq=False)
 class _Convolution(Primitive):
     sliding: Sliding = Sliding()  # noqa: RUF009 (it is immutable)
@@ -128,10 +134,8 @@ class Conv2DBackpropInput(_Convolution):
         image = tuple(shape.value.tolist())
         if not dy.size or not math.prod(image):
             return full(image, 0, dy.dtype)
-        backwards = (None, None, -1)
-        turned = Transpose((0, 1, 3, 2)).lower(StridedSlice((backwards, backwards)).lower(filters))
         unit = Conv2D(Sliding(dilations=self.sliding.dilations))
-        return unit.lower(spread(dy, self.sliding.axes(image, filters.shape)), turned)
+        return unit.lower(spread(dy, self.sliding.axes(image, filters.shape)), turned(filters))
 
     def work(self, operands: Sequence[Spec], results: Sequence[Spec]) -> int:
         return 2 * math.prod(operands[0].sizes) * math.prod(operands[1].sizes[:3])

@@ -21,7 +21,8 @@ def test_a_profile_lists_each_kernel_with_its_source_and_changes_no_state(
     plan = session.explain(fetches, batch)
     assert len(profile.kernels) == len(plan.kernels or plan.op_by_op)
     assert profile.seconds > 0 or backend == "cuda"  # a simulated kernel takes no time
-    assert "models.py:" in str(profile) and "dense/MatMul" in str(profile)
+    assert "models.py:" in str(profile) and profile.kernels[0].ops[0] in str(profile)
+    assert any("dense/MatMul" in kernel.ops for kernel in profile.kernels)
     profile.write_trace(tmp_path / "trace.json")
     events = json.loads(Path(tmp_path / "trace.json").read_text())["traceEvents"]
     assert [(event["name"], event["ph"]) for event in events] == [
