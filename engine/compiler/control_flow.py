@@ -103,7 +103,9 @@ def lower_control_flow(
     repeats = None if count is None else Repeats(count, loop.reverse)
     bodies = [
         builder.part(
-            dataclasses.replace(x, carried=loop.carried, rows=rows, repeats=repeats) if record is loop else x,
+            dataclasses.replace(x, carried=loop.carried, rows=rows, repeats=repeats)
+            if record is loop
+            else x,
             [*range(loop.carried), *inputs[loop.carried :]],
             range(len(results)),
         )

@@ -80,7 +80,10 @@ def chain_body(whole: Nest, chain: Chain, define: Callable[[Nest, Body], str]) -
             guard = f"if (threadIdx.x < {body.threads}) " if body.threads < THREADS else ""
             call = f"{guard}{key[0]}({', '.join(['part', 'shared', *names])});"
             calls += [f"{label}:", "#pragma unroll 1"]
-            calls += [*block(f"for (index part = 0; part < {body.blocks}; part++)", [call]), "break;"]
+            calls += [
+                *block(f"for (index part = 0; part < {body.blocks}; part++)", [call]),
+                "break;",
+            ]
     step = [*declarations, *block("switch (step)", cases + calls), "__syncthreads();"]
     lines = ["#pragma unroll 1", *block(f"for (int step = 0; step < {len(steps)}; step++)", step)]
     if chain.repeats:

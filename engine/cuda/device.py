@@ -40,7 +40,9 @@ class CudaDevice(Gpu):
         self._may_capture = options.capture
         me = weakref.proxy(self)  # a cycle would keep the scratch until a collection
         router = Router(lambda *asked: me.call(me.library, *asked), options.precision == "tf32")
-        self.target = dataclasses.replace(self.target, route=router, may_chain=lambda: me.call(me.passes, "chain fusion"))
+        self.target = dataclasses.replace(
+            self.target, route=router, may_chain=lambda: me.call(me.passes, "chain fusion")
+        )
 
     def _captures(self) -> bool:
         """Whether steps are captured. Raises CompileError if not even plain launches work."""

@@ -43,7 +43,9 @@ def loading(device: Gpu) -> Iterator[None]:
 class CudaCode(Code):
     """It knows no size, and no address but those of its constants."""
 
-    def __init__(self, schedule: Schedule, device: Gpu, captures: bool, may_map: Callable[[], bool]) -> None:
+    def __init__(
+        self, schedule: Schedule, device: Gpu, captures: bool, may_map: Callable[[], bool]
+    ) -> None:
         mapped = with_mapped_results(schedule, device.target.max_arguments // 2)
         mapped = mapped if mapped and may_map() else None
         self.schedule = schedule = mapped or schedule
@@ -63,6 +65,7 @@ class CudaExecutable(Executable):
     kernels, and makes the copies that it needs around that.
     """
 
+    code: CudaCode
     _may_be_running = False
     _abandoned: ClassVar[list[CudaExecutable]] = []
 

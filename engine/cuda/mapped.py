@@ -45,7 +45,9 @@ def with_mapped_results(schedule: Schedule, most_arguments: int) -> Schedule | N
         if any(x in nest.written for nest in launch.nests for x in schedule.words)
     ]
     for number, launch in reversed(list(enumerate(launches))):
-        fits = _is_generated(launch) and len(launch.arrays) + 2 * len(schedule.words) <= most_arguments
+        fits = (
+            _is_generated(launch) and len(launch.arrays) + 2 * len(schedule.words) <= most_arguments
+        )
         if fits and all(launch.clock[stream] >= check for stream, check in checks):
             copies = tuple(
                 Assign(Report(1, x.dtype, Role.OUTPUT, word=x), load(x, Index()), Index())

@@ -17,6 +17,7 @@ from ..compiler.c_printer import index_code, value_type
 from ..compiler.loop_ir import Assign, Local, Loop, Nest
 from ..compiler.passes.arena import ceil_div, round_up
 from .functions import KERNEL_BYTES, Argument, CKernel, Function, define, useful_threads
+from .pairs import in_pairs, stored_pair
 from .panels import Panels
 from .printer import CPrinter, loop
 from .toolchain import Toolchain
@@ -54,8 +55,9 @@ def with_tiles(header: str, dtype: DType, toolchain: Toolchain, **more: int) -> 
     return "".join(lines) + f'#include "{header}"\n'
 
 
-def core(dtype: DType, toolchain: Toolchain) -> Function:
+def core(dtype: DType, toolchain: Toolchain, is_paired: bool = False) -> Function:
     limits = {"SCRATCH_BYTES": KERNEL_BYTES, "MOST_STREAMS": _MOST_STREAMS}
+    limits |= {"IS_PAIRED": 1} if is_paired else {}
     return Function("kernel", with_tiles("gemm.h", dtype, toolchain, **limits), is_library=True)
 
 
@@ -115,17 +117,17 @@ class _Describer:
         return [self._define("offsets", parameters, body, self._printer()), 0]
 
     def operand(self, factor: Expr, axis: str) -> list[_Field]:
+        stored = stored_pair(factor)
         if isinstance(factor, Load) and not factor.args:
-            index = factor.index
-            if isinstance(factor.source, Panels):
+            stored = factor, factor.index
+        if stored:
+            source, index = stored[0].source, stored[1]
+            if isinstance(source, Panels):
                 index = index.substitute({"n": Index(), "c": Index()})
             if layout := _layout(index, axis, "c"):
-                walks = [
-                    x
-                    for pair in zip(layout, ("b", axis, "c"), strict=True)
-                    for x in self._walk(*pair)
-                ]
-                return [factor.source, index.constant, *walks, None]
+                pairs = zip(layout, ("b", axis, "c"), strict=True)
+                walks = [x for pair in pairs for x in self._walk(*pair)]
+                return [source, index.constant, *walks, None]
         is_across = any(is_unit(x.index.stride(axis)) for x in loads(factor))
         return [0, 0, None, 0, None, int(is_across), None, 0, self._fill(factor, axis, is_across)]
 
@@ -174,6 +176,8 @@ def gemm_kernel(
     nest: Nest, toolchain: Toolchain, threads: int, scope: Scope | None, is_cold: bool
 ) -> CKernel:
     """`is_cold` says that its arrays will not be in the cache."""
+    paired = in_pairs(nest) if toolchain.multiplies_pairs else None
+    nest = paired or nest
     batch, rows, columns = (axis.extent for axis in nest.outer)
     depth, (total,) = nest.loops[0].extent, nest.loops[0].accumulations
     left, right = total.value.args
@@ -193,7 +197,9 @@ def gemm_kernel(
         *(int(is_packed), int(is_cold), describer.finish(), len(streams)),
         *[field for stream in streams for field in stream],
     ]
-    return CKernel(core(dtype, toolchain), _flattened(fields), batch * down * across, work)
+    return CKernel(
+        core(dtype, toolchain, bool(paired)), _flattened(fields), batch * down * across, work
+    )
 
 
 def _flattened(fields: list[_Field]) -> list[Argument]:

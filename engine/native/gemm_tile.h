@@ -15,7 +15,12 @@ typedef T vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T)), m
 #endif
 
 // Contraction is off for the whole build, so the fused instruction is asked for by name.
-#if IS_FLOAT && defined(__AVX512F__) && IS_DOUBLE
+#if IS_PAIRED  // each float of `a` and `b` holds two bfloat16
+SCALAR vector fused(vector a, vector b, vector c) {
+  __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+  return c;
+}
+#elif IS_FLOAT && defined(__AVX512F__) && IS_DOUBLE
 #define fused(a, b, c) __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4)
 #elif IS_FLOAT && defined(__AVX512F__)
 #define fused(a, b, c) __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4)

@@ -26,7 +26,9 @@ class Order(enum.IntEnum):
     NEXT = 2  # end, status or 0, condition or 0, turn, turns left, direction, most turns
     CHOOSE = 3  # end, status or 0, predicate, second body
     JUMP = 4  # target
-    CHAIN = 5  # turns, end, its table's start and length, repeats, direction, arrays, and their slots
+    CHAIN = (
+        5  # turns, end, its table's start and length, repeats, direction, arrays, and their slots
+    )
 
 
 class Task(NamedTuple):

@@ -37,6 +37,7 @@ class Toolchain:
     identity: str  # all but the source that decides what a library holds
     vector_bytes: int
     vector_registers: int
+    multiplies_pairs: bool = False  # of bfloat16, faster than it multiplies floats
 
     @property
     def compiler(self) -> building.Compiler:
@@ -127,7 +128,9 @@ def _probe(compiler: tuple[str, ...], extra: str) -> Toolchain:
         *[path.read_text(encoding="utf-8") for path in sorted(_HERE.glob("*.h"))],
     ]
     identity = cache.digest(*sorted(macros.splitlines()), *compiler[1:], *flags, *headers)
-    return Toolchain((*compiler, *flags), identity, width, registers)
+    # Intel's cores have the instruction too, but get no more products out of it.
+    pairs = "__AVX512BF16__" in defined and any(x.startswith("__znver") for x in defined)
+    return Toolchain((*compiler, *flags), identity, width, registers, pairs)
 
 
 class Library:

@@ -74,7 +74,10 @@ class Winograd(Routine):
     def kernel(self, nest: Nest, toolchain: Toolchain) -> CKernel:
         source = with_tiles("winograd.h", dtypes.float32, toolchain, MOST_CHANNELS=_MOST_CHANNELS)
         (statement,) = nest.statements
-        arrays = [*[x.source for x in statement.value.args if isinstance(x, Load)], statement.target]
+        arrays = [
+            *[x.source for x in statement.value.args if isinstance(x, Load)],
+            statement.target,
+        ]
         function = Function(self.function, source, is_library=True)
         return CKernel(function, [*self.numbers, *arrays], self.units, self.work)
 
@@ -96,14 +99,18 @@ def _convolve(s: _Sizes, x: Operand, filters: Operand) -> Operand:
     )
     (transformed,) = call(transform, first_element(filters))
     group = 24 if transformed.size <= 1 << 17 else 48
-    shape = s.images, s.rows, s.columns, s.filters
-    return _call("convolve", s, [group], ceil_div(s.patches, group), shape, x, filters, transformed)
+    result = s.images, s.rows, s.columns, s.filters
+    return _call(
+        "convolve", s, [group], ceil_div(s.patches, group), result, x, filters, transformed
+    )
 
 
 def _filter_gradient(s: _Sizes, x: Operand, dy: Operand) -> Operand:
     """The shares do not follow the number of threads, since they decide how it rounds."""
     down, across = (ceil_div(n, _WIDEST_BLOCK) for n in (s.channels, s.filters))
-    block = [round_up(ceil_div(*pair), _MULTIPLE) for pair in ((s.channels, down), (s.filters, across))]
+    block = [
+        round_up(ceil_div(*pair), _MULTIPLE) for pair in ((s.channels, down), (s.filters, across))
+    ]
     wanted = min(typical(s.patches) // 256, 32 // (down * across))
     shares = 1 << max(wanted.bit_length() - 1, 0)
     shape = shares, 3, 3, s.channels, s.filters
@@ -122,10 +129,10 @@ def route(primitive: Primitive, operands: Sequence[Operand]) -> Operand | None:
     if not is_plain or first.dtype is not dtypes.float32:
         return None
     down, across = sliding.axes(image, taps)
-    result = down.count, across.count, taps[3]
+    (images, height, width, channels), result = image, (down.count, across.count, taps[3])
     if isinstance(primitive, Conv2DBackpropInput):
-        s = _Sizes(image[0], *result, *image[1:], 2 - down.before, 2 - across.before)
+        s = _Sizes(images, *result, height, width, channels, 2 - down.before, 2 - across.before)
         return _convolve(s, first, turned(second)) if s.gains else None
-    s = _Sizes(*image, *result, down.before, across.before)
+    s = _Sizes(images, height, width, channels, *result, down.before, across.before)
     compute = _convolve if isinstance(primitive, Conv2D) else _filter_gradient
     return compute(s, first, second) if s.gains else None

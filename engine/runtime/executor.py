@@ -240,7 +240,7 @@ class Plan:
         if self._refusals or self.program.collectives or len(self._idle) != 1:
             return None
         segment = lone_segment(self._idle[0])
-        variant = segment and segment.settled_variant
+        variant = segment.settled_variant if segment else None
         is_repeat, self._last_variant = variant is self._last_variant, variant
         if not (segment and variant and is_repeat):
             return None

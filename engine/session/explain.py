@@ -160,7 +160,9 @@ def _add_segment(result: Explanation, segment: Segment, outer: tuple[str, ...]) 
             tuple(op.name for op in launch.ops),
             launch.nests[0].why_separate,
             tuple(nest.kind for nest in launch.nests),
-            tuple(sorted({number for x in launch.arrays for number in writers.get(whole_of(x), ())})),
+            tuple(
+                sorted({number for x in launch.arrays for number in writers.get(whole_of(x), ())})
+            ),
             (*outer, *[x.ops[-1].name for x in inside if x.nested]),
             turns,
             *counts(launch, schedule.sizes) * max(turns, 1),

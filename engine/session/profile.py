@@ -163,7 +163,9 @@ def profile(plan: Plan, inputs: Sequence[Array], executor: Executor, runs: int) 
             restore()
     rows = profiler.rows.values()
     timings = [row._replace(seconds=statistics.median(times[-runs:])) for row, times in rows]
-    if not any(row.nbytes for row in timings):  # and there may be no compiler to measure a peak with
+    if not any(
+        row.nbytes for row in timings
+    ):  # and there may be no compiler to measure a peak with
         return Profile(executor.device.name, timings)
     peak = executor.device.peak(executor.options)
     return Profile(executor.device.name, [_with_share(x, peak) for x in timings], peak.operations)

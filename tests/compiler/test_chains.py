@@ -67,7 +67,10 @@ def recurrent_step(length):
 def test_a_recurrence_in_a_loop_takes_as_many_launches_for_any_length(simulator):
     hr.set_random_seed(0)
     x, lengths, fetches = recurrent_step(None)
-    session, oracle = hr.Session(device="cuda", compile="always", capture=False), open_session("numpy")
+    session, oracle = (
+        hr.Session(device="cuda", compile="always", capture=False),
+        open_session("numpy"),
+    )
     for runner in (session, oracle):
         runner.run(hr.global_variables_initializer())
     launches = []

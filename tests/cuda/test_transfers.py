@@ -184,7 +184,10 @@ def test_a_step_on_device_feeds_can_be_profiled(cupy):
 
 def test_a_training_steps_loss_and_status_come_back_without_a_copy(simulator):
     fetches, feeds = training(mlp)
-    session, oracle = hr.Session(device="cuda", compile="always", capture=False), open_session("numpy")
+    session, oracle = (
+        hr.Session(device="cuda", compile="always", capture=False),
+        open_session("numpy"),
+    )
     for runner in (session, oracle):
         runner.run(hr.global_variables_initializer())
     for seed in range(3):

@@ -97,7 +97,12 @@ def _program(random):
     with hr.control_dependencies([hr.train.MomentumOptimizer(0.1, 0.5).minimize(loss)]):
         fetches += [loss, kept.assign(hr.tanh(logits))]
     feeds = {x: random.normal(size=(batch, 6)), labels: random.integers(2, size=batch)}
-    return fetches, feeds, chosen, int(random.choice([n for n in (2, 3, 4, 6, 12) if batch % n == 0]))
+    return (
+        fetches,
+        feeds,
+        chosen,
+        int(random.choice([n for n in (2, 3, 4, 6, 12) if batch % n == 0])),
+    )
 
 
 def trace(fetches, feeds, backend):

@@ -6,8 +6,6 @@ import threading
 import weakref
 from typing import NamedTuple
 
-import numpy as np
-
 from .machine import READ, WRITE, Access, Allocation, Fault, Queue, machine, merged
 
 

@@ -15,9 +15,8 @@ TABLES = sorted(path.stem for path in SCRIPTS.glob("api_*.py"))
 
 
 def parse(output):
-    """The report on the last line of a script's output, and the seconds that it took."""
-    printed = json.loads(output.splitlines()[-1])
-    return printed["report"], printed["seconds"]
+    """The report on the last line of a script's output."""
+    return json.loads(output.splitlines()[-1])["report"]
 
 
 def stored(script):

@@ -10,18 +10,18 @@ from tests.oracle import SCRIPTS, TABLES, TRAINING, differences, parse, store, s
 HEADRACE = [sys.executable, "-m", "headrace", "run"]
 
 
-def run(command, script, *arguments):
-    """A script's report and seconds. One that stops reports its error, so that the rest still run."""
+def run(command, script):
+    """A script's report. One that stops reports its error, so that the rest still run."""
     # Only through oneDNN has TensorFlow CPU kernels for channels first and for dilated gradients.
     kernels = {"TF_ENABLE_ONEDNN_OPTS": "1"} if script in TABLES else {}
     done = subprocess.run(
-        [*command, SCRIPTS / f"{script}.py", *map(str, arguments)],
+        [*command, SCRIPTS / f"{script}.py"],
         env={**os.environ, "TF_USE_LEGACY_KERAS": "1", **kernels},
         capture_output=True,
         text=True,
         check=False,
     )
-    return ({"error": done.stderr[-2000:]}, float("nan")) if done.returncode else parse(done.stdout)
+    return {"error": done.stderr[-2000:]} if done.returncode else parse(done.stdout)
 
 
 def errors(script, report):
@@ -29,7 +29,7 @@ def errors(script, report):
 
 
 def write(tensorflow, script):
-    report, _ = run(tensorflow, script)
+    report = run(tensorflow, script)
     problems = errors(script, report)
     if not problems:
         store(script, report)
@@ -37,7 +37,7 @@ def write(tensorflow, script):
 
 
 def compare(tensorflow, script):
-    theirs, ours, kept = run(tensorflow, script)[0], run(HEADRACE, script)[0], stored(script)
+    theirs, ours, kept = run(tensorflow, script), run(HEADRACE, script), stored(script)
     pairs = {
         "TensorFlow against stored": (theirs, kept),
         "headrace against TensorFlow": (ours, theirs),
@@ -46,37 +46,21 @@ def compare(tensorflow, script):
     return [f"{who}: {line}" for who, pair in pairs.items() for line in differences(script, *pair)]
 
 
-def race(tensorflow, script, steps):
-    """Rounding grows over a long run, so only an error counts as a problem here."""
-    theirs, slow = run(tensorflow, script, steps)
-    ours, fast = run(HEADRACE, script, steps)
-    print(f"{script:24}{slow:10.2f} s{fast:10.2f} s{fast / slow:8.2f}", flush=True)
-    return errors(script, theirs) + errors(script, ours)
-
-
 def main():
     parser = argparse.ArgumentParser("python -m tests.oracle", description=__doc__)
     parser.add_argument("tensorflow_python", help="a Python with tensorflow and tf-keras")
     parser.add_argument("--only", default="", help="just the scripts whose names contain this")
-    parser.add_argument("--steps", type=int, default=1000, help="training steps under --time")
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--write", action="store_true", help="store TensorFlow's values")
-    mode.add_argument("--time", action="store_true", help="time the training scripts on both")
+    parser.add_argument("--write", action="store_true", help="store TensorFlow's values")
     options = parser.parse_args()
     tensorflow = [options.tensorflow_python]
-    scripts = [s for s in (TRAINING if options.time else TRAINING + TABLES) if options.only in s]
+    scripts = [s for s in TRAINING + TABLES if options.only in s]
     if not scripts:
         parser.error(f"no script's name contains {options.only!r}")
 
-    if options.time:
-        print(f"{f'{options.steps} steps':24}{'TensorFlow':>12}{'headrace':>12}{'ratio':>8}")
     failed = False
     for script in scripts:
-        if options.time:
-            problems = race(tensorflow, script, options.steps)
-        else:
-            problems = (write if options.write else compare)(tensorflow, script)
-            print(f"{script:24}{'FAILED' if problems else 'ok'}", flush=True)
+        problems = (write if options.write else compare)(tensorflow, script)
+        print(f"{script:24}{'FAILED' if problems else 'ok'}", flush=True)
         for problem in problems:
             print(f"  {problem}")
         failed |= bool(problems)

@@ -285,7 +285,8 @@ def _only_passes_on(primitive: Primitive) -> bool:
 def sink_sums(region: Region) -> Region:
     """Take the costly terms out of a sum that a loop carries and does not otherwise use.
 
-    A weight's gradient becomes one product after the loop, and its bias's one sum. A gradient of a lookup is added to just its rows.
+    A weight's gradient becomes one product after the loop, and its bias's one sum. A gradient
+    of a lookup is added to just its rows.
     """
 
     def edit(loop: _Editor) -> None:
