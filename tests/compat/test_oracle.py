@@ -34,7 +34,7 @@ def _report(launcher, script, device, mode):
         done = python(*command, HEADRACE_DEVICE=device, HEADRACE_COMPILE=mode)
     except (AssertionError, subprocess.TimeoutExpired) as error:
         return {"error": str(error)}
-    return oracle.parse(done.stdout)[0]
+    return oracle.parse(done.stdout)
 
 
 def check(script, actual, expected):
