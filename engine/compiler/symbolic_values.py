@@ -21,6 +21,7 @@ from ...shape.spec import Array, Spec
 from ...shape.symbolic import NotSymbolic, is_symbolic, size_array
 
 _LONGEST = 64
+_WHOLE_FLOATS = 1 << 22  # up to which float32 counts the steps of a range as integers do
 _ARITHMETIC: dict[Primitive, Callable[..., Any]] = {
     pointwise.ADD: operator.add,
     pointwise.SUB: operator.sub,
@@ -83,10 +84,12 @@ def infer_symbolically(
 
 def _values(primitive: Primitive, values: Sequence[Array], result: Spec, is_needed: bool) -> Any:
     objects = [np.asarray(x).astype(object) for x in values]
-    if function := _ARITHMETIC.get(primitive) or (is_needed and _DECISIONS.get(primitive)):
+    decides = is_needed and not any(x.dtype.kind == "f" for x in values)
+    if function := _ARITHMETIC.get(primitive) or (decides and _DECISIONS.get(primitive)):
         return np.frompyfunc(function, len(values), 1)(*objects)
     if isinstance(primitive, Cast):
-        return objects[0] if result.dtype.is_integer else None
+        is_wide_float = result.dtype.is_floating and result.dtype.size >= 4
+        return objects[0] if result.dtype.is_integer or (is_needed and is_wide_float) else None
     if type(primitive) in _REDUCTIONS and (is_needed or not isinstance(primitive, Max)):
         reduction: Any = primitive
         total = _REDUCTIONS[type(primitive)].reduce(objects[0], axis=reduction.axes)
@@ -99,8 +102,14 @@ def _values(primitive: Primitive, values: Sequence[Array], result: Spec, is_need
 
 
 def _with_value(spec: Spec, value: Array) -> Spec:
-    """No number may wrap around, as the op's own would."""
+    """No number may wrap around or be rounded, as the op's own would."""
     value = np.asarray(value, object)
     if spec.dtype.is_integer and not all(spec.dtype.min <= x <= spec.dtype.max for x in value.flat):
         raise NotSymbolic(f"a size does not fit in {spec.dtype}")
+    if (
+        spec.dtype.is_floating
+        and any(map(is_symbolic, value.flat))
+        and not all(is_symbolic(x) and 0 < x <= _WHOLE_FLOATS for x in value.flat)
+    ):
+        raise NotSymbolic(f"a size is not exact in {spec.dtype}")
     return Spec(spec.dtype, spec.shape, size_array(value, spec.dtype.numpy))

@@ -13,6 +13,7 @@ from ...graph.ops.custom import CustomOp
 from ...shape.dtypes import as_dtype
 from ...shape.errors import CompileError
 from ...shape.spec import Spec
+from ...shape.symbolic import NotSymbolic, evaluate, is_symbolic, present
 from ..compiler.c_printer import storage_type
 from ..compiler.calls import Routine, call, first_element
 from .emit import CudaKernel
@@ -37,12 +38,15 @@ static_assert(Same<Of<decltype(::NAME)>::type, Of<void(TYPES)>::type>::value,
 
 
 class CustomKernel(Routine):
+    """The user's `launch` only ever sees numbers, so it is asked again when sizes are bound."""
+
     name = "custom"
 
     def __init__(self, op: CustomOp, operands: Sequence[Operand]) -> None:
         specs = op.infer(*[Spec(x.dtype, x.shape) for x in operands])
         self.results = [(spec.sizes, spec.dtype) for spec in specs]
-        shapes = [x.shape for x in operands] + [spec.sizes for spec in specs]
+        self._op, self._shapes = op, [x.shape for x in operands] + [spec.sizes for spec in specs]
+        shapes = [tuple(map(present, shape)) for shape in self._shapes]
         blocks, threads, scalars = _checked(op, op.launch(*shapes))
         types = [f"const {storage_type(dtype)} *" for dtype in op.input_dtypes]
         types += [f"{storage_type(dtype)} *" for dtype in op.output_dtypes]
@@ -50,6 +54,22 @@ class CustomKernel(Routine):
         check = _SIGNATURE_CHECK.replace("TYPES", ", ".join(types)).replace("NAME", op.kernel)
         self.kernel = CudaKernel(op.kernel, op.source + check, blocks, threads, scalars)
         self.extents, self.work = (blocks, threads), 16 * blocks * threads
+
+    def at(self, sizes: Sequence[int]) -> CudaKernel:
+        """The kernel with its launch at these values of the step's symbols."""
+        if not any(is_symbolic(size) for shape in self._shapes for size in shape):
+            return self.kernel
+        op, count = self._op, len(self._op.input_dtypes)
+        shapes = [tuple(evaluate(size, sizes) for size in shape) for shape in self._shapes]
+        try:
+            results = op.infer(*map(Spec, op.input_dtypes, shapes))
+            blocks, threads, scalars = _checked(op, op.launch(*shapes))
+        except Exception as error:  # code for these very sizes will report it
+            raise NotSymbolic(f"{op.kernel} refuses these sizes") from error
+        has_same_types = list(map(type, scalars)) == list(map(type, self.kernel.scalars))
+        if not has_same_types or [y.shape for y in results] != shapes[count:]:
+            raise NotSymbolic(f"{op.kernel} takes another form at these sizes")
+        return self.kernel._replace(blocks=blocks, threads=threads, scalars=scalars)
 
 
 def _checked(op: CustomOp, launch: Any) -> tuple[int, int, tuple[Any, ...]]:

@@ -69,7 +69,9 @@ class Launches:
         loaded = self._loaded
         sized: dict[int, tuple[CudaKernel | None, LibraryCall | None]] = {}
         for launch, kernel in zip(self._launches, self._kernels, strict=True):
-            if kernel:
+            if isinstance(custom := launch.nests[0].routine, CustomKernel):
+                kernel = custom.at(sizes)
+            elif kernel:
                 scalars = (*kernel.scalars, *[np.int64(evaluate(x, sizes)) for x in kernel.sizes])
                 kernel = kernel._replace(blocks=evaluate(kernel.blocks, sizes), scalars=scalars)
             routine = library_call(launch)

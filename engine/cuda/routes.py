@@ -35,6 +35,7 @@ from .libraries import cudnn
 from .libraries.base import LibraryError
 from .libraries.cublas import Matrices, Problem, SizedGemm
 from .libraries.nccl import NcclCall
+from .strided_attention import in_place, laid_out_like, result_at
 
 # Below these numbers of multiplications a generated kernel takes about as long as a launch, and saves
 # another by its epilogue. It walks the depth in turn, where a library can share that out.
@@ -45,12 +46,9 @@ LIBRARY_ATTENTION = 1 << 24
 _TENSOR_CORE_GAIN = 4
 
 
-def _require_exact(route: str, *shapes: Shape) -> None:
-    if any(is_symbolic(size) for shape in shapes for size in shape):
-        raise NotSymbolic(f"{route} is planned for exact sizes")
-
-
 def _exchange(exchange: Exchange, operands: Sequence[Operand]) -> Operand:
+    if any(is_symbolic(x.size) for x in operands):  # every rank must run the same code
+        raise NotSymbolic(f"{exchange.type} is planned for exact sizes")
     routine = NcclCall(exchange.collective, exchange.operand)
     if not operands[0].size:
         return full(routine.results[0][0], 0, operands[0].dtype)
@@ -71,8 +69,6 @@ class Router:
         self._insists = insists
 
     def __call__(self, primitive: Primitive, operands: Sequence[Operand]) -> Any:
-        if isinstance(primitive, CustomOp | Exchange):
-            _require_exact(primitive.type, *[x.shape for x in operands])
         if isinstance(primitive, CustomOp):
             return custom_kernel(primitive, operands)
         if isinstance(primitive, Exchange):
@@ -153,6 +149,14 @@ class Router:
         result = call(gemm, left, right)[0].reshape(shape)
         return ADD.lower(result, *bias) if bias else result
 
+    def _plan_cudnn(self, route: str, problem: Any, *sizes: int) -> Any:
+        """If any of `sizes` is symbolic, the plan for its present value only shows that there is one."""
+        scope = scope_of(*sizes)
+        plan = self._plan(route, cudnn.at_sizes(problem, scope.values) if scope else problem)
+        if plan and scope:
+            return cudnn.SizedCall(self._library(route, self._precision(problem.dtype)), problem)
+        return plan
+
     def _convolution(
         self,
         primitive: Conv2D | Conv2DBackpropInput | Conv2DBackpropFilter,
@@ -174,7 +178,6 @@ class Router:
             return None
         if first.dtype is dtypes.float64:  # cuDNN has few engines for it with channels last
             return None
-        _require_exact("cuDNN convolution", image.shape, filters.shape)
         # Few engines pad one side more than the other, so the image is given the difference.
         padding = tuple(min(axis.before, axis.after) for axis in axes)
         extra = [(axis.before - n, axis.after - n) for axis, n in zip(axes, padding, strict=True)]
@@ -191,7 +194,7 @@ class Router:
             sliding.dilations,
             self._allows_tf32,
         )
-        plan = self._plan("cuDNN convolution", problem)
+        plan = self._plan_cudnn("cuDNN convolution", problem, *shapes[0], *shapes[1])
         if plan is None:
             return None
         operands = [x for n, x in enumerate((image, filters, output)) if n != unknown]
@@ -217,24 +220,37 @@ class Router:
             and self._is_large(math.prod(extents), LIBRARY_ATTENTION, q)
         ):
             return None
-        _require_exact("cuDNN attention", extents)
         # Each share of the backward pass must fit, and start on a multiple of 16 bytes.
-        if rest and (2 * queries * keys > cudnn.SCORE_BYTES or queries % 4):
+        is_shared_out = bool(rest) and 2 * math.prod(extents[:3]) > cudnn.SCORE_BYTES
+        if is_shared_out and (2 * queries * keys > cudnn.SCORE_BYTES or queries % 4 > 0):
             return None
+        heads = in_place([q, k, v, *rest[::3]])  # with y and dy
+        like = heads[: 3 if rest else 1]
         problem = cudnn.Attending(
-            extents, q.dtype, primitive.scale, primitive.is_causal, bool(rest)
+            (*heads[0].shape[:2], queries, keys, features),  # type: ignore[arg-type]
+            q.dtype,
+            primitive.scale,
+            primitive.is_causal,
+            tuple(x.strides for x in heads),
+            laid_out_like(like),
         )
-        plan = self._plan("cuDNN attention", problem)
+        sizes = [size for x in heads for size in (*x.shape, *x.strides, x.offset)]
+        plan = self._plan_cudnn("cuDNN attention", problem, *sizes)
         if plan is None:
             return None
-        if not rest:
-            y, logarithm = call(plan, *map(first_element, (q, k, v)))
-            kept = (*batch, queries, 1)
-            return y.reshape(q.shape), logarithm.reshape(kept), full(kept, 1, dtypes.float32)
-        y, top, total, dy = rest
-        logarithm = top if is_literal(total.body, 1) else ADD.lower(top, LOG.lower(total))
-        slopes = call(plan, *map(first_element, (q, k, v, y, dy, logarithm)))
-        return tuple(slope.reshape(x.shape) for slope, x in zip(slopes, (q, k, v), strict=True))
+        arguments = [x.first for x in heads]
+        if rest:
+            _, top, total, _ = rest
+            logarithm = top if is_literal(total.body, 1) else ADD.lower(top, LOG.lower(total))
+            arguments.append(first_element(logarithm))
+        results = call(plan, *arguments)
+        outputs = [
+            result_at(results, place, x.shape).reshape(operand.shape)
+            for place, x, operand in zip(problem.outputs, like, operands, strict=False)
+        ]
+        kept = (*batch, queries, 1)
+        statistics = [] if rest else [results[1].reshape(kept), full(kept, 1, dtypes.float32)]
+        return (*outputs, *statistics)
 
 
 def _matrices(x: Operand, is_swapped: bool, batch: Shape) -> tuple[Expr, Matrices]:

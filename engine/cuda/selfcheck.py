@@ -58,9 +58,12 @@ def _convolutions(x: Tensor, w: Tensor) -> list[Tensor]:
     return _with_gradients([conv2d(x, w, [2, 1], "SAME"), dilated], x, w)
 
 
-def _attention(q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
+def _attention(q: Tensor, k: Tensor, v: Tensor, projection: Tensor) -> list[Tensor]:
+    """On dense operands, and on heads that are views of one array."""
     ys = [ops.scaled_dot_product_attention(q, k, v, is_causal=flag) for flag in (True, False)]
-    return _with_gradients(ys, q, k, v)
+    a, b, c = (ops.transpose(part, [0, 2, 1, 3]) for part in ops.split(projection, 3, 2))
+    strided = ops.scaled_dot_product_attention(a, b, c, is_causal=True)
+    return [*_with_gradients(ys, q, k, v), *_with_gradients([strided], projection)]
 
 
 def _masked_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> list[Tensor]:
@@ -89,7 +92,7 @@ CASES = {
         _convolutions, [(2, 8, 6, 8), (3, 3, 8, 16)], ["float32", "tf32", "float16", "bfloat16"]
     ),
     "cuDNN attention": _Case(
-        _attention, [(2, 64, 64), (2, 72, 64), (2, 72, 64)], ["float16", "bfloat16"]
+        _attention, [(2, 64, 64), (2, 72, 64), (2, 72, 64), (2, 64, 6, 64)], ["float16", "bfloat16"]
     ),
 }
 

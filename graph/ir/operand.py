@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ...shape.dtypes import DType, bool_
 from ...shape.spec import Array
-from ...shape.symbolic import is_symbolic
+from ...shape.symbolic import is_symbolic, is_zero
 from .expr import (
     Apply,
     Expr,
@@ -199,4 +199,12 @@ def assemble(shape: Shape, dtype: DType, blocks: Sequence[tuple[Operand, Shape]]
             shared(Write, x.size, dtype, x.body, index.substitute({ELEMENT: x.index}))
             for x in parts
         ]
+    # The parts of one array, each put back where it was, are that array.
+    whole = pieces[0].body.source if isinstance(pieces[0].body, Load) else None
+    if (
+        whole
+        and is_zero(whole.size - math.prod(shape))
+        and all(x.body is load(whole, x.index) for x in pieces)
+    ):
+        return Operand.stored(whole, shape)
     return Operand.stored(shared(Assembly, math.prod(shape), dtype, tuple(pieces)), shape)

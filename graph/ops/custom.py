@@ -13,6 +13,7 @@ import numpy as np
 from ...shape import algebra
 from ...shape.dtypes import DType, as_dtype
 from ...shape.spec import Array, Spec
+from ...shape.symbolic import is_symbolic, present
 from ...shape.tensor_shape import as_dims
 from ..primitive import CheckFailed, Gradients, Primitive, Vjp, from_host, primitive
 from ..scopes import graph_of
@@ -24,6 +25,14 @@ __all__ = ["custom_op"]
 def _thread_for_each_element(*shapes: tuple[int, ...]) -> tuple[int, int, Sequence[Any]]:
     count = math.prod(shapes[-1])
     return -(-count // 256), 256, [np.int64(count)]
+
+
+def _dims(shape: Any) -> algebra.Dims:
+    """What a shape rule has given, in which sizes may be symbolic."""
+    if not (isinstance(shape, list | tuple) and any(map(is_symbolic, shape))):
+        return as_dims(shape)
+    checked: Any = as_dims([present(size) for size in shape])
+    return tuple(a if is_symbolic(a) else b for a, b in zip(shape, checked, strict=True))
 
 
 @primitive()
@@ -51,12 +60,12 @@ class CustomOp(Primitive):
         results: Any = [None] * len(self.output_dtypes)
         if all(map(algebra.is_defined, shapes)):
             results = self._listed(self.shape(*shapes))
-            if not all(algebra.is_defined(as_dims(shape)) for shape in results):
+            if not all(algebra.is_defined(_dims(shape)) for shape in results):
                 raise ValueError(f"its shape rule must give whole shapes, but gave {results}")
         elif None not in shapes:
             with contextlib.suppress(TypeError):  # the rule does arithmetic on an unknown size
                 results = self._listed(self.shape(*shapes))
-        return tuple(map(Spec, self.output_dtypes, map(as_dims, results)))
+        return tuple(map(Spec, self.output_dtypes, map(_dims, results)))
 
     def _listed(self, results: Any) -> list[Any]:
         if len(self.output_dtypes) == 1:

@@ -11,7 +11,7 @@ from ...shape import algebra, dtypes
 from ...shape.dtypes import DType, as_dtype
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
-from ...shape.symbolic import as_size, size_array
+from ...shape.symbolic import NotSymbolic, as_size, size_array
 from .. import ops
 from ..ir import expr
 from ..ir.operand import Operand, from_body
@@ -72,6 +72,9 @@ class Range(Primitive):
     @staticmethod
     def _length(start: Array, limit: Array, delta: Array) -> int:
         if "O" in (start.dtype.kind, limit.dtype.kind) and delta:
+            floats = [x for x in (start, limit, delta) if x.dtype.kind == "f"]
+            if not all(abs(x) <= 1 << 22 and x % 1 == 0 for x in floats):
+                raise NotSymbolic("the length of a range depends on how floats round")
             span, step = as_size(limit) - as_size(start), int(delta)
             span = span if step > 0 else -span
             if span < 0:

@@ -237,8 +237,15 @@ def test_sizes_outside_the_guards_get_other_code():
 
 def test_an_op_that_needs_the_number_is_compiled_exactly(loaded):
     x = floats([None])
-    run_at(x * hr.range(hr.cast(hr.size(x), hr.float32)), x, [3, 4, 5])
+    run_at(x[0] * hr.range(0, hr.cast(hr.size(x), hr.float32), 0.3), x, [3, 4, 5])
     assert len(loaded) == 3 and not symbolic(loaded)
+
+
+@pytest.mark.parametrize(("start", "delta"), [(0, 1), (-3, 2)])
+def test_a_range_of_whole_floats_is_compiled_once(start, delta, loaded):
+    x = floats([None])
+    run_at(x[0] * hr.range(start, hr.cast(hr.size(x), hr.float32), delta), x, [3, 4, 5, 40])
+    assert [bool(x.scope) for x in loaded] == [False, True]
 
 
 def test_a_check_goes_by_the_true_size(device):

@@ -71,7 +71,14 @@ from headrace._src.engine.cuda.libraries import cudnn
 def attention(dtype, is_backward):
     library = cudnn.Cudnn()
     library.handle = None
-    return cudnn.CudnnCall(library, cudnn.Attending((2, 64, 72, 64), dtype, 0.1, True, is_backward))
+    strides = (64 * 576, 64, 576, 1)  # three heads each of q, k and v, side by side
+    merged = (64 * 192, 64, 192, 1)
+    outputs = [cudnn.Placed(0, 192 * n, strides) for n in range(3)]
+    layouts = [strides] * 3 + [merged] * 2, outputs
+    if not is_backward:
+        layouts = [strides] * 3, [cudnn.Placed(0, 0, merged)]
+    problem = cudnn.Attending((2, 3, 64, 64, 64), dtype, 0.1, True, *layouts)
+    return cudnn.CudnnCall(library, problem)
 """
     environment = {"PYTHONPATH": str(ROOT), "PATH": os.environ["PATH"], "CUDA_VISIBLE_DEVICES": ""}
     command = [loader, "--inhibit-cache", "--argv0", sys.executable, sys.executable]
@@ -103,4 +110,4 @@ os.environ["CUDNN_FRONTEND_CUDART_LIB_NAME"] = stubdriver.driver._name
 print([len(attention(x, flag).results) for x in (hr.float16, hr.bfloat16) for flag in (False, True)])
 """
     done = in_a_process_that_has_only_wheels(script)
-    assert done.stdout == "[2, 3, 2, 3]\n", done.stderr
+    assert done.stdout == "[2, 1, 2, 1]\n", done.stderr
