@@ -1,8 +1,8 @@
 // Reductions across the threads of a block, in a fixed order. Every thread must call them.
 #pragma once
 
-// Combines each run of LANES neighbouring threads: a power of two up to 32, or the whole block, for
-// which `shared` holds a value for each warp. All of them get the same bits.
+// Combines each run of LANES neighbouring threads: a power of two up to 32, or a block of whole warps,
+// for which `shared` holds a value for each warp. All of them get the same bits.
 template <int LANES, class T, class Combine>
 SCALAR T across_lanes(T value, Combine combine, void *shared = nullptr) {
 #pragma unroll
@@ -34,3 +34,6 @@ SCALAR T across_warps(T value, Combine combine, void *shared) {
   __syncthreads();
   return value;
 }
+
+// The first lane among a ballot's votes, of which there is at least one.
+SCALAR int lowest_bit(u32 votes) { return __popc(~votes & (votes - 1)); }

@@ -19,6 +19,7 @@ from .passes.inline import inline
 from .passes.loops import batch_input_products, hoist_invariants, sink_sums, turn_weights_once
 from .passes.matmul import merge_summed_products, narrow_products, share_transposes
 from .passes.matmul_epilogues import attach_biases, merge_sibling_products
+from .passes.one_pass import sum_exponentials_online, sum_squares_with_mean
 from .passes.split_reductions import split_long_reductions
 from .passes.streams import assign_streams
 from .region import Region
@@ -37,6 +38,8 @@ LAUNCH_SAVING_PASSES: list[Callable[[Region], Region]] = [
     merge_sibling_products,
 ]
 JOB_PASSES: list[Callable[[Sequence[Job], Target], list[Job]]] = [
+    sum_exponentials_online,
+    sum_squares_with_mean,
     inline,
     share_transposes,
     split_long_reductions,

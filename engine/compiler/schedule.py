@@ -27,6 +27,11 @@ class Target:
     reduction_chunk: Callable[[Template, int, int], int | None]
     packs_operands: bool = False  # its GEMM copies a right operand whose rows are not contiguous
     makes_column_partials: bool = False  # its row kernels can reduce columns too
+    # Arithmetic that takes less time than storing a large array for a later kernel, and loading it.
+    recomputed_cost: int = 0
+    hoists_divisions: bool = False  # one in a loop keeps its loads from being issued together
+    sums_exponentials_online: bool = False  # its kernels have `merge_exp_sums`
+    has_fast_doubles: bool = False  # a few float64 operations take less time than a load
     launches_are_costly: bool = False  # so kernels are packed, and products merged
     operand_alignment: int = 1  # in bytes, that its products and routines need
     max_arguments: int = 500  # of one launch

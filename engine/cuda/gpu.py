@@ -23,7 +23,7 @@ from ..runtime.device import Device
 from .libraries import nccl
 from .libraries.base import is_library_error, is_out_of_memory
 from .subnormals import keep_subnormals
-from .target import TARGET
+from .target import FAST_DOUBLES, TARGET
 
 _T = TypeVar("_T")
 _INSTALL = 'install it with `pip install "headrace[cuda13]"`, or `cuda12` for a CUDA 12 driver'
@@ -114,7 +114,10 @@ class Gpu(Device):
         self._libraries = pool.libraries
         self._shares_memory = False  # with work on the caller's own stream
         self.target = dataclasses.replace(
-            TARGET, streams=streams, max_arguments=4000 if has_long_lists else TARGET.max_arguments
+            TARGET,
+            streams=streams,
+            max_arguments=4000 if has_long_lists else TARGET.max_arguments,
+            has_fast_doubles=self.arch in FAST_DOUBLES,
         )
 
     def call(self, function: Callable[..., _T], *args: Any) -> _T:

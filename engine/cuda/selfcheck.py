@@ -36,8 +36,9 @@ _verdicts: dict[str, str | None] = {}  # by machine, route and precision: what w
 
 
 def _kernels(x: Tensor, w: Tensor) -> list[Tensor]:
-    """A product, a row kernel and a column kernel, on more than one stream."""
-    return [ops.reduce_max(ops.tanh(ops.matmul(x, w)), 1), ops.reduce_sum(x, 0)]
+    """A product, and a row, a column and a scatter kernel, on more than one stream."""
+    scattered = ops.unsorted_segment_sum(ops.transpose(w), np.arange(37) % 5, 6)
+    return [ops.reduce_max(ops.tanh(ops.matmul(x, w)), 1), ops.reduce_sum(x, 0), scattered]
 
 
 def _with_gradients(ys: Sequence[Tensor], *xs: Tensor) -> list[Any]:

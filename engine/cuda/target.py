@@ -6,6 +6,7 @@ from ..compiler.schedule import Target
 from .printer import BUSY_BLOCKS, BUSY_THREADS, THREADS
 from .templates import LONGEST_RESIDENT_ROW
 
+FAST_DOUBLES = ("sm_80", "sm_90", "sm_100")  # on others, float64 takes 32 or 64 times as long
 _COLUMN_SHARES = 1024  # enough to keep a GPU busy when a warp takes each, and few enough to add up
 
 
@@ -16,7 +17,11 @@ def _reduction_chunk(template: Template, results: int, extent: int) -> int | Non
         return 4096 if extent > (1 << 16 if results >= BUSY_BLOCKS // 2 else 8192) else None
     if results >= BUSY_THREADS:
         return 256 if extent > 4096 else None
-    return max(8, ceil_div(extent, _COLUMN_SHARES)) if extent > _COLUMN_SHARES else None
+    if extent <= _COLUMN_SHARES:
+        return None
+    # Wide arrays keep the GPU busy with fewer shares, and so fewer partial results to store.
+    roomy = next((n for n in (32, 16) if results * extent >= n * 8 * BUSY_THREADS), 8)
+    return max(roomy, ceil_div(extent, _COLUMN_SHARES))
 
 
 TARGET = Target(
@@ -25,6 +30,9 @@ TARGET = Target(
     longest_resident_row=LONGEST_RESIDENT_ROW,
     reduction_chunk=_reduction_chunk,
     makes_column_partials=True,
+    recomputed_cost=64,
+    hoists_divisions=True,
+    sums_exponentials_online=True,
     launches_are_costly=True,
     operand_alignment=16,
     runs_custom_ops=True,

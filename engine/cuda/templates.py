@@ -14,6 +14,7 @@ from .printer import BUSY_BLOCKS, BUSY_THREADS, THREADS, WARP, Body, CudaPrinter
 
 LONGEST_RESIDENT_ROW = 4096
 _ROW_REGISTERS = 96  # that a thread may fill with the rows that it keeps between sweeps
+_PARTIAL_WEIGHT = 5  # a column's running total stays live through every sweep, beside its terms
 _LONGEST_TURN = 32  # elements of a row for one thread, where more threads could share it
 
 
@@ -47,22 +48,21 @@ def _lanes(rows: int, units: int, width: int, held: int) -> int:
         if per_thread <= _LONGEST_TURN and per_thread * held <= _ROW_REGISTERS and not is_idle:
             break
         lanes *= 2
-    return lanes
+    # A block need not be a power of two, so it has no more warps than its turns fill.
+    return lanes if lanes <= WARP else round_up(ceil_div(units, ceil_div(units, lanes)), WARP)
 
 
 def _row(nest: Nest) -> Body:
     """With a second outer axis, the threads of a row go on to the rest of its share of rows."""
     column = next(loop.axes[0] for loop in nest.loops if loop.axes)
-    printer = vectorized(nest, column)
+    # A share's running totals, and what is the same in all its rows, take registers for each element.
+    printer = vectorized(nest, column, 4 if nest.outer[1:] else 8)
     nest, width = printer.nest, printer.lane.extent
     rows, units = nest.outer[0].extent, column.extent // width
     partials = [statement for statement in nest.statements if isinstance(statement, ColumnPartial)]
-    kept = [local for local in nest.locals if local.size > 1] + [
-        statement.target for statement in partials
-    ]
-    lanes = _lanes(
-        typical(rows), _generous(units), width, sum(ceil_div(x.dtype.size, 4) for x in kept)
-    )
+    held = sum(ceil_div(x.dtype.size, 4) for x in nest.locals if x.size > 1)
+    held += _PARTIAL_WEIGHT * sum(ceil_div(x.target.dtype.size, 4) for x in partials)
+    lanes = _lanes(typical(rows), _generous(units), width, held)
     turns = ceil_div(units, lanes)
     threads = lanes if lanes > WARP else _threads(rows * lanes)
 
@@ -125,6 +125,7 @@ def _column(nest: Nest) -> Body:
     across = _threads(units) if is_short else WARP
     totals = {printer.accumulator(statement.target): statement for statement in loop.accumulations}
     sweep = f"for (index c = threadIdx.x / {across}; c < {length}; c += {warps})"
+    stores = len(loop.statements) > len(totals)
     gather = [
         f"{total} = across_warps<{warps}>({total}, {printer.combiner(statement)}, shared);"
         for total, statement in totals.items()
@@ -142,7 +143,7 @@ def _column(nest: Nest) -> Body:
         *block(
             f"if (r0 < {units})",
             [
-                f"#pragma unroll {4 if width > 1 else 16}",
+                f"#pragma unroll {(4 if width > 1 else 16) // (2 if stores else 1)}",
                 *block(sweep, printer.for_lanes(loop.statements)),
             ],
         ),
@@ -192,24 +193,36 @@ def _gemm(nest: Nest) -> Body:
 
 
 def _scatter(nest: Nest) -> Body:
-    """A thread owns one column of every `owners`-th row, and adds to them in order: no atomics."""
+    """A thread owns one column of every `owners`-th row, and adds to them in order: no atomics.
+
+    A warp looks at 32 updates at once, and visits only those that one of its threads owns.
+    """
     assert nest.scatter
-    printer, width = CudaPrinter(nest), nest.points
+    printer, width, count = CudaPrinter(nest), nest.points, nest.loops[0].extent
     height, out = nest.scatter.size // width, printer.names[nest.written[0]]
     owners = min(_generous(height), ceil_div(BUSY_THREADS, typical(width)))
     find, row, apply = printer.scattering()
+    find.append(f"const index its = {row} >= 0 ? (index){row} % {owners} : -1;")
     clear = (
         f"for (index row = owner; row < {height}; row += {owners}) {out}[row * {width} + r] = 0;"
     )
+    look = [
+        "const index c = start + lane;",
+        *block(f"if (c < {count})", [*find, "is_ours = its >= first && its <= last;"]),
+    ]
+    visit = ["const index c = start + lowest_bit(ours);", *find, *block("if (its == owner)", apply)]
+    turn = [
+        "bool is_ours = false;",
+        *block("", look),
+        *block("for (u32 ours = __ballot_sync(~0u, is_ours); ours; ours &= ours - 1)", visit),
+    ]
     lines = [
-        f"const index thread = block * {THREADS} + threadIdx.x;",
+        f"const index thread = block * {THREADS} + threadIdx.x, lane = threadIdx.x % {WARP};",
         f"const index r = thread % {width}, owner = thread / {width};",
-        f"if (owner >= {owners}) return;",
-        *([] if nest.scatter.is_in_place else [clear]),
-        *block(
-            f"for (index c = 0; c < {nest.loops[0].extent}; c++)",
-            [*find, *block(f"if ({row} >= 0 && (index){row} % {owners} == owner)", apply)],
-        ),
+        f"const index first = (thread - lane) / {width}, last = (thread - lane + {WARP - 1}) / {width};",
+        f"if (first >= {owners}) return;",
+        *([] if nest.scatter.is_in_place else [f"if (owner < {owners}) {clear}"]),
+        *block(f"for (index start = 0; start < {count}; start += {WARP})", turn),
     ]
     return Body(lines, ceil_div(owners * width, THREADS))
 

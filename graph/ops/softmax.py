@@ -115,10 +115,13 @@ class SparseSoftmaxCrossEntropyWithLogits(Primitive):
         return vjp.only_first((emit(Softmax(), logits) - wanted) * ops.expand_dims(vjp.dy, -1))
 
     def lower(self, logits: Operand, labels: Operand) -> Operand:
-        shifted, _, total = _shifted_operand(logits, -1)
+        # The label's logit is picked before it is shifted, so that need not wait for the maximum.
+        wide = converted(logits, dtypes.accumulator(logits.dtype))
+        _, _, total = _shifted_operand(logits, -1)
         column = converted(labels, dtypes.int64).reshape((*labels.shape, 1))
         is_label = EQUAL.lower(column, iota(logits.shape[-1]))
-        picked = Sum((-1,), True).lower(SELECT.lower(is_label, shifted, full((), 0, shifted.dtype)))
+        picked = Sum((-1,), True).lower(SELECT.lower(is_label, wide, full((), 0, wide.dtype)))
+        picked = SUB.lower(picked, Max((-1,), True).lower(wide))
         return converted(SUB.lower(LOG.lower(total), picked), logits.dtype).reshape(labels.shape)
 
     def can_fail(self, operands: Sequence[DType]) -> bool:

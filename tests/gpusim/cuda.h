@@ -10,6 +10,7 @@ extern "C" {
 extern struct SimRegisters { SimDim thread, block, block_size, grid_size; } sim_registers;
 void sim_block_barrier();
 unsigned long long sim_shuffle_xor(unsigned mask, unsigned long long bits, int step);
+unsigned sim_ballot(unsigned mask, bool vote);
 unsigned sim_atomic_min(unsigned *address, unsigned value);
 }
 #define threadIdx sim_registers.thread
@@ -18,6 +19,8 @@ unsigned sim_atomic_min(unsigned *address, unsigned value);
 #define gridDim sim_registers.grid_size
 
 static inline void __syncthreads() { sim_block_barrier(); }
+static inline unsigned __ballot_sync(unsigned mask, int vote) { return sim_ballot(mask, vote); }
+static inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static inline unsigned atomicMin(unsigned *address, unsigned value) { return sim_atomic_min(address, value); }
 
 #define SIM_SHUFFLE(T)                                                \

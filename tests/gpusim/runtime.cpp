@@ -162,6 +162,14 @@ uint64_t sim_shuffle_xor(unsigned mask, uint64_t bits, int step) {
   return fibers[current ^ step].offered[turn];
 }
 
+unsigned sim_ballot(unsigned mask, bool vote) {
+  const unsigned turn = fibers[current].shuffles % 2, first = current / WARP * WARP;
+  sim_shuffle_xor(mask, vote, 0);
+  unsigned votes = 0;
+  for (int lane = 0; lane < WARP; lane++) votes |= (unsigned)fibers[first + lane].offered[turn] << lane;
+  return votes;
+}
+
 // Atomics may overlap one another, but no plain access.
 unsigned sim_atomic_min(unsigned *address, unsigned value) {
   const int number = find_region((char *)address, 4);

@@ -13,6 +13,7 @@ from ..calls import Result, results_of
 from ..jobs import Check, Job, Template
 from ..loop_ir import Accumulate, Assign, ColumnPartial, Local, Loop, Nest, Require, Statement
 from ..schedule import Target
+from .column_partials import in_share
 from .fuse import Group
 
 
@@ -115,9 +116,12 @@ class _Builder:
                 self._phases[phase].append(Assign(job.target, value, at))
 
     def _position(self, job: Job) -> Index:
-        if self._group.sweeps(job):
-            return self._row * self._group.extent + self._column
-        return self._row
+        group = self._group
+        if not group.sweeps(job):
+            return self._row
+        if group.columns:
+            return in_share(self._row, self._column, group.extent, group.columns)
+        return self._row * group.extent + self._column
 
     def _keeps_rows(self) -> bool:
         extent, target = self._group.extent, self._target

@@ -35,6 +35,7 @@ class Group:
     why_separate: str = ""
     jobs: list[Job] = field(default_factory=list)
     partials: list[Job] = field(default_factory=list)  # column reductions over shares of the rows
+    columns: int = 0  # of the array whose elements a column kernel computes on its way down
     after: dict[Group, None] = field(default_factory=dict)
     defines: dict[Source, Job] = field(default_factory=dict)
     reads: dict[Source, bool] = field(default_factory=dict)  # whether only element by element

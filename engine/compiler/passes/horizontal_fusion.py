@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ....graph.ir.expr import Source
 from ....graph.ordering import topological_order
+from ....shape.dtypes import HALVES, float32
 from ....shape.symbolic import typical
 from ..jobs import Buffer, Role, Template
 from ..loop_ir import Nest
@@ -23,6 +24,7 @@ def fuse_horizontally(
     Kernels that are equally far from the end of the step cannot depend on one another. Counting from
     the end, not the start, brings every variable's update into the last launch. What a collective
     needs is kept apart from the rest and goes first, so that the collective overlaps the rest.
+    Whatever their size, the casts of weights share a launch, as do the column sums just before the end.
     """
     heights, deadlines = [0] * len(nests), [len(nests)] * len(nests)
     for number in reversed(range(len(nests))):
@@ -34,8 +36,10 @@ def fuse_horizontally(
     unfilled: dict[tuple[int, int], tuple[list[int], set[Source]]] = {}  # members, and their arrays
     for number, nest in enumerate(nests):
         members: list[int] = []
-        if target.launches_are_costly and _gains(nest):
-            key = heights[number], deadlines[number]
+        is_early = not after[number] and _casts_variable(nest)
+        is_late = heights[number] == 1 and nest.template is Template.COLUMN
+        if target.launches_are_costly and (is_early or is_late or _gains(nest)):
+            key = (-1, -1) if is_early else (heights[number], deadlines[number])
             members, arrays = unfilled.setdefault(key, ([], set()))
             if len(arrays) + len(nest.arrays) > target.max_arguments:
                 members, arrays = unfilled[key] = [], set()
@@ -51,6 +55,16 @@ def fuse_horizontally(
 
     packs = [packs[place] for place in topological_order(sources())]
     return [tuple(nests[number] for number in members) for members in packs], sources()
+
+
+def _casts_variable(nest: Nest) -> bool:
+    read = [x for x in nest.arrays if x not in nest.written]
+    return (
+        nest.template is Template.MAP
+        and all(x.dtype in HALVES for x in nest.written)
+        and any(x.dtype is float32 for x in read)
+        and all(isinstance(x, Buffer) and x.role is Role.RESIDENT for x in read)
+    )
 
 
 def _gains(nest: Nest) -> bool:

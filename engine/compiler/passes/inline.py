@@ -6,16 +6,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ....graph.ir.expr import Expr, Source, cost, load, loads, rewrite, walk
+from ....graph.ir.expr import Apply, Expr, Source, cost, load, loads, rewrite, walk
 from ....graph.ir.index import MAX_LENGTH, Index
-from ....graph.ir.stage import ELEMENT, Contract, Map, Scatter, element
-from ....shape.symbolic import typical
+from ....graph.ir.stage import ELEMENT, Contract, Map, Reduce, Scatter, element
+from ....graph.ops.pointwise import DIV
+from ....shape.symbolic import is_zero, typical
 from ..calls import Result
 from ..jobs import Buffer, Job, Role
 from ..schedule import Target
 
 MAX_NODES = 160  # in one job's expression; this keeps compile time and registers in bounds
 MAX_REPEATED_COST = 6  # arithmetic that is cheaper to do again than to store and load
+_CACHED = 1 << 20  # elements, up to which an array is cheap to keep for a later kernel
 
 # A place where a stage is read: the job that will hold the code, and the index in its axes.
 Site = tuple[Job, Index]
@@ -31,7 +33,10 @@ def inline(jobs: Sequence[Job], target: Target) -> list[Job]:
     pinned: set[Source] = set()
     repeated: dict[Source, int] = defaultdict(int)  # cost already being redone downstream
     nodes: dict[Job, int] = {}
-    repeatable = _worth_repeating(jobs)
+    repeatable = _worth_repeating(jobs, 1)
+    large = [job for job in jobs if target.recomputed_cost and _is_large(job)]
+    recomputable = _worth_repeating(large, target.recomputed_cost)
+    eras = _eras(jobs) if recomputable else {}
     # Consumers first, so that every use of a stage is known when its turn comes.
     for job in reversed(jobs):
         places = sites[job.target]
@@ -51,6 +56,10 @@ def inline(jobs: Sequence[Job], target: Target) -> list[Job]:
         if is_inlined and (len(places) > 1 or _is_broadcast(job, next(iter(places))[0])):
             redone = repeated[job.target] + max(cost(job.body), 1)
             is_inlined = redone <= MAX_REPEATED_COST and job in repeatable
+            if any(_is_broadcast(job, host) for host, _ in places):
+                is_inlined &= not (target.hoists_divisions and _is_quotient_of_stage(job))
+            elif job in recomputable and len({eras[host] for host, _ in places}) > 1:
+                is_inlined |= redone <= target.recomputed_cost
         if is_inlined:
             for host, _ in places:
                 nodes[host] += size
@@ -75,8 +84,35 @@ def _is_broadcast(job: Job, host: Job) -> bool:
     return typical(width * host.extent) > typical(job.stage.size)
 
 
-def _worth_repeating(jobs: Sequence[Job]) -> set[Job]:
-    """The jobs that read no more than they write, looking through operands that are as cheap."""
+def _is_large(job: Job) -> bool:
+    return typical(job.stage.size) > _CACHED
+
+
+def _is_quotient_of_stage(job: Job) -> bool:
+    """Such a quotient can be computed once, by the kernel that computes its operand."""
+    return (
+        isinstance(job.body, Apply)
+        and job.body.function is DIV.function
+        and any(
+            isinstance(x.source, Map | Reduce) and is_zero(x.source.size - job.stage.size)
+            for x in loads(job.body)
+        )
+    )
+
+
+def _eras(jobs: Sequence[Job]) -> dict[Job, int]:
+    """How many products and calls lead to each job. Jobs of two eras seldom share a kernel."""
+    eras: dict[Job, int] = {}
+    made: dict[Source, int] = defaultdict(int)
+    for job in jobs:
+        latest = max((made[x.source] for x in loads(job.body)), default=0)
+        eras[job] = latest + isinstance(job.stage, Contract | Result)
+        made[job.target] = max(made[job.target], eras[job])
+    return eras
+
+
+def _worth_repeating(jobs: Sequence[Job], cheap: int) -> set[Job]:
+    """The jobs that read no more than they write, looking through operands that cost `cheap`."""
     origins: dict[Source, set[tuple[Source, Index]]] = {}
     found = set()
     for job in jobs:
@@ -90,7 +126,7 @@ def _worth_repeating(jobs: Sequence[Job]) -> set[Job]:
                 arrays |= origins[x.source] if is_cheap else {(x.source, x.index)}
         if sum(source.dtype.size for source, _ in arrays) <= max(job.stage.dtype.size, 4):
             found.add(job)
-            if cost(job.body) <= 1:
+            if cost(job.body) <= cheap:
                 origins[job.target] = arrays
     return found
 
