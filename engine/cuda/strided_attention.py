@@ -69,17 +69,19 @@ def _strided(x: Operand) -> Heads | None:
     first = x[[Index.of(Axis(name, size)) for name, size in zip("bhsd", x.shape, strict=True)]]
     if not isinstance(first, Load) or first.args or any(first.index.digits()):
         return None
-    *outer, inner = strides = tuple(
-        x.size if is_one(size) else first.index.stride(name)
-        for name, size in zip("bhsd", x.shape, strict=True)
-    )
+    strides = [first.index.stride(name) for name in "bhsd"]
+    for axis in (1, 0):  # one that is never stepped along gets what a dense array would have
+        if is_one(x.shape[axis]):
+            spans = [x.shape[inner] * strides[inner] for inner in range(axis + 1, 4)]
+            strides[axis] = max(spans, key=typical)
+    *outer, inner = strides
     steps = (*outer, first.index.constant, first.source.alignment // x.dtype.size)
     if (
         is_one(inner)
         and all(surely_less(0, stride) for stride in outer)
         and all(divides(_ALIGNED, step) for step in steps)
     ):
-        return Heads(first.source, first.index.constant, x.shape, strides)
+        return Heads(first.source, first.index.constant, x.shape, tuple(strides))
     return None
 
 

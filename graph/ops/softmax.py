@@ -14,6 +14,7 @@ from ...shape import algebra, dtypes
 from ...shape.dtypes import DType
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
+from ...shape.symbolic import typical
 from .. import ops
 from ..ir.operand import Operand, Requirement, full
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
@@ -23,6 +24,8 @@ from .indexing import check_range, require_range
 from .pointwise import DIV, EQUAL, EXP, LOG, SELECT, SUB
 from .reductions import Max, Sum
 from .shapes import iota
+
+_LONG_ROW = 4096  # past which a kernel reads a row from memory in each of its sweeps
 
 
 def _shifted_array(xp: Any, x: Array, axis: int) -> tuple[Array, Array, Array]:
@@ -115,13 +118,19 @@ class SparseSoftmaxCrossEntropyWithLogits(Primitive):
         return vjp.only_first((emit(Softmax(), logits) - wanted) * ops.expand_dims(vjp.dy, -1))
 
     def lower(self, logits: Operand, labels: Operand) -> Operand:
-        # The label's logit is picked before it is shifted, so that need not wait for the maximum.
-        wide = converted(logits, dtypes.accumulator(logits.dtype))
-        _, _, total = _shifted_operand(logits, -1)
+        shifted, _, total = _shifted_operand(logits, -1)
         column = converted(labels, dtypes.int64).reshape((*labels.shape, 1))
         is_label = EQUAL.lower(column, iota(logits.shape[-1]))
-        picked = Sum((-1,), True).lower(SELECT.lower(is_label, wide, full((), 0, wide.dtype)))
-        picked = SUB.lower(picked, Max((-1,), True).lower(wide))
+
+        def pick(x: Operand) -> Operand:
+            return Sum((-1,), True).lower(SELECT.lower(is_label, x, full((), 0, x.dtype)))
+
+        picked = pick(shifted)
+        if (
+            typical(logits.shape[-1]) > _LONG_ROW
+        ):  # the same bits, with no sweep after the maximum's
+            wide = converted(logits, shifted.dtype)
+            picked = SUB.lower(pick(wide), Max((-1,), True).lower(wide))
         return converted(SUB.lower(LOG.lower(total), picked), logits.dtype).reshape(labels.shape)
 
     def can_fail(self, operands: Sequence[DType]) -> bool:

@@ -155,6 +155,25 @@ def test_column_sums_join_the_map_that_makes_their_terms(shape, gpu, as_if_large
         assert sweeps(loaded[-1], np.prod(shape)) <= 2
 
 
+@pytest.mark.parametrize(
+    "model", [lambda: models.resnet18(3, 40, 4, 5), lambda: models.gpt2(5, 208, 8, 1, 1, 11)]
+)
+@pytest.mark.slow
+def test_the_large_models_gradients_are_numpys(
+    model, gpu, libraries_at_any_size, as_if_large, loaded
+):
+    model = model()
+    weights = {name: floats(value.shape) for name, value in model.weights.items()}
+    batch = [hr.placeholder(x.dtype, x.shape) for x in model.batches[0]]
+    loss = model.loss(F, weights, *batch)
+    feeds = dict(
+        zip([*weights.values(), *batch], [*model.weights.values(), *model.batches[0]], strict=True)
+    )
+    run([loss, *map(hr.convert_to_tensor, hr.gradients(loss, list(weights.values())))], feeds)
+    columns = [x.loops[0] for x in nests(loaded[0]) if x.template is Template.COLUMN]
+    assert any(len(loop.statements) > len(loop.accumulations) for loop in columns)
+
+
 def long_rows(width):
     rows = np.random.default_rng(0).normal(size=(10, width)) * 5
     rows[1] = np.arange(width) / 50  # the maximum changes at every element

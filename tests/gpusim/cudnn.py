@@ -127,7 +127,9 @@ class pygraph:
 
     def _attention(self, inputs, count, compute):
         if any(
-            np.dtype(x.data_type).itemsize != 2 or x.stride[3] != 1 or x.dim[3] % 8
+            x.data_type not in (data_type.HALF, data_type.BFLOAT16)
+            or x.stride[3] != 1
+            or x.dim[3] % 8
             for x in inputs[:3]
         ):
             raise cudnnGraphNotSupportedError("attention")
