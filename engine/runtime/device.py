@@ -48,6 +48,11 @@ class Code:
     is_bound = False  # at least once
     waiting_runs = 0  # that are still to be taken without it
 
+    def keeps_waiting(self) -> bool:
+        """Whether the present run is one of those."""
+        self.waiting_runs -= (waits := self.waiting_runs > 0)
+        return waits
+
     def bind(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
         """Wait for the build, and bind it to the variables and constants among `inputs`.
 

@@ -177,10 +177,10 @@ class Segment(Kernel):
     def invoke(self, *values: Array) -> Sequence[Array]:
         variant = self.variant or self.variant_for(values)
         if not variant.is_hot and not variant.refusal:
-            is_due = self._count_run(variant)
-            if self._families.count_run(variant) or is_due:
+            variant.is_due |= self._count_run(variant)
+            if self._families.count_run(variant) or variant.is_due:
                 is_patient = not self._is_eager and self._options.compile == "auto"
-                variant.is_hot = bool(self.load(variant, values, is_due, is_patient))
+                variant.is_hot = bool(self.load(variant, values, variant.is_due, is_patient))
         elif variant.is_shared and (variant.code or self._families.has_outgrown(variant)):
             self._specialise(variant, values)
         self._last_run = variant
@@ -202,7 +202,7 @@ class Segment(Kernel):
         self._shapes_met += not variant.runs
         variant.runs += 1
         self._streak = self._streak + 1 if variant is self._last_run else 1
-        if variant.code or self._is_eager or self._options.compile == "always":
+        if self._is_eager or self._options.compile == "always":
             return True
         # Lengths mostly change, and the second run shows whether they do.
         if variant.cost.is_heavy and (self._last_run or not self._has_open_length):
@@ -323,11 +323,10 @@ class Segment(Kernel):
     def _bind(
         self, code: Code, sizes: Sequence[int], values: Sequence[Array], is_patient: bool
     ) -> Executable | None:
+        if is_patient and code.keeps_waiting():
+            return None
         if code.is_bound:
             return code.bind(sizes, values)
-        if is_patient and code.waiting_runs:
-            code.waiting_runs -= 1
-            return None
         with self._compiling():
             executable = code.bind(sizes, values)
         executable.nbytes += code.nbytes
@@ -371,6 +370,8 @@ class Segment(Kernel):
     ) -> Executable | None:
         """The variant's compiled code, or None if this run is to go op by op."""
         is_idle = self._only_moves and self._options.compile != "always"
+        if is_patient and variant.executable and variant.executable.code.keeps_waiting():
+            return None  # `profile` has loaded it early
         if variant.executable or variant.refusal or is_idle:
             return variant.executable
         return self._install(

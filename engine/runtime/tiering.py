@@ -72,6 +72,7 @@ class Variant:
     results: Sequence[Spec]
     cost: Cost = Cost()  # noqa: RUF009 (it is immutable)
     runs: int = 0
+    is_due: bool = False  # to be compiled
     is_hot: bool = False
     is_shared: bool = False  # its code is a family's
     schedule: Schedule | None = None
@@ -117,4 +118,4 @@ class CodeCache:
     def unload(self, variant: Variant) -> None:
         self._loaded.pop(variant, None)
         variant.executable, variant.schedule, variant.runs, variant.is_hot = None, None, 0, False
-        variant.code, variant.is_shared = None, False
+        variant.code, variant.is_shared, variant.is_due = None, False, False

@@ -10,7 +10,7 @@ import headrace as hr
 from headrace._src.engine.compiler import pipeline
 from headrace._src.engine.native.device import CpuDevice
 from headrace._src.engine.runtime import segment
-from headrace._src.engine.runtime.tiering import HOT_STREAK
+from headrace._src.engine.runtime.tiering import HOT_STREAK, WAITING_RUNS
 from tests.support import floats, initialized, open_session
 from tests.support.models import mlp, training
 
@@ -45,12 +45,12 @@ def test_a_step_is_compiled_once_for_explain_profile_and_run(backend, compiled, 
     assert len(compiled) == len(loaded) == int(backend in ("native", "cuda"))
 
 
-def test_explain_and_profile_change_neither_values_nor_when_a_step_gets_hot():
+def test_explain_and_profile_change_neither_values_nor_when_a_step_gets_hot(patient):
     x, n = floats([None]), hr.placeholder(hr.int32, [])
     y, found = hr.tile(hr.tanh(x) * hr.exp(x), [n]), []
     for looks in (False, True):
         session, results = hr.Session(device="cpu", compile="auto"), []
-        for step in range(HOT_STREAK + 1):
+        for step in range(HOT_STREAK + WAITING_RUNS + 1):
             for size in range(4) if looks else ():
                 session.explain(y, {x: np.zeros(999 - size), n: 2})
             if looks:

@@ -47,7 +47,6 @@ def _has_lines(text, wanted):
 def test_the_architecture_page_quotes_a_real_dump(tmp_path, monkeypatch):
     page = (DOCS / "architecture.md").read_text()
     monkeypatch.setenv("HEADRACE_DUMP", str(tmp_path))
-    monkeypatch.setenv("HEADRACE_COMPILE", "auto")
     exec(EXAMPLE.search(page)[1], {})
     files = {x.name.partition("-")[2]: x.read_text() for x in sorted(tmp_path.glob("*/*"))}
     excerpts = EXCERPT.findall(page)
