@@ -17,8 +17,8 @@ from ..compiler.c_printer import literal_code, narrow_code, value_type
 from ..compiler.calls import Routine, call
 from ..compiler.loop_ir import Nest
 from ..compiler.passes.arena import ceil_div
+from .gemm import staging_bytes
 from .printer import THREADS, Body, CudaPrinter
-from .templates import staging_bytes
 
 MAX_FEATURES = 256  # a thread's sums must fit in its registers
 

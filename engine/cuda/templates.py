@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...graph.ir.expr import loads
-from ...shape.symbolic import is_symbolic, is_unit, typical
+from ...shape.symbolic import is_symbolic, typical
 from ..compiler.c_printer import block, index_code, literal_code, value_type
 from ..compiler.jobs import Template
 from ..compiler.loop_ir import ColumnPartial, Nest
 from ..compiler.passes.arena import ceil_div, round_up
+from .gemm import gemm
 from .printer import BUSY_BLOCKS, BUSY_THREADS, THREADS, WARP, Body, CudaPrinter, vectorized
 
 LONGEST_RESIDENT_ROW = 4096
@@ -152,45 +152,6 @@ def _column(nest: Nest) -> Body:
     return Body(lines, ceil_div(units, across), warps * across, 0 if is_short else 8 * warps * WARP)
 
 
-def staging_bytes(depth: int, down: int, across: int, itemsize: int) -> int:
-    """What `add_product` needs, for a thread that holds `down` by `across` sums."""
-    return depth * (16 * (down + across) + 2) * itemsize
-
-
-def _gemm(nest: Nest) -> Body:
-    printer = CudaPrinter(nest)
-    batch, rows, columns = (axis.extent for axis in nest.outer)
-    product, epilogue = nest.loops
-    (total,) = product.accumulations
-    kind = value_type(total.target.dtype)
-
-    def tiles(tile: int) -> int:
-        return ceil_div(rows, 16 * tile) * ceil_div(columns, 16 * tile)
-
-    # Larger tiles reuse more, but only pay while there are enough of them to go round. Small ones
-    # wait for memory, so they take deeper slabs.
-    narrowest, deep = min(typical(rows), typical(columns)), typical(product.extent)
-    fits = (n for n in (4, 2) if typical(batch * tiles(n)) >= BUSY_BLOCKS and narrowest > 8 * n)
-    tile = next(fits, 1)
-    depth = min(64 // tile, round_up(ceil_div(deep, ceil_div(deep, 64)), 16))
-    along = ", ".join(
-        str(any(is_unit(x.index.stride("c")) for x in loads(factor))).lower()
-        for factor in total.value.args
-    )
-    finish = f"const auto finish = [=](index m, index n, {kind} {printer.names[total.target]})"
-    lines = [
-        f"const index b = block / {tiles(tile)}, tile = block % {tiles(tile)};",
-        *printer.function("left", "mc", total.value.args[0]),
-        *printer.function("right", "nc", total.value.args[1]),
-        *block(finish, printer.statements(epilogue.statements)),
-        ";",
-        f"gemm_tile<{kind}, {tile}, {depth}, {along}, index>"
-        f"(tile, {rows}, {columns}, {product.extent}, left, right, finish, shared);",
-    ]
-    shared_bytes = staging_bytes(depth, tile, tile, total.target.dtype.size)
-    return Body(lines, batch * tiles(tile), THREADS, shared_bytes)
-
-
 def _scatter(nest: Nest) -> Body:
     """A thread owns one column of every `owners`-th row, and adds to them in order: no atomics."""
     assert nest.scatter
@@ -218,6 +179,6 @@ TEMPLATES: dict[Template, Callable[[Nest], Body]] = {
     Template.MAP: _map,
     Template.ROW: _row,
     Template.COLUMN: _column,
-    Template.GEMM: _gemm,
+    Template.GEMM: gemm,
     Template.SCATTER: _scatter,
 }
