@@ -10,25 +10,52 @@ SCALAR f64 exponential(f64 x) { return exp_f64(x); }
 // `add_product` needs. L and S are QUERIES and KEYS, unless they are known only at run time.
 template <class T, class I, I QUERIES, I KEYS, I D, I E, int EACH, bool CAUSAL>
 struct Attention {
-  static constexpr int SIDE = GEMM_SIDE * EACH, DEPTH = 16;
-  static constexpr int OF_D = (D + GEMM_SIDE - 1) / GEMM_SIDE, OF_E = (E + GEMM_SIDE - 1) / GEMM_SIDE;
+  static constexpr int LANES = 16, SIDE = LANES * EACH, DEPTH = 16;
+  static constexpr int OF_D = (D + LANES - 1) / LANES, OF_E = (E + LANES - 1) / LANES;
   typedef T Tile[EACH][EACH];
+  typedef Tiling<T, LANES, LANES> Threads;
+  static_assert(Threads::run(EACH) == EACH, "a thread's rows are neighbours");
 
+  SCALAR int tile_row(int i) { return Threads::template row<EACH>(i); }
+  SCALAR int tile_column(int j) { return Threads::template column<EACH>(j); }
   SCALAR T hidden() { return (T)f32_from_bits(0xff800000u); }
   SCALAR bool sees(I query, I key, I L, I S) { return query < L && key < S && (!CAUSAL || key <= query); }
   SCALAR I last_key(I m0, I S) { return CAUSAL && m0 + SIDE < S ? m0 + SIDE : S; }
-  SCALAR T *staging(void *shared) { return (T *)shared + SIDE * (SIDE + 1); }
+  SCALAR T *staging(void *shared) { return (T *)shared + SIDE * PITCH<T, SIDE>; }
+
+  // Adds to `sums` the tile at (m0, n0) of the product of one operand and the transpose of another.
+  template <class A, class B>
+  SCALAR void add_product(Tile &sums, I m0, I M, I n0, I N, I features, A a, B b, void *shared) {
+    Threads::template add_product<DEPTH, true, true>(sums, m0, M, n0, N, features, a, b, staging(shared));
+  }
 
   // Adds to `sums` the product of `tile` and the rows of `other` from n0, of which there are N.
   template <int WIDTH, class Other>
   SCALAR void mix(T (&sums)[EACH][WIDTH], Tile &tile, I n0, I N, I features, Other other, void *shared) {
     T *weights = (T *)shared;
-    for_each_inside(tile, 0, SIDE, 0, SIDE, [=](int m, int n, T value) { weights[m * (SIDE + 1) + n] = value; });
-    __syncthreads();
-    add_product<DEPTH, true, false>(
-        sums, I(0), I(SIDE), I(0), features, n0, n0 + SIDE < N ? n0 + SIDE : N,
-        [=](I m, I n) { return weights[m * (SIDE + 1) + n - n0]; }, [=](I d, I n) { return other(n, d); },
-        staging(shared));
+#pragma unroll
+    for (int j = 0; j < EACH; j++) {
+      Vector<T, EACH> run;
+#pragma unroll
+      for (int i = 0; i < EACH; i++) run.at[i] = tile[i][j];
+      store_vector(weights + tile_column(j) * PITCH<T, SIDE> + tile_row(0), run);
+    }
+    const auto turned = [=](I d, I n) { return other(n, d); };
+    Slab<Unpacked<T>, LANES * WIDTH, DEPTH, false, I, decltype(turned)> rows(staging(shared), 0, features, turned);
+    const auto multiply = [&](I n) { Threads::template multiply<DEPTH>(sums, weights + (n - n0) * PITCH<T, SIDE>, rows.staged); };
+    for_each_slab<DEPTH>(n0, n0 + SIDE < N ? n0 + SIDE : N, multiply, rows);
+  }
+
+  // Stores those of a thread's sums that are inside a matrix of M rows.
+  template <int WIDTH, class Store>
+  SCALAR void store_rows(T (&sums)[EACH][WIDTH], I m0, I M, I features, Store store) {
+#pragma unroll
+    for (int i = 0; i < EACH; i++)
+#pragma unroll
+      for (int j = 0; j < WIDTH; j++) {
+        const I m = m0 + tile_row(i), n = Threads::template column<WIDTH>(j);
+        if (m < M && n < features) store(m, n, sums[i][j]);
+      }
   }
 
   template <class Q, class K, class V, class Bias, class Y, class Keep>
@@ -41,7 +68,7 @@ struct Attention {
 #pragma unroll 1
     for (I n0 = 0; n0 < last_key(m0, S); n0 += SIDE) {
       Tile scores = {};
-      add_product<DEPTH, true, true>(scores, m0, L, n0, S, I(0), D, q, k, staging(shared));
+      add_product(scores, m0, L, n0, S, D, q, k, shared);
 #pragma unroll
       for (int i = 0; i < EACH; i++) {
         const auto higher = [](T a, T b) { return a > b || a != a ? a : b; };
@@ -52,7 +79,7 @@ struct Attention {
           scores[i][j] = sees(m, n, L, S) ? scores[i][j] * scale + bias(m, n) : hidden();
           best = higher(scores[i][j], best);
         }
-        best = across_lanes<GEMM_SIDE>(best, higher);
+        best = across_lanes<LANES>(best, higher);
         const T shift = best == hidden() ? 0 : best, fade = exponential(top[i] - shift);
         top[i] = best;
         total[i] *= fade;
@@ -65,13 +92,13 @@ struct Attention {
     }
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
-      T whole = across_lanes<GEMM_SIDE>(total[i], [](T a, T b) { return a + b; });
+      T whole = across_lanes<LANES>(total[i], [](T a, T b) { return a + b; });
       whole = whole == 0 ? 1 : whole;
 #pragma unroll
       for (int j = 0; j < OF_E; j++) sums[i][j] /= whole;
       if (tile_column(0) == 0 && m0 + tile_row(i) < L) keep(m0 + tile_row(i), top[i] == hidden() ? 0 : top[i], whole);
     }
-    for_each_inside(sums, m0, L, I(0), E, store);
+    store_rows(sums, m0, L, E, store);
   }
 
   // Turns a tile of products into weights, and one of their gradients into those of the products.
@@ -100,12 +127,12 @@ struct Attention {
 #pragma unroll 1
       for (I n0 = 0; n0 < last_key(m0, S); n0 += SIDE) {
         Tile weights = {}, slopes = {};
-        add_product<DEPTH, true, true>(weights, m0, L, n0, S, I(0), D, q, k, staging(shared));
-        add_product<DEPTH, true, true>(slopes, m0, L, n0, S, I(0), E, dy, v, staging(shared));
+        add_product(weights, m0, L, n0, S, D, q, k, shared);
+        add_product(slopes, m0, L, n0, S, E, dy, v, shared);
         weigh<false>(weights, slopes, m0, n0, L, S, scale, bias, top, total, baseline);
         mix(sums, slopes, n0, S, D, k, shared);
       }
-      for_each_inside(sums, m0, L, I(0), D, store_dq);
+      store_rows(sums, m0, L, D, store_dq);
       return;
     }
     const I n0 = (tile - of_queries) * SIDE;
@@ -113,13 +140,13 @@ struct Attention {
 #pragma unroll 1
     for (I m0 = CAUSAL ? n0 : 0; m0 < L; m0 += SIDE) {
       Tile weights = {}, slopes = {};
-      add_product<DEPTH, true, true>(weights, n0, S, m0, L, I(0), D, k, q, staging(shared));
-      add_product<DEPTH, true, true>(slopes, n0, S, m0, L, I(0), E, v, dy, staging(shared));
+      add_product(weights, n0, S, m0, L, D, k, q, shared);
+      add_product(slopes, n0, S, m0, L, E, v, dy, shared);
       weigh<true>(weights, slopes, m0, n0, L, S, scale, bias, top, total, baseline);
       mix(sums, slopes, m0, L, D, q, shared);
       mix(of_values, weights, m0, L, E, dy, shared);
     }
-    for_each_inside(sums, n0, S, I(0), D, store_dk);
-    for_each_inside(of_values, n0, S, I(0), E, store_dv);
+    store_rows(sums, n0, S, D, store_dk);
+    store_rows(of_values, n0, S, E, store_dv);
   }
 };

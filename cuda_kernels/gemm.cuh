@@ -1,90 +1,196 @@
 // A tiled matrix product whose operand loads and epilogue are generated code.
+//
+// An operand is a function `load(x, k)`: x is its row or column of the result, and k the inner position.
+// If it gives a Vector, that holds neighbours along x, and x counts such vectors.
 #pragma once
 
 SCALAR f32 multiply_add(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
 SCALAR f64 multiply_add(f64 a, f64 b, f64 c) { return fma(a, b, c); }
 SCALAR i32 multiply_add(i32 a, i32 b, i32 c) { return (i32)((u32)a * (u32)b + (u32)c); }
 SCALAR i64 multiply_add(i64 a, i64 b, i64 c) { return (i64)((u64)a * (u64)b + (u64)c); }
+template <class T> SCALAR T plus(T a, T b) { return a + b; }
+SCALAR i32 plus(i32 a, i32 b) { return (i32)((u32)a + (u32)b); }
+SCALAR i64 plus(i64 a, i64 b) { return (i64)((u64)a + (u64)b); }
 
-// A block is this many threads square. Element [i][j] of a thread's part of a tile is at
-// tile_row(i) and tile_column(j).
-constexpr int GEMM_SIDE = 16;
-SCALAR int tile_row(int i) { return threadIdx.x / GEMM_SIDE + i * GEMM_SIDE; }
-SCALAR int tile_column(int j) { return threadIdx.x % GEMM_SIDE + j * GEMM_SIDE; }
+template <class T> SCALAR Vector<T, 1> as_vector(T value) { return {{value}}; }
+template <class T, int N> SCALAR Vector<T, N> as_vector(Vector<T, N> value) { return value; }
 
-// A thread's share of one operand's next slab, on its way to shared memory. Neighbouring threads
+constexpr int GEMM_THREADS = 256;
+
+// In shared memory an operand has a line of WIDTH values for each k. Lines are an odd number of 16 bytes
+// apart, so the same place in 8 neighbouring lines is in 8 different groups of banks.
+template <class T, int WIDTH>
+constexpr int PITCH = (WIDTH * sizeof(T) / 16 | 1) * 16 / sizeof(T);
+
+// How a slab's values are staged: as they are, one inner position to a line.
+template <class T>
+struct Unpacked {
+  typedef T Value;
+  typedef T Word;
+  static constexpr int PER_WORD = 1;
+  SCALAR T pack(const T (&values)[1]) { return values[0]; }
+};
+
+// A thread's share of an operand's next LINES lines, on their way to shared memory. Neighbouring threads
 // follow the operand's contiguous axis, so their loads coalesce.
-template <class T, int WIDTH, int DEPTH, bool ALONG_K>
+template <class Format, int WIDTH, int LINES, bool ALONG_K, class I, class Load>
 struct Slab {
-  static constexpr int THREADS = GEMM_SIDE * GEMM_SIDE, COUNT = WIDTH * DEPTH / THREADS;
-  static constexpr int PITCH = WIDTH + 1;  // against bank conflicts
-  T values[COUNT];
+  typedef typename Format::Value T;
+  typedef typename Format::Word Word;
+  static constexpr int LOADED = sizeof((*(Load *)0)(I(0), I(0))) / sizeof(T), WIDEST = 16 / sizeof(T);
+  static constexpr int RUN = ALONG_K ? WIDEST : LOADED, RUNS = WIDTH / RUN;
+  static constexpr int COUNT = (RUNS * LINES + GEMM_THREADS - 1) / GEMM_THREADS;
+  static constexpr int WORDS = LINES * PITCH<Word, WIDTH>;
+  Word *staged;
+  I x0, xs;
+  Load load;
+  T values[COUNT][RUN][Format::PER_WORD];
 
-  SCALAR int k(int n) { return ALONG_K ? (threadIdx.x + n * THREADS) % DEPTH : (threadIdx.x + n * THREADS) / WIDTH; }
-  SCALAR int x(int n) { return ALONG_K ? (threadIdx.x + n * THREADS) / DEPTH : (threadIdx.x + n * THREADS) % WIDTH; }
+  __device__ __forceinline__ Slab(void *shared, I x0, I xs, Load load) : staged((Word *)shared), x0(x0), xs(xs), load(load) {}
 
-  template <class I, class Load>
-  __device__ __forceinline__ void fetch(I x0, I xs, I k0, I ks, Load load) {
-#pragma unroll
-    for (int n = 0; n < COUNT; n++)
-      values[n] = x0 + x(n) < xs && k0 + k(n) < ks ? load(x0 + x(n), k0 + k(n)) : T(0);
+  SCALAR bool exists(int n) { return (n + 1) * GEMM_THREADS <= RUNS * LINES || threadIdx.x + n * GEMM_THREADS < RUNS * LINES; }
+
+  // The quotient and the remainder of the n-th run's number. Where it can, n adds only a constant.
+  template <int BY> SCALAR int quotient(int n) {
+    return GEMM_THREADS % BY ? (threadIdx.x + n * GEMM_THREADS) / BY : threadIdx.x / BY + n * (GEMM_THREADS / BY);
+  }
+  template <int BY> SCALAR int remainder(int n) { return (threadIdx.x + (GEMM_THREADS % BY ? n * GEMM_THREADS : 0)) % BY; }
+
+  SCALAR int x(int n) { return (ALONG_K ? quotient<LINES>(n) : remainder<RUNS>(n)) * RUN; }
+
+  SCALAR int line(int n) {
+    constexpr int GROUPS = WIDTH / WIDEST;
+    if constexpr (ALONG_K) return remainder<LINES>(n);
+    else if constexpr (8 % GROUPS) return quotient<RUNS>(n);
+    else {  // short lines that are stored together are GROUPS apart, where their banks do not meet
+      const unsigned turn = quotient<RUNS>(n);
+      return turn / 8 * 8 + turn % (8 / GROUPS) * GROUPS + turn % 8 / (8 / GROUPS);
+    }
   }
 
-  __device__ __forceinline__ void put(T *staged) const {
+  __device__ __forceinline__ void fetch(I k0, I ks) {
 #pragma unroll
-    for (int n = 0; n < COUNT; n++) staged[k(n) * PITCH + x(n)] = values[n];
+    for (int n = 0; n < COUNT; n++)
+#pragma unroll
+      for (int part = 0; part < Format::PER_WORD; part++)
+#pragma unroll
+        for (int j = 0; j < RUN; j += LOADED) {
+          const I at = x0 + x(n) + j, k = k0 + line(n) * Format::PER_WORD + part;
+          Vector<T, LOADED> loaded = {};
+          if (exists(n) && at < xs && k < ks) loaded = as_vector(load(at / LOADED, k));
+#pragma unroll
+          for (int i = 0; i < LOADED; i++) values[n][j + i][part] = loaded.at[i];
+        }
+  }
+
+  __device__ __forceinline__ void put() const {
+#pragma unroll
+    for (int n = 0; n < COUNT; n++) {
+      Vector<Word, RUN> run;
+#pragma unroll
+      for (int j = 0; j < RUN; j++) run.at[j] = Format::pack(values[n][j]);
+      if (exists(n)) store_vector(staged + line(n) * PITCH<Word, WIDTH> + x(n), run);
+    }
   }
 };
 
-// Adds to `sums` the tile at (m0, n0) of an M by N product over the inner positions k0 to K.
-// `shared` holds DEPTH * (GEMM_SIDE * (TM + TN) + 2) values.
-template <int DEPTH, bool A_ALONG_K, bool B_ALONG_K, class T, int TM, int TN, class I, class A, class B>
-SCALAR void add_product(T (&sums)[TM][TN], I m0, I M, I n0, I N, I k0, I K, A load_a, B load_b, void *shared) {
-  Slab<T, GEMM_SIDE * TM, DEPTH, A_ALONG_K> a;
-  Slab<T, GEMM_SIDE * TN, DEPTH, B_ALONG_K> b;
-  T *as = (T *)shared, *bs = as + DEPTH * a.PITCH;
-  a.fetch(m0, M, k0, K, load_a);
-  b.fetch(n0, N, k0, K, load_b);
+// Stages the inner positions k0 to K, DEPTH at a time, and calls `multiply` with the first of each lot.
+// It ends with a barrier, after which shared memory is free.
+template <int DEPTH, class I, class Multiply, class... Slabs>
+SCALAR void for_each_slab(I k0, I K, Multiply multiply, Slabs &...slabs) {
 #pragma unroll 1
-  while (k0 < K) {
-    a.put(as);
-    b.put(bs);
-    __syncthreads();
-    k0 += DEPTH;
-    a.fetch(m0, M, k0, K, load_a);  // in flight while this slab is multiplied
-    b.fetch(n0, N, k0, K, load_b);
-#pragma unroll 8
-    for (int k = 0; k < DEPTH; k++) {
-      T right[TN];
-#pragma unroll
-      for (int j = 0; j < TN; j++) right[j] = bs[k * b.PITCH + tile_column(j)];
-#pragma unroll
-      for (int i = 0; i < TM; i++) {
-        const T left = as[k * a.PITCH + tile_row(i)];
-#pragma unroll
-        for (int j = 0; j < TN; j++) sums[i][j] = multiply_add(left, right[j], sums[i][j]);
-      }
+  for (I k = k0; k < K + DEPTH; k += DEPTH) {
+    if (k < K) (slabs.fetch(k, K), ...);  // in flight while the last slabs are multiplied
+    if (k > k0) {
+      multiply(k - DEPTH);
+      __syncthreads();
     }
-    __syncthreads();
+    if (k < K) {
+      (slabs.put(), ...);
+      __syncthreads();
+    }
   }
 }
 
-// Calls `visit(m, n, value)` for each of a thread's elements that is inside an M by N matrix.
-template <class T, int TM, int TN, class I, class Visit>
-SCALAR void for_each_inside(T (&tile)[TM][TN], I m0, I M, I n0, I N, Visit visit) {
-#pragma unroll
-  for (int i = 0; i < TM; i++)
-#pragma unroll
-    for (int j = 0; j < TN; j++)
-      if (m0 + tile_row(i) < M && n0 + tile_column(j) < N) visit(m0 + tile_row(i), n0 + tile_column(j), tile[i][j]);
-}
+// A block's threads, DOWN by ACROSS over a tile. Each place has SPLITS threads of one warp, which take the
+// inner positions in turn. A thread's rows and columns come in runs, of which each is one load.
+template <class T, int DOWN, int ACROSS>
+struct Tiling {
+  static constexpr int SPLITS = GEMM_THREADS / (DOWN * ACROSS);
+  // Lanes between the threads of a place. 8 neighbouring lanes, which load together, read one line or 8.
+  static constexpr int APART = SPLITS >= 8 ? 1 : 8;
+  SCALAR constexpr int run(int count) { return count % (16 / sizeof(T)) == 0 ? 16 / sizeof(T) : 2 - count % 2; }
 
-// One block computes tile number `tile` of an M by N product. Each thread holds EACH by EACH sums.
-template <class T, int EACH, int DEPTH, bool A_ALONG_K, bool B_ALONG_K, class I, class A, class B, class Finish>
+  SCALAR int split() { return threadIdx.x / APART % SPLITS; }
+  SCALAR unsigned place() { return threadIdx.x / (APART * SPLITS) * APART + threadIdx.x % APART; }
+  template <int TM> SCALAR int row(unsigned i) { return (i / run(TM) * DOWN + place() / ACROSS) * run(TM) + i % run(TM); }
+  template <int TN> SCALAR int column(unsigned j) { return (j / run(TN) * ACROSS + place() % ACROSS) * run(TN) + j % run(TN); }
+
+  template <int DEPTH, int TM, int TN>
+  SCALAR void multiply(T (&sums)[TM][TN], const T *as, const T *bs) {
+    constexpr int DOWNWARD = run(TM), SIDEWAYS = run(TN);
+#pragma unroll 8
+    for (int step = 0; step < DEPTH / SPLITS; step++) {
+      const int k = step * SPLITS + split();
+      Vector<T, DOWNWARD> left[TM / DOWNWARD];
+      Vector<T, SIDEWAYS> right[TN / SIDEWAYS];
+#pragma unroll
+      for (int i = 0; i < TM; i += DOWNWARD) left[i / DOWNWARD] = load_vector<DOWNWARD>(as + k * PITCH<T, DOWN * TM> + row<TM>(i));
+#pragma unroll
+      for (int j = 0; j < TN; j += SIDEWAYS) right[j / SIDEWAYS] = load_vector<SIDEWAYS>(bs + k * PITCH<T, ACROSS * TN> + column<TN>(j));
+#pragma unroll
+      for (int i = 0; i < TM; i++)
+#pragma unroll
+        for (int j = 0; j < TN; j++)
+          sums[i][j] = multiply_add(left[i / DOWNWARD].at[i % DOWNWARD], right[j / SIDEWAYS].at[j % SIDEWAYS], sums[i][j]);
+    }
+  }
+
+  // Adds to `sums` the tile at (m0, n0) of an M by N product. `shared` holds DEPTH lines of each operand.
+  template <int DEPTH, bool A_ALONG_K, bool B_ALONG_K, int TM, int TN, class I, class A, class B>
+  SCALAR void add_product(T (&sums)[TM][TN], I m0, I M, I n0, I N, I K, A load_a, B load_b, void *shared) {
+    Slab<Unpacked<T>, DOWN * TM, DEPTH, A_ALONG_K, I, A> a(shared, m0, M, load_a);
+    Slab<Unpacked<T>, ACROSS * TN, DEPTH, B_ALONG_K, I, B> b(a.staged + a.WORDS, n0, N, load_b);
+    for_each_slab<DEPTH>(I(0), K, [&](I) { multiply<DEPTH>(sums, a.staged, b.staged); }, a, b);
+  }
+
+  // Adds up the parts of a place's COUNT sums, in a fixed order. In each round a thread hands half of its
+  // sums to a partner, so all are left with a share of the epilogue. Returns which sum is now its first.
+  template <int COUNT, int BIT = 1>
+  SCALAR int add_splits(T *sums) {
+    if constexpr (BIT == SPLITS) return 0;
+    else if constexpr (COUNT == 1) {
+      sums[0] = plus(sums[0], __shfl_xor_sync(0xffffffffu, sums[0], BIT * APART));
+      return 0;
+    } else {
+      const bool is_upper = split() & BIT;
+#pragma unroll
+      for (int n = 0; n < COUNT / 2; n++) {
+        const T low = sums[n], high = sums[n + COUNT / 2];
+        sums[n] = plus(is_upper ? high : low, __shfl_xor_sync(0xffffffffu, is_upper ? low : high, BIT * APART));
+      }
+      return is_upper * (COUNT / 2) + add_splits<COUNT / 2, BIT * 2>(sums);
+    }
+  }
+};
+
+// One block computes tile number `tile` of an M by N product, and each thread 4 by 4 sums of it.
+// `finish(m, n, sums)` is given FINISHED neighbours in a row, and n counts such vectors.
+template <class T, int ROWS, int COLUMNS, int DEPTH, int FINISHED, bool A_ALONG_K, bool B_ALONG_K, class I, class A, class B, class Finish>
 SCALAR void gemm_tile(I tile, I M, I N, I K, A load_a, B load_b, Finish finish, void *shared) {
-  constexpr int SIDE = GEMM_SIDE * EACH;
-  const I across = (N + SIDE - 1) / SIDE, m0 = tile / across * SIDE, n0 = tile % across * SIDE;
-  T sums[EACH][EACH] = {};
-  add_product<DEPTH, A_ALONG_K, B_ALONG_K>(sums, m0, M, n0, N, I(0), K, load_a, load_b, shared);
-  for_each_inside(sums, m0, M, n0, N, finish);
+  typedef Tiling<T, ROWS / 4, COLUMNS / 4> Threads;
+  const I across = (N + COLUMNS - 1) / COLUMNS, m0 = tile / across * ROWS, n0 = tile % across * COLUMNS;
+  T parts[4][4] = {}, sums[16];
+  Threads::template add_product<DEPTH, A_ALONG_K, B_ALONG_K>(parts, m0, M, n0, N, K, load_a, load_b, shared);
+#pragma unroll
+  for (int i = 0; i < 16; i++) sums[i] = parts[i / 4][i % 4];
+  const unsigned first = Threads::template add_splits<16>(sums);
+#pragma unroll
+  for (int i = 0; i * Threads::SPLITS < 16; i += FINISHED) {
+    const I m = m0 + Threads::template row<4>((first + i) / 4), n = n0 + Threads::template column<4>((first + i) % 4);
+    Vector<T, FINISHED> run;
+#pragma unroll
+    for (int j = 0; j < FINISHED; j++) run.at[j] = sums[i + j];
+    if (m < M && n < N && Threads::split() < 16) finish(m, n / FINISHED, run);  // past 16, sums are held twice
+  }
 }

@@ -16,7 +16,7 @@ from ...shape.symbolic import is_symbolic, typical
 from ..compiler.c_printer import literal_code, narrow_code, value_type
 from ..compiler.calls import Routine, call
 from ..compiler.loop_ir import Nest
-from ..compiler.passes.arena import ceil_div
+from ..compiler.passes.arena import ceil_div, round_up
 from .gemm import staging_bytes
 from .printer import THREADS, Body, CudaPrinter
 
@@ -71,8 +71,11 @@ class TiledAttention(Routine):
         sizes = f"{lengths}, {depth}, {width}, {tile}, {str(self.is_causal).lower()}"
         direction = "backward" if self.is_backward else "forward"
         lines.append(f"Attention<{kind}, index, {sizes}>::{direction}({', '.join(arguments)});")
-        staging = staging_bytes(16, tile, max(tile, ceil_div(features, 16)), wide.size)
-        return Body(lines, batch * tiles, THREADS, side * (side + 1) * wide.size + staging)
+        staging = max(
+            staging_bytes(16, wide.size, side, side),
+            staging_bytes(16, wide.size, round_up(features, 16)),
+        )
+        return Body(lines, batch * tiles, THREADS, staging_bytes(side, wide.size, side) + staging)
 
 
 def _element(x: Operand) -> Expr:

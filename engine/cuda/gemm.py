@@ -2,48 +2,121 @@
 
 from __future__ import annotations
 
-from ...graph.ir.expr import loads
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...graph.ir.expr import Expr, loads
+from ...graph.ir.index import Axis, Index
 from ...shape.symbolic import is_unit, typical
 from ..compiler.c_printer import block, value_type
-from ..compiler.loop_ir import Nest
+from ..compiler.loop_ir import Assign, Local, Nest
 from ..compiler.passes.arena import ceil_div, round_up
-from .printer import BUSY_BLOCKS, THREADS, Body, CudaPrinter
+from .printer import BUSY_BLOCKS, THREADS, WARP, Body, vectorized
+
+_SHARED_BYTES = 32 << 10
+_SUMS = 16  # of one thread
+# Estimates, in cycles: of a load from the L2 cache, and of the bytes that come from it in one.
+_LATENCY, _BYTES_PER_CYCLE = 400, 64
 
 
-def staging_bytes(depth: int, down: int, across: int, itemsize: int) -> int:
-    """What `add_product` needs, for a thread that holds `down` by `across` sums."""
-    return depth * (16 * (down + across) + 2) * itemsize
+class Tile(NamedTuple):
+    """What a block computes, and how many inner positions it stages at a time."""
+
+    rows: int
+    columns: int
+    depth: int
+
+    @property
+    def splits(self) -> int:
+        """How many threads share each sum."""
+        return THREADS * _SUMS // (self.rows * self.columns)
+
+    def count(self, rows: int, columns: int) -> int:
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
 
-def gemm(nest: Nest) -> Body:
-    printer = CudaPrinter(nest)
-    batch, rows, columns = (axis.extent for axis in nest.outer)
-    product, epilogue = nest.loops
-    (total,) = product.accumulations
-    kind = value_type(total.target.dtype)
+def staging_bytes(lines: int, itemsize: int, *widths: int) -> int:
+    """What slabs of these widths take of shared memory, at the `PITCH` of gemm.cuh."""
+    return sum(lines * (width * itemsize // 16 | 1) * 16 for width in widths)
 
-    def tiles(tile: int) -> int:
-        return ceil_div(rows, 16 * tile) * ceil_div(columns, 16 * tile)
 
-    # Larger tiles reuse more, but only pay while there are enough of them to go round. Small ones
-    # wait for memory, so they take deeper slabs.
-    narrowest, deep = min(typical(rows), typical(columns)), typical(product.extent)
-    fits = (n for n in (4, 2) if typical(batch * tiles(n)) >= BUSY_BLOCKS and narrowest > 8 * n)
-    tile = next(fits, 1)
-    depth = min(64 // tile, round_up(ceil_div(deep, ceil_div(deep, 64)), 16))
-    along = ", ".join(
-        str(any(is_unit(x.index.stride("c")) for x in loads(factor))).lower()
-        for factor in total.value.args
-    )
-    finish = f"const auto finish = [=](index m, index n, {kind} {printer.names[total.target]})"
+def _even_slabs(depth: int, deepest: int, step: int) -> int:
+    """The depth, a multiple of `step`, of as few equal slabs as can be."""
+    return round_up(ceil_div(depth, ceil_div(depth, deepest // step * step)), step)
+
+
+def _tiles(depth: int, itemsize: int) -> Iterator[Tile]:
+    sides = [4 << n for n in range(8)]
+    for tile in (Tile(rows, columns, 0) for rows in sides for columns in sides):
+        step = max(8, tile.splits)
+        deepest = _SHARED_BYTES // staging_bytes(1, itemsize, tile.rows, tile.columns)
+        if 1 <= tile.splits <= WARP and deepest >= step:
+            yield tile._replace(depth=_even_slabs(depth, deepest, step))
+
+
+@functools.lru_cache(1024)
+def choose_tile(extents: tuple[int, ...], itemsize: int, blocks: int) -> Tile:
+    """The tile with which `blocks` blocks should be done soonest."""
+    batch, rows, columns, depth = extents
+
+    def cycles(tile: Tile) -> float:
+        # A line that is shorter than 32 bytes costs as much to load as one of 32.
+        line = max(32, tile.rows * itemsize) + max(32, tile.columns * itemsize)
+        step = line / _BYTES_PER_CYCLE + tile.rows * tile.columns / 64
+        slabs = ceil_div(depth, tile.depth)
+        epilogue = _LATENCY * (1 + 2 / tile.splits)
+        turns = ceil_div(batch * tile.count(rows, columns), blocks)
+        return turns * (slabs * (_LATENCY + tile.depth * step) + epilogue)
+
+    return min(_tiles(depth, itemsize), key=cycles)
+
+
+def _operand(nest: Nest, name: str, side: int, axis: Axis) -> list[str]:
+    """A lambda that gives a factor's values at neighbouring places on `axis`."""
+    dtype = nest.statements[0].target.dtype
+    printer, run = vectorized(nest, axis, 16 // dtype.size), Local(1, dtype)
+    printer.names[run], printer.scalar_lane = "run.at", f"[{printer.lane.name}]"
+    factor = printer.nest.statements[0].value.args[side]
     lines = [
-        f"const index b = block / {tiles(tile)}, tile = block % {tiles(tile)};",
-        *printer.function("left", "mc", total.value.args[0]),
-        *printer.function("right", "nc", total.value.args[1]),
-        *block(finish, printer.statements(epilogue.statements)),
-        ";",
-        f"gemm_tile<{kind}, {tile}, {depth}, {along}, index>"
-        f"(tile, {rows}, {columns}, {product.extent}, left, right, finish, shared);",
+        f"Vector<{value_type(dtype)}, {printer.lane.extent}> run;",
+        *printer.for_lanes([Assign(run, factor, Index())]),
+        "return run;",
     ]
-    shared_bytes = staging_bytes(depth, tile, tile, total.target.dtype.size)
-    return Body(lines, batch * tiles(tile), THREADS, shared_bytes)
+    return [*block(f"const auto {name} = [=](index {axis.name}0, index c)", lines), ";"]
+
+
+def _epilogue(nest: Nest, widest: int) -> tuple[list[str], int]:
+    """A lambda that finishes neighbouring sums of a row, and how many it takes."""
+    total = nest.statements[0].target
+    printer = vectorized(nest, nest.outer[2], min(widest, 16 // total.dtype.size))
+    printer.names[total], printer.scalar_lane = "sums.at", "[n1]"
+    sums = f"Vector<{value_type(total.dtype)}, {printer.lane.extent}> sums"
+    lines = printer.for_lanes(printer.nest.loops[1].statements)
+    head = f"const auto finish = [=](index m, index n0, {sums})"
+    return [*block(head, lines), ";"], printer.lane.extent
+
+
+def _is_along_depth(factor: Expr) -> bool:
+    return any(is_unit(x.index.stride("c")) for x in loads(factor))
+
+
+def gemm(nest: Nest, blocks: int = BUSY_BLOCKS) -> Body:
+    """Its tiles are chosen to keep `blocks` blocks busy. Every thread reaches every barrier."""
+    batch, rows, columns = (axis.extent for axis in nest.outer)
+    depth, (total,) = nest.loops[0].extent, nest.loops[0].accumulations
+    dtype = total.target.dtype
+    tile = choose_tile(tuple(map(typical, (batch, rows, columns, depth))), dtype.size, blocks)
+    tiles = tile.count(rows, columns)
+    finish, finished = _epilogue(nest, _SUMS // tile.splits)
+    along = [str(_is_along_depth(factor)).lower() for factor in total.value.args]
+    parameters = ", ".join(map(str, [value_type(dtype), *tile, finished, *along, "index"]))
+    lines = [
+        f"const index b = block / {tiles}, tile = block % {tiles};",
+        *_operand(nest, "left", 0, nest.outer[1]),
+        *_operand(nest, "right", 1, nest.outer[2]),
+        *finish,
+        f"gemm_tile<{parameters}>(tile, {rows}, {columns}, {depth}, left, right, finish, shared);",
+    ]
+    shared_bytes = staging_bytes(tile.depth, dtype.size, tile.rows, tile.columns)
+    return Body(lines, batch * tiles, THREADS, shared_bytes)

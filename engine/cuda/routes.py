@@ -37,12 +37,13 @@ from .libraries.cublas import Matrices, Problem, SizedGemm
 from .libraries.nccl import NcclCall
 
 # Below these numbers of multiplications a generated kernel takes about as long as a launch, and saves
-# another by its epilogue. It walks the depth in turn, where a library can share that out.
+# another by its epilogue. A deep product needs a quarter as many, since a library can share its depth
+# among more blocks.
 LIBRARY_PRODUCT = 1 << 25
-LIBRARY_DEPTH = 320
+LIBRARY_DEPTH = 1024
 LIBRARY_CONVOLUTION = 1 << 26
 LIBRARY_ATTENTION = 1 << 24
-_TENSOR_CORE_GAIN = 4
+_LIBRARY_GAIN = 4  # with tensor cores, or on a deep product
 
 
 def _require_exact(route: str, *shapes: Shape) -> None:
@@ -96,9 +97,11 @@ class Router:
     def _precision(self, dtype: DType) -> str:
         return "tf32" if self._allows_tf32 and dtype is dtypes.float32 else dtype.name
 
-    def _is_large(self, multiplications: int, least: int, x: Operand) -> bool:
-        if x.dtype.size == 2 or self._precision(x.dtype) == "tf32":
-            least //= _TENSOR_CORE_GAIN
+    def _is_large(
+        self, multiplications: int, least: int, x: Operand, is_deep: bool = False
+    ) -> bool:
+        if is_deep or x.dtype.size == 2 or self._precision(x.dtype) == "tf32":
+            least //= _LIBRARY_GAIN
         return multiplications > 0 and (self._insists or typical(multiplications) >= least)
 
     def _plan(self, route: str, *problems: Any) -> Any:
@@ -129,12 +132,12 @@ class Router:
             rows, batch = rows * math.prod(batch), ()
             a, b = a.reshape((rows, depth)), b.reshape(b.shape[-2:])
         extents = math.prod(batch), rows, columns, depth
-        least = 0 if is_symbolic(depth) or depth >= LIBRARY_DEPTH else LIBRARY_PRODUCT
+        is_deep = typical(depth) >= LIBRARY_DEPTH
         if not (
             a.dtype.is_floating
             and min(map(typical, (rows, columns, depth - 1)))
             > 1  # any thinner is a reduction or a map
-            and self._is_large(math.prod(extents), least, a)
+            and self._is_large(math.prod(extents), LIBRARY_PRODUCT, a, is_deep)
         ):
             return None
         left, of_a = _matrices(a, product.transpose_a, batch)
