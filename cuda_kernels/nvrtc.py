@@ -19,6 +19,7 @@ HEADERS = (
     "vector.cuh",
     "reduce.cuh",
     "gemm.cuh",
+    "mma.cuh",
     "attention.cuh",
 )
 # Without contraction, a value has the same bits wherever it is recomputed.

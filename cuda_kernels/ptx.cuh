@@ -24,3 +24,28 @@ SCALAR unsigned short narrow_bf16(float value) {
   return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 #endif
 }
+
+// What follows needs sm_80.
+
+SCALAR unsigned narrow_tf32(float value) {
+  unsigned bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+}
+
+// A warp adds to 16 by 8 sums the product of 16 by 8 words and 8 by 8. A word is two halves or one TF32.
+// Lane 4g + t holds (the PTX ISA, "Matrix Fragments for mma.m16n8k8" and "mma.m16n8k16"):
+//   a: rows g, g + 8, g, g + 8 at words t, t, t + 4, t + 4
+//   b: column g at words t, t + 4
+//   sums: rows g, g, g + 8, g + 8 at columns 2t, 2t + 1, 2t, 2t + 1
+#define MMA(type, shape)                                                                                 \
+  SCALAR void mma_##type(float (&sums)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {             \
+    asm volatile("mma.sync.aligned." #shape ".row.col.f32." #type "." #type ".f32 "                      \
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                       \
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                            \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                    \
+  }
+MMA(f16, m16n8k16)
+MMA(bf16, m16n8k16)
+MMA(tf32, m16n8k8)
+#undef MMA

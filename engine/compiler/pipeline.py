@@ -21,6 +21,7 @@ from .passes.matmul import merge_summed_products, narrow_products, share_transpo
 from .passes.matmul_epilogues import attach_biases, merge_sibling_products
 from .passes.split_reductions import split_long_reductions
 from .passes.streams import assign_streams
+from .passes.tensor_cores import use_tensor_cores
 from .region import Region
 from .schedule import Schedule, Target
 
@@ -40,6 +41,7 @@ JOB_PASSES: list[Callable[[Sequence[Job], Target], list[Job]]] = [
     inline,
     share_transposes,
     split_long_reductions,
+    use_tensor_cores,
 ]
 
 

@@ -35,6 +35,8 @@ class Target:
     runs_collectives: bool = False  # by its route, on a stream after the others
     # A primitive's results as those of routines, or None to lower it as usual.
     route: Callable[[Primitive, Sequence[Operand]], Any] = lambda primitive, operands: None
+    # The precision in which tensor cores take a generated product of such factors, if they do.
+    tensor_cores: Callable[[DType], str | None] = lambda dtype: None
 
 
 class Launch(NamedTuple):

@@ -19,13 +19,15 @@ from .libraries.cublas import Cublas
 from .libraries.cudnn import Cudnn
 from .routes import Router
 
-# Each route that is not generated code, with the library that serves it.
+# Each route that is not plain generated code, with the library that serves it.
 LIBRARIES: dict[str, Any] = {
     "cuBLASLt": Cublas,
     "cuDNN convolution": Cudnn,
     "cuDNN attention": Cudnn,
     "attention": object,  # our own kernel
+    "tensor cores": object,  # likewise
 }
+_FIRST_WITH_MMA = 80  # the architecture that has the instructions of mma.cuh
 
 
 class CudaDevice(Gpu):
@@ -35,7 +37,9 @@ class CudaDevice(Gpu):
         self._may_capture = options.capture
         me = weakref.proxy(self)  # a cycle would keep the scratch until a collection
         router = Router(lambda *asked: me.call(me.library, *asked), options.precision == "tf32")
-        self.target = dataclasses.replace(self.target, route=router)
+        self.target = dataclasses.replace(
+            self.target, route=router, tensor_cores=router.tensor_cores
+        )
 
     def _captures(self) -> bool:
         """Whether steps are captured. Raises CompileError if not even plain launches work."""
@@ -55,6 +59,10 @@ class CudaDevice(Gpu):
         """What serves a route in these precisions, by default in all, or None after a warning."""
         kind = LIBRARIES[route]
         try:
+            if route == "tensor cores" and int(self.arch.removeprefix("sm_")) < _FIRST_WITH_MMA:
+                raise LibraryError(
+                    f"they need sm_{_FIRST_WITH_MMA}, and {self.name} is {self.arch}"
+                )
             library = self._libraries[kind] = self._libraries.get(kind) or kind()
             for precision in precisions or selfcheck.CASES[route].precisions:
                 if problem := selfcheck.fault(self, route, self._captures(), library, precision):

@@ -27,6 +27,7 @@ from ...shape.dtypes import DType
 from ...shape.symbolic import NotSymbolic, divides, gcd, is_symbolic, scope_of, typical
 from ..compiler.calls import call, first_element
 from ..compiler.passes.matmul_epilogues import BiasedMatMul
+from ..compiler.passes.tensor_cores import MULTIPLICATIONS
 from ..fallback import warn_once
 from ..plan.exchange import Exchange
 from .attention import tiled_attention
@@ -93,6 +94,11 @@ class Router:
         if self._insists and not results:
             raise LibraryError(f"it was not called for {primitive.type}")
         return results
+
+    def tensor_cores(self, dtype: DType) -> str | None:
+        precision = self._precision(dtype)
+        is_taken = precision in MULTIPLICATIONS and self._library("tensor cores", precision)
+        return precision if is_taken else None
 
     def _precision(self, dtype: DType) -> str:
         return "tf32" if self._allows_tf32 and dtype is dtypes.float32 else dtype.name

@@ -22,10 +22,12 @@ from ...shape.errors import FallbackWarning, InternalError
 from ...shape.spec import Array, Spec
 from ...shape.version import VERSION
 from .. import cache
+from ..compiler.passes.tensor_cores import MULTIPLICATIONS
 from ..compiler.pipeline import compile_region
 from ..compiler.region import Region
 from ..plan.program import Instruction
 from .executable import CudaCode, CudaExecutable
+from .gemm import mma_precision
 from .gpu import Gpu
 from .libraries.base import is_library_error, is_out_of_memory
 from .routes import Router
@@ -51,6 +53,11 @@ def _products(x: Tensor, w: Tensor, bias: Tensor, a: Tensor, b: Tensor) -> list[
     misaligned = x[:, 1:] @ w[1:, 3:]
     products = _with_gradients([x @ w + bias, a @ b, x @ b], x, w, bias, a, b)
     return [*products, both_transposed, misaligned]
+
+
+def _wide_products(x: Tensor, w: Tensor) -> list[Tensor]:
+    """Gradients add the transposes."""
+    return _with_gradients([x @ w], x, w)
 
 
 def _convolutions(x: Tensor, w: Tensor) -> list[Tensor]:
@@ -82,6 +89,7 @@ CASES = {
         [(2, 19, 8), (2, 21, 8), (2, 21, 8), (19, 21)],
         ["float32", "float64", "float16", "bfloat16"],
     ),
+    "tensor cores": _Case(_wide_products, [(37, 150), (150, 40)], list(MULTIPLICATIONS)),
     "cuBLASLt": _Case(
         _products, [(20, 24), (24, 40), (40,), (3, 16, 24), (3, 24, 8)], list(_TOLERANCES)
     ),
@@ -141,11 +149,16 @@ def _has_crashed(device: Gpu) -> bool:
 
 
 def _problem(device: Gpu, route: str, captures: bool, library: Any, precision: str) -> str | None:
-    target = dataclasses.replace(device.target, launches_are_costly=library is not None)
     router = Router(
         lambda asked, _: library if asked == route else None,
         allows_tf32=precision == "tf32",
-        insists=library is not None,
+        insists=library is not None and route != "tensor cores",
+    )
+    target = dataclasses.replace(
+        device.target,
+        launches_are_costly=library is not None,
+        route=router,
+        tensor_cores=router.tensor_cores,
     )
     dtype, tolerance = as_dtype(precision.replace("tf32", "float32")), _TOLERANCES[precision]
     try:
@@ -153,7 +166,10 @@ def _problem(device: Gpu, route: str, captures: bool, library: Any, precision: s
         for seed in (0, 1):  # the second run shows that a replay sees new feeds
             region, inputs, wanted = _tiny_case(CASES[route], dtype, seed)
             if not executable:
-                schedule = compile_region(region, dataclasses.replace(target, route=router))
+                schedule = compile_region(region, target)
+                nests = [nest for launch in schedule.launches for nest in launch.nests]
+                if route == "tensor cores" and precision not in map(mma_precision, nests):
+                    return "no product reached them"
                 executable = CudaExecutable(CudaCode(schedule, device, captures), schedule, inputs)
             for pair in zip(executable(inputs), wanted, strict=True):
                 got, want = (x.astype(np.float64) for x in pair)

@@ -26,7 +26,7 @@ struct Region { char *begin, *end; Shadow *shadow; };
 struct Span { int64_t region, is_write, begin, end; };
 
 enum State { RUNNABLE, AT_SHUFFLE, AT_BARRIER, DONE };
-struct Fiber { jmp_buf context; State state; unsigned shuffles; uint64_t offered[2]; };
+struct Fiber { jmp_buf context; State state; unsigned shuffles; uint64_t offered[2]; float fragments[2][12]; };
 
 Fiber fibers[MAX_THREADS];
 char *stacks;
@@ -175,6 +175,28 @@ unsigned sim_atomic_min(unsigned *address, unsigned value) {
 
 float sim_widen_f16(uint16_t bits) { _Float16 half; memcpy(&half, &bits, 2); return half; }
 uint16_t sim_narrow_f16(float value) { _Float16 half = value; uint16_t bits; memcpy(&bits, &half, 2); return bits; }
+
+// mma.m16n8k16 on halves ('h' or 'b'), or mma.m16n8k8 on TF32 ('t'). A lane offers a0 to a7 and then b0 to b3,
+// or half as many, which lie as in the PTX ISA's "Matrix Fragments".
+void sim_mma(char kind, float *sums, const unsigned *a, const unsigned *b) {
+  const unsigned turn = fibers[current].shuffles++ % 2, per_word = kind == 't' ? 1 : 2;
+  for (unsigned n = 0; n < 6 * per_word; n++) {
+    const unsigned word = n < 4 * per_word ? a[n / per_word] : b[n / per_word - 4];
+    const uint16_t half = word >> 16 * (n % 2);
+    const unsigned bits = kind == 't' ? word & ~0x1fffu : (unsigned)half << 16;
+    fibers[current].fragments[turn][n] = kind == 'h' ? sim_widen_f16(half) : __builtin_bit_cast(float, bits);
+  }
+  suspend(AT_SHUFFLE);
+  const Fiber *warp = fibers + current / WARP * WARP;
+  for (unsigned i = 0; i < 4; i++) {
+    const unsigned row = current % WARP / 4 + i / 2 * 8, column = current % 4 * 2 + i % 2;
+    for (unsigned word = 0; word < 8; word++) {
+      const float *left = warp[row % 8 * 4 + word % 4].fragments[turn] + (word / 4 * 2 + row / 8) * per_word;
+      const float *right = warp[column * 4 + word % 4].fragments[turn] + (4 + word / 4) * per_word;
+      for (unsigned part = 0; part < per_word; part++) sums[i] += left[part] * right[part];
+    }
+  }
+}
 
 #define HOOKS(size)                                                   \
   void __tsan_read##size(void *at) { observe(at, size, false); }      \

@@ -45,6 +45,26 @@ u32 ballot(u32 vote) {
   return votes & exchange.present;
 }
 
+static f32 factor(char kind, u32 word, int part) {
+  return kind == 't' ? from_f32(word & ~0x1fffu) : (kind == 'f' ? from_f16 : from_bf16)(word >> 16 * part);
+}
+
+// Each lane's registers are put where the PTX ISA's "Matrix Fragments" has them, and the matrices multiplied.
+void mma(char kind, f32 sums[4], const u32 words[6]) {
+  u32 a[16][8], b[8][8];
+  for (int n = 0; n < 6; n++) {
+    suspend(IN_WARP_EXCHANGE, words[n]);
+    if (~exchange.present) fault("an mma that not all of a warp reaches");
+    for (int lane = 0; lane < 32; lane++)
+      if (n < 4) a[lane / 4 + n % 2 * 8][lane % 4 + n / 2 * 4] = exchange.values[lane];
+      else b[lane % 4 + n % 2 * 4][lane / 4] = exchange.values[lane];
+  }
+  for (int n = 0, lane = place.thread % 32; n < 4; n++)
+    for (int k = 0; k < 8; k++)
+      for (int part = 0; part < (kind == 't' ? 1 : 2); part++)
+        sums[n] += factor(kind, a[lane / 4 + n / 2 * 8][k], part) * factor(kind, b[k][lane % 4 * 2 + n % 2], part);
+}
+
 static void fiber(void) {
   kernel->entry(arguments);
   suspend(FINISHED, 0);

@@ -43,7 +43,7 @@ _INTEGER_FORMULAS = {
 }
 _STATEMENTS = {"ret": "return;", "exit": "return;", "trap": 'fault("trap"); return;'}
 _STATEMENTS |= {"membar": "", "fence": ""}
-SYNCHRONIZING = {"bar", "barrier", "shfl", "vote", "activemask"}
+SYNCHRONIZING = {"bar", "barrier", "shfl", "vote", "activemask", "mma"}
 
 
 def identifier(name):
@@ -200,6 +200,8 @@ def _compare(x):
 
 
 def _convert(x):
+    if x.modifiers == ["rna", "tf32", "f32"]:
+        return x.set(f"to_tf32({x.sources()[0]})", "u32")
     to, (value, *low) = x.types[0], x.sources()
     if low:
         return x.set(f"(u32)to_{to[:-2]}({value}) << 16 | to_{to[:-2]}({low[0]})", "u32")
@@ -270,7 +272,21 @@ def _dot(x):
     return x.set(total)
 
 
+def _mma(x):
+    forms = {
+        f"sync.aligned.m16n8k{depth}.row.col.f32.{kind}.{kind}.f32": kind[0]
+        for kind, depth in (("f16", 16), ("bf16", 16), ("tf32", 8))
+    }
+    targets, a, b, sums = (items(operand.strip("{}")) for operand in x.operands)
+    return (
+        f"f32 sums[] = {{{', '.join(map(x.value, sums))}}};"
+        f"mma('{forms['.'.join(x.modifiers)]}', sums, (u32[]){{{', '.join(map(bits_of, a + b))}}});"
+        + "".join(x.set(f"sums[{n}]", target=target) for n, target in enumerate(targets))
+    )
+
+
 _RULES = {
+    "mma": _mma,
     "bra": lambda x: f"goto {identifier(x.operands[0])};",
     "brx": lambda x: f"goto *{identifier(x.operands[1])}[(u32){bits_of(x.operands[0])}];",
     "selp": lambda x: x.set("{2} ? {0} : {1}".format(*map(bits_of, x.operands[1:])), f"u{x.bits}"),

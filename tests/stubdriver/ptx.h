@@ -27,6 +27,9 @@ void fault(const char *problem);
 void barrier(void);
 u32 shuffle(u32 value, u32 lane);
 u32 ballot(u32 vote);
+// Adds this lane's share of a warp's product to `sums`. `words` are its four of A and its two of B, and
+// `kind` is 'f' (f16), 'b' (bf16) or 't' (tf32).
+void mma(char kind, f32 sums[4], const u32 words[6]);
 // `a` and `b`, and for 'f' (fma) `c`, combined by `operation` and rounded as `mode` says: 'z', 'm' or 'p'.
 f64 rounded(char operation, char mode, int bits, f64 a, f64 b, f64 c);
 f32 from_f16(u16 bits);
@@ -39,6 +42,7 @@ INLINE f64 from_f64(u64 bits) { return PUN(u64, f64, bits); }
 INLINE f32 from_bf16(u16 bits) { return from_f32((u32)bits << 16); }
 INLINE u32 to_f32(f32 x) { return PUN(f32, u32, x); }
 INLINE u64 to_f64(f64 x) { return PUN(f64, u64, x); }
+INLINE u32 to_tf32(f32 x) { return x != x ? 0x7fffe000 : (to_f32(x) + 0x1000) & ~0x1fffu; }  // ties away from 0
 INLINE u32 flushed(u32 bits) { return bits & 0x7f800000 ? bits : bits & 0x80000000; }
 INLINE f64 saturated(f64 x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 INLINE f64 least(f64 a, f64 b) { return a < b || b != b || (a == b && to_f64(a) >> 63) ? a : b; }
