@@ -17,6 +17,9 @@ template <class T, int N> SCALAR Vector<T, N> as_vector(Vector<T, N> value) { re
 
 constexpr int GEMM_THREADS = 256;
 
+// What is outside an operand is read from its edge and thrown away, so that no branch comes between loads.
+template <class I> SCALAR I within(I at, I end) { return at < end ? at : end - 1; }
+
 // In shared memory an operand has a line of WIDTH values for each k. Lines are an odd number of 16 bytes
 // apart, so the same place in 8 neighbouring lines is in 8 different groups of banks.
 template <class T, int WIDTH>
@@ -76,19 +79,23 @@ struct Slab {
 #pragma unroll
         for (int j = 0; j < RUN; j += LOADED) {
           const I at = x0 + x(n) + j, k = k0 + line(n) * Format::PER_WORD + part;
-          Vector<T, LOADED> loaded = {};
-          if (exists(n) && at < xs && k < ks) loaded = as_vector(load(at / LOADED, k));
+          const auto loaded = as_vector(load(within(at / LOADED, xs / LOADED), within(k, ks)));
 #pragma unroll
           for (int i = 0; i < LOADED; i++) values[n][j + i][part] = loaded.at[i];
         }
   }
 
-  __device__ __forceinline__ void put() const {
+  __device__ __forceinline__ void put(I k0, I ks) {
 #pragma unroll
     for (int n = 0; n < COUNT; n++) {
       Vector<Word, RUN> run;
 #pragma unroll
-      for (int j = 0; j < RUN; j++) run.at[j] = Format::pack(values[n][j]);
+      for (int j = 0; j < RUN; j++) {
+#pragma unroll
+        for (int part = 0; part < Format::PER_WORD; part++)
+          if (k0 + line(n) * Format::PER_WORD + part >= ks) values[n][j][part] = 0;
+        run.at[j] = Format::pack(values[n][j]);
+      }
       if (exists(n)) store_vector(staged + line(n) * PITCH<Word, WIDTH> + x(n), run);
     }
   }
@@ -106,7 +113,7 @@ SCALAR void for_each_slab(I k0, I K, Multiply multiply, Slabs &...slabs) {
       __syncthreads();
     }
     if (k < K) {
-      (slabs.put(), ...);
+      (slabs.put(k, K), ...);
       __syncthreads();
     }
   }
