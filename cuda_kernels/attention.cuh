@@ -5,11 +5,17 @@
 SCALAR f32 exponential(f32 x) { return exp_f32(x); }
 SCALAR f64 exponential(f64 x) { return exp_f64(x); }
 
+// What the kernel leaves out of its own accord. With BLIND_QUERIES, a query whose scores are all -inf gives
+// zeros, not NaN. LATER_KEYS does that too, and query i sees only keys 0 to i.
+enum class Hiding { NOTHING, BLIND_QUERIES, LATER_KEYS };
+
 // L queries and S keys of D features, and values of E. A thread holds EACH by EACH scores.
-// Operands are functions of a row and a column. `shared` holds a padded tile of scores, and then what
-// `add_product` needs. L and S are QUERIES and KEYS, unless they are known only at run time.
-template <class T, class I, I QUERIES, I KEYS, I D, I E, int EACH, bool CAUSAL>
+// Operands are functions of a row and a column. `score` is also given the product there, and `slope` the
+// gradient of the score, which it turns into that of the product. `shared` holds a tile of scores, and then
+// the slabs. L and S are QUERIES and KEYS, unless they are known only at run time.
+template <class T, class I, I QUERIES, I KEYS, I D, I E, int EACH, Hiding HIDING>
 struct Attention {
+  static constexpr bool CAUSAL = HIDING == Hiding::LATER_KEYS;
   static constexpr int LANES = 16, SIDE = LANES * EACH, DEPTH = 16;
   static constexpr int OF_D = (D + LANES - 1) / LANES, OF_E = (E + LANES - 1) / LANES;
   typedef T Tile[EACH][EACH];
@@ -58,8 +64,8 @@ struct Attention {
       }
   }
 
-  template <class Q, class K, class V, class Bias, class Y, class Keep>
-  SCALAR void forward(I tile, T scale, Q q, K k, V v, Bias bias, Y store, Keep keep, void *shared,
+  template <class Q, class K, class V, class Score, class Y, class Keep>
+  SCALAR void forward(I tile, Q q, K k, V v, Score score, Y store, Keep keep, void *shared,
                       I L = QUERIES, I S = KEYS) {
     const I m0 = tile * SIDE;
     T top[EACH], total[EACH] = {}, sums[EACH][OF_E] = {};
@@ -76,7 +82,8 @@ struct Attention {
 #pragma unroll
         for (int j = 0; j < EACH; j++) {
           const I m = m0 + tile_row(i), n = n0 + tile_column(j);
-          scores[i][j] = sees(m, n, L, S) ? scores[i][j] * scale + bias(m, n) : hidden();
+          const T scored = score(within(m, L), within(n, S), scores[i][j]);
+          scores[i][j] = sees(m, n, L, S) ? scored : hidden();
           best = higher(scores[i][j], best);
         }
         best = across_lanes<LANES>(best, higher);
@@ -93,7 +100,7 @@ struct Attention {
 #pragma unroll
     for (int i = 0; i < EACH; i++) {
       T whole = across_lanes<LANES>(total[i], [](T a, T b) { return a + b; });
-      whole = whole == 0 ? 1 : whole;
+      whole = whole == 0 && HIDING != Hiding::NOTHING ? 1 : whole;
 #pragma unroll
       for (int j = 0; j < OF_E; j++) sums[i][j] /= whole;
       if (tile_column(0) == 0 && m0 + tile_row(i) < L) keep(m0 + tile_row(i), top[i] == hidden() ? 0 : top[i], whole);
@@ -102,51 +109,60 @@ struct Attention {
   }
 
   // Turns a tile of products into weights, and one of their gradients into those of the products.
-  template <bool BY_KEYS, class Bias, class Top, class Total, class Baseline>
-  SCALAR void weigh(Tile &weights, Tile &slopes, I m0, I n0, I L, I S, T scale, Bias bias, Top top, Total total,
+  template <bool BY_KEYS, class Score, class Slope, class Top, class Total, class Baseline>
+  SCALAR void weigh(Tile &weights, Tile &slopes, I m0, I n0, I L, I S, Score score, Slope slope, Top top, Total total,
                     Baseline baseline) {
 #pragma unroll
     for (int i = 0; i < EACH; i++)
 #pragma unroll
       for (int j = 0; j < EACH; j++) {
         const I m = m0 + (BY_KEYS ? tile_column(j) : tile_row(i)), n = n0 + (BY_KEYS ? tile_row(i) : tile_column(j));
-        const bool seen = sees(m, n, L, S);
-        weights[i][j] = seen ? exponential(weights[i][j] * scale + bias(m, n) - top(m, 0)) / total(m, 0) : 0;
-        slopes[i][j] = seen ? weights[i][j] * (slopes[i][j] - baseline(m, 0)) * scale : 0;
+        const I query = within(m, L), key = within(n, S);
+        const T weight = exponential(score(query, key, weights[i][j]) - top(query, 0)) / total(query, 0);
+        const T sloped = slope(query, key, weight * (slopes[i][j] - baseline(query, 0)));
+        weights[i][j] = sees(m, n, L, S) ? weight : 0;
+        slopes[i][j] = sees(m, n, L, S) ? sloped : 0;
       }
   }
 
-  // The first tiles are of queries, and the rest of keys.
-  template <class Q, class K, class V, class Bias, class Top, class Total, class DY, class Baseline, class DQ, class DK, class DV>
-  SCALAR void backward(I tile, T scale, Q q, K k, V v, Bias bias, Top top, Total total, DY dy, Baseline baseline,
-                       DQ store_dq, DK store_dk, DV store_dv, void *shared, I L = QUERIES, I S = KEYS) {
-    const I of_queries = (L + SIDE - 1) / SIDE;
-    T sums[EACH][OF_D] = {};
-    if (tile < of_queries) {
-      const I m0 = tile * SIDE;
+  // The gradient of a tile of queries.
+  template <class Q, class K, class V, class Score, class Slope, class Top, class Total, class DY, class Baseline, class DQ>
+  SCALAR void of_queries(I tile, Q q, K k, V v, Score score, Slope slope, Top top, Total total, DY dy, Baseline baseline,
+                         DQ store_dq, void *shared, I L = QUERIES, I S = KEYS) {
+    const I m0 = tile * SIDE;
+    T dq[EACH][OF_D] = {};
 #pragma unroll 1
-      for (I n0 = 0; n0 < last_key(m0, S); n0 += SIDE) {
-        Tile weights = {}, slopes = {};
-        add_product(weights, m0, L, n0, S, D, q, k, shared);
-        add_product(slopes, m0, L, n0, S, E, dy, v, shared);
-        weigh<false>(weights, slopes, m0, n0, L, S, scale, bias, top, total, baseline);
-        mix(sums, slopes, n0, S, D, k, shared);
-      }
-      store_rows(sums, m0, L, D, store_dq);
-      return;
-    }
-    const I n0 = (tile - of_queries) * SIDE;
-    T of_values[EACH][OF_E] = {};
-#pragma unroll 1
-    for (I m0 = CAUSAL ? n0 : 0; m0 < L; m0 += SIDE) {
+    for (I n0 = 0; n0 < last_key(m0, S); n0 += SIDE) {
       Tile weights = {}, slopes = {};
-      add_product(weights, n0, S, m0, L, D, k, q, shared);
-      add_product(slopes, n0, S, m0, L, E, v, dy, shared);
-      weigh<true>(weights, slopes, m0, n0, L, S, scale, bias, top, total, baseline);
-      mix(sums, slopes, m0, L, D, q, shared);
-      mix(of_values, weights, m0, L, E, dy, shared);
+      add_product(weights, m0, L, n0, S, D, q, k, shared);
+      add_product(slopes, m0, L, n0, S, E, dy, v, shared);
+      weigh<false>(weights, slopes, m0, n0, L, S, score, slope, top, total, baseline);
+      mix(dq, slopes, n0, S, D, k, shared);
     }
-    store_rows(sums, n0, S, D, store_dk);
-    store_rows(of_values, n0, S, E, store_dv);
+    store_rows(dq, m0, L, D, store_dq);
+  }
+
+  // The gradients of a tile of keys and of values, summed over the `heads` that share them. `choose` turns
+  // the operands to one of those.
+  template <class Choose, class Q, class K, class V, class Score, class Slope, class Top, class Total, class DY, class Baseline, class DK, class DV>
+  SCALAR void of_keys(I tile, int heads, Choose choose, Q q, K k, V v, Score score, Slope slope, Top top, Total total, DY dy,
+                      Baseline baseline, DK store_dk, DV store_dv, void *shared, I L = QUERIES, I S = KEYS) {
+    const I n0 = tile * SIDE;
+    T dk[EACH][OF_D] = {}, dv[EACH][OF_E] = {};
+#pragma unroll 1
+    for (int head = 0; head < heads; head++) {
+      choose(head);
+#pragma unroll 1
+      for (I m0 = CAUSAL ? n0 : 0; m0 < L; m0 += SIDE) {
+        Tile weights = {}, slopes = {};
+        add_product(weights, n0, S, m0, L, D, k, q, shared);
+        add_product(slopes, n0, S, m0, L, E, v, dy, shared);
+        weigh<true>(weights, slopes, m0, n0, L, S, score, slope, top, total, baseline);
+        mix(dk, slopes, m0, L, D, q, shared);
+        mix(dv, weights, m0, L, E, dy, shared);
+      }
+    }
+    store_rows(dk, n0, S, D, store_dk);
+    store_rows(dv, n0, S, E, store_dv);
   }
 };

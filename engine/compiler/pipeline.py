@@ -10,10 +10,12 @@ from ..plan.liveness import prune
 from .jobs import Job
 from .lowering import Lowered
 from .passes.arena import plan_arena, stack_arena
+from .passes.attention import recognize_attention
 from .passes.build_loops import build_nests
 from .passes.column_partials import move_column_partials
 from .passes.fold import fold_constants
 from .passes.fuse import Group, fuse
+from .passes.grouped_heads import sum_grouped_heads
 from .passes.horizontal_fusion import fuse_horizontally
 from .passes.inline import inline
 from .passes.loops import batch_input_products, hoist_invariants, sink_sums, turn_weights_once
@@ -33,6 +35,9 @@ STEP_PASSES: list[Callable[[Region], Region]] = [fold_constants, prune]
 LOOP_PASSES: list[Callable[[Region], Region]] = [hoist_invariants, batch_input_products, sink_sums]
 REGION_PASSES: list[Callable[[Region], Region]] = [merge_summed_products, narrow_products, prune]
 LAUNCH_SAVING_PASSES: list[Callable[[Region], Region]] = [
+    recognize_attention,
+    prune,
+    sum_grouped_heads,
     attach_biases,
     prune,
     merge_sibling_products,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...graph.ir.expr import Expr, Load, Source, loads
+from ...graph.ir.expr import Load, Source, loads
 from ...graph.ir.index import Axis, Index
 from ...shape.symbolic import divides, is_zero
 from ..compiler.c_printer import Printer, block, index_code, storage_type, value_type
@@ -134,10 +134,3 @@ class CudaPrinter(Printer):
         return (
             f"[]({kind} a, {kind} b) -> {kind} {{ return {self.combined(statement, 'a', 'b')}; }}"
         )
-
-    def function(self, name: str, axes: Sequence[str], value: Expr) -> list[str]:
-        """A lambda that gives `value` at a position."""
-        lines, (result,) = self.values([value])
-        parameters = ", ".join(f"index {axis}" for axis in axes)
-        head = f"const auto {name} = [=]({parameters}) -> {value_type(value.dtype)}"
-        return [*block(head, [*lines, f"return {result};"]), ";"]

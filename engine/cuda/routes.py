@@ -30,7 +30,7 @@ from ..compiler.passes.matmul_epilogues import BiasedMatMul
 from ..compiler.passes.tensor_cores import MULTIPLICATIONS
 from ..fallback import warn_once
 from ..plan.exchange import Exchange
-from .attention import tiled_attention
+from .attention import TILED_ONLY, tiled_attention
 from .custom import custom_kernel
 from .libraries import cudnn
 from .libraries.base import LibraryError
@@ -89,6 +89,9 @@ class Router:
             results = self._library_attention(primitive, operands)
             if not results and self._library("attention", operands[0].dtype.name):
                 results = tiled_attention(primitive, operands)
+        elif isinstance(primitive, TILED_ONLY):
+            is_served = self._library("attention", operands[0].dtype.name)
+            results = is_served and tiled_attention(primitive, operands)
         else:
             return None
         if self._insists and not results:

@@ -13,11 +13,12 @@ from ...cuda_kernels import nvrtc
 from ...graph import ops
 from ...graph.gradients import gradients
 from ...graph.graph import Graph
-from ...graph.ops.constants import Const
+from ...graph.ops.constants import Const, emit
 from ...graph.ops.images import conv2d
+from ...graph.ops.softmax import Softmax
 from ...graph.primitive import as_tuple
 from ...graph.tensor import Tensor
-from ...shape.dtypes import DType, as_dtype
+from ...shape.dtypes import HALVES, DType, as_dtype
 from ...shape.errors import FallbackWarning, InternalError
 from ...shape.spec import Array, Spec
 from ...shape.version import VERSION
@@ -72,7 +73,10 @@ def _attention(q: Tensor, k: Tensor, v: Tensor) -> list[Tensor]:
 
 def _masked_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> list[Tensor]:
     y = ops.scaled_dot_product_attention(q, k, v, mask, is_causal=True)
-    return _with_gradients([y], q, k, v)
+    if q.dtype in HALVES:
+        return _with_gradients([y], q, k, v)
+    scores = ops.where_v2(mask > -0.2, ops.matmul(q, k, transpose_b=True) / 3, -1e4)
+    return _with_gradients([y, emit(Softmax(), scores) @ v], q, k, v)
 
 
 class _Case(NamedTuple):

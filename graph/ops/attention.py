@@ -191,6 +191,22 @@ class AttentionGrad(_Attending):
         )
 
 
+def _for_each_head(x: Tensor, q: Tensor) -> Tensor:
+    """Keys or values, as a view with the queries' batch and heads if they have fewer."""
+    if x.dims is None or q.dims is None or not 2 <= len(x.dims) <= len(q.dims) > 2:
+        return x
+    pairs = list(zip(x.dims[-3::-1], q.dims[-3::-1], strict=False))
+    own, heads = pairs[0] if pairs else (1, None)
+    if own and heads and 1 < own < heads and heads % own == 0:
+        sizes = ops.shape(x)
+        spread = ops.concat([sizes[:-2], [heads // own], sizes[-2:]], 0)
+        x = ops.broadcast_to(ops.expand_dims(x, -3), spread)
+        x = ops.reshape(x, ops.concat([sizes[:-3], [heads], sizes[-2:]], 0))
+    if len(x.dims or ()) < len(q.dims) or any(mine == 1 != theirs for mine, theirs in pairs):
+        x = ops.broadcast_to(x, ops.concat([ops.shape(q)[:-2], ops.shape(x)[-2:]], 0))
+    return x
+
+
 def scaled_dot_product_attention(
     query: Any,
     key: Any,
@@ -205,6 +221,9 @@ def scaled_dot_product_attention(
     `mask` broadcasts to [..., L, S]. It is added to the scores, or if it is bool, hides the keys where
     it is false. With `is_causal`, query i sees keys 0 to i. A query that sees no key gives zeros.
     `scale` defaults to 1 / sqrt(D).
+
+    The leading axes of `key` and `value` broadcast to those of `query`. The last of them, the heads,
+    may also be a divisor of the query's: each then serves a run of neighbouring heads.
     """
     with name_scope(name, "attention", [query, key, value, mask]) as name:
         q, k, v = ops.tensors(query, key, value)
@@ -219,5 +238,6 @@ def scaled_dot_product_attention(
             bias = ops.where_v2(bias, ops.zeros([], wide), -math.inf)
         elif not bias.dtype.is_floating:
             raise TypeError(f"an attention mask is bool or a float to add, not {bias.dtype}")
+        k, v = _for_each_head(k, q), _for_each_head(v, q)
         attention = Attention(float(scale), bool(is_causal))
         return ops.graph_of([q]).add_op(attention, [q, k, v, ops.cast(bias, wide)], name).outputs[0]
