@@ -56,6 +56,8 @@ def test_one_block_can_take_every_tile_in_turn(gpu, monkeypatch, extents):
 
     monkeypatch.setitem(templates.TEMPLATES, Template.GEMM, alone)
     assert_exact(*products(hr.float32, *extents))
+    if min(extents) >= 16:  # on tensor cores
+        assert_exact(*products(hr.float16, *extents))
 
 
 def test_tiles_suit_the_number_of_blocks():
