@@ -20,8 +20,12 @@ class Routine:
     extents: tuple[int, ...]
     results: Sequence[tuple[Shape, DType]]
     work: int  # as in `Nest.work`
-    multiplications = 0  # of its matrix products
     is_collective = False  # then it runs even if unused, in its turn, on a stream kept for those
+
+    @property
+    def multiplications(self) -> int:
+        """Of its matrix products."""
+        return 0
 
 
 @dataclass(frozen=True, eq=False)

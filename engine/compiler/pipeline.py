@@ -10,11 +10,13 @@ from ..plan.liveness import prune
 from .jobs import Job
 from .lowering import Lowered
 from .passes.arena import plan_arena, stack_arena
+from .passes.attention import recognize_attention
 from .passes.build_loops import build_nests
 from .passes.chains import fuse_chains
 from .passes.column_partials import move_column_partials
 from .passes.fold import fold_constants
 from .passes.fuse import Group, fuse
+from .passes.grouped_heads import sum_grouped_heads
 from .passes.horizontal_fusion import fuse_horizontally
 from .passes.inline import inline
 from .passes.loops import batch_input_products, hoist_invariants, sink_sums, turn_weights_once
@@ -23,6 +25,7 @@ from .passes.matmul_epilogues import attach_biases, merge_sibling_products
 from .passes.one_pass import sum_exponentials_online, sum_squares_with_mean
 from .passes.split_reductions import split_long_reductions
 from .passes.streams import assign_streams
+from .passes.tensor_cores import use_tensor_cores
 from .region import Region
 from .schedule import Schedule, Target
 
@@ -34,6 +37,9 @@ STEP_PASSES: list[Callable[[Region], Region]] = [fold_constants, prune]
 LOOP_PASSES: list[Callable[[Region], Region]] = [hoist_invariants, batch_input_products, sink_sums]
 REGION_PASSES: list[Callable[[Region], Region]] = [merge_summed_products, narrow_products, prune]
 LAUNCH_SAVING_PASSES: list[Callable[[Region], Region]] = [
+    recognize_attention,
+    prune,
+    sum_grouped_heads,
     attach_biases,
     prune,
     merge_sibling_products,
@@ -44,6 +50,7 @@ JOB_PASSES: list[Callable[[Sequence[Job], Target], list[Job]]] = [
     inline,
     share_transposes,
     split_long_reductions,
+    use_tensor_cores,
 ]
 
 

@@ -19,18 +19,20 @@ from .libraries.cublas import Cublas
 from .libraries.cudnn import Cudnn
 from .routes import Router
 
-# Each route that is not generated code, with the library that serves it.
+# Each route that is not plain generated code, with the library that serves it.
 LIBRARIES: dict[str, Any] = {
     "cuBLASLt": Cublas,
     "cuDNN convolution": Cudnn,
     "cuDNN attention": Cudnn,
     "attention": object,  # our own kernel
+    "tensor cores": object,  # likewise
 }
 # Ways of using generated code, each with what happens without it.
 FEATURES = {
     "chain fusion": "its kernels are launched apart",
     "mapped memory": "results are copied to the host",
 }
+_FIRST_WITH_MMA = 80  # the architecture that has the instructions of mma.cuh
 
 
 class CudaDevice(Gpu):
@@ -41,7 +43,10 @@ class CudaDevice(Gpu):
         me = weakref.proxy(self)  # a cycle would keep the scratch until a collection
         router = Router(lambda *asked: me.call(me.library, *asked), options.precision == "tf32")
         self.target = dataclasses.replace(
-            self.target, route=router, may_chain=lambda: me.call(me.passes, "chain fusion")
+            self.target,
+            route=router,
+            may_chain=lambda: me.call(me.passes, "chain fusion"),
+            tensor_cores=router.tensor_cores,
         )
 
     def _captures(self) -> bool:
@@ -69,6 +74,10 @@ class CudaDevice(Gpu):
         """What serves a route in these precisions, by default in all, or None after a warning."""
         kind = LIBRARIES[route]
         try:
+            if route == "tensor cores" and int(self.arch.removeprefix("sm_")) < _FIRST_WITH_MMA:
+                raise LibraryError(
+                    f"they need sm_{_FIRST_WITH_MMA}, and {self.name} is {self.arch}"
+                )
             library = self._libraries[kind] = self._libraries.get(kind) or kind()
             for precision in precisions or selfcheck.CASES[route].precisions:
                 if problem := selfcheck.fault(self, route, self._captures(), library, precision):

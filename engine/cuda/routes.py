@@ -27,9 +27,10 @@ from ...shape.dtypes import DType
 from ...shape.symbolic import NotSymbolic, divides, gcd, is_symbolic, scope_of, typical
 from ..compiler.calls import call, first_element
 from ..compiler.passes.matmul_epilogues import BiasedMatMul
+from ..compiler.passes.tensor_cores import MULTIPLICATIONS
 from ..fallback import warn_once
 from ..plan.exchange import Exchange
-from .attention import tiled_attention
+from .attention import TILED_ONLY, tiled_attention
 from .custom import custom_kernel
 from .libraries import cudnn
 from .libraries.base import LibraryError
@@ -38,12 +39,16 @@ from .libraries.nccl import NcclCall
 from .strided_attention import in_place, laid_out_like, result_at
 
 # Below these numbers of multiplications a generated kernel takes about as long as a launch, and saves
-# another by its epilogue. It walks the depth in turn, where a library can share that out.
+# another by its epilogue. A deep product needs a quarter as many, since a library can share its depth
+# among more blocks.
 LIBRARY_PRODUCT = 1 << 25
-LIBRARY_DEPTH = 320
+LIBRARY_DEPTH = 1024
+_CHAINED_BYTES = (
+    384 << 10
+)  # a layer with no more weights may join a chain, so it needs four times as many
 LIBRARY_CONVOLUTION = 1 << 26
 LIBRARY_ATTENTION = 1 << 24
-_TENSOR_CORE_GAIN = 4
+_LIBRARY_GAIN = 4  # with tensor cores, or on a deep product
 
 
 def _exchange(exchange: Exchange, operands: Sequence[Operand]) -> Operand:
@@ -83,18 +88,28 @@ class Router:
             results = self._library_attention(primitive, operands)
             if not results and self._library("attention", operands[0].dtype.name):
                 results = tiled_attention(primitive, operands)
+        elif isinstance(primitive, TILED_ONLY):
+            is_served = self._library("attention", operands[0].dtype.name)
+            results = is_served and tiled_attention(primitive, operands)
         else:
             return None
         if self._insists and not results:
             raise LibraryError(f"it was not called for {primitive.type}")
         return results
 
+    def tensor_cores(self, dtype: DType) -> str | None:
+        precision = self._precision(dtype)
+        is_taken = precision in MULTIPLICATIONS and self._library("tensor cores", precision)
+        return precision if is_taken else None
+
     def _precision(self, dtype: DType) -> str:
         return "tf32" if self._allows_tf32 and dtype is dtypes.float32 else dtype.name
 
-    def _is_large(self, multiplications: int, least: int, x: Operand) -> bool:
-        if x.dtype.size == 2 or self._precision(x.dtype) == "tf32":
-            least //= _TENSOR_CORE_GAIN
+    def _is_large(
+        self, multiplications: int, least: int, x: Operand, is_deep: bool = False
+    ) -> bool:
+        if is_deep or x.dtype.size == 2 or self._precision(x.dtype) == "tf32":
+            least //= _LIBRARY_GAIN
         return multiplications > 0 and (self._insists or typical(multiplications) >= least)
 
     def _plan(self, route: str, *problems: Any) -> Any:
@@ -125,12 +140,15 @@ class Router:
             rows, batch = rows * math.prod(batch), ()
             a, b = a.reshape((rows, depth)), b.reshape(b.shape[-2:])
         extents = math.prod(batch), rows, columns, depth
-        least = 0 if is_symbolic(depth) or depth >= LIBRARY_DEPTH else LIBRARY_PRODUCT
+        is_deep = typical(depth) >= LIBRARY_DEPTH
+        is_layer = not (batch or product.transpose_a or is_symbolic(rows * b.size))
+        may_chain = is_layer and b.size * b.dtype.size <= _CHAINED_BYTES
+        least = LIBRARY_PRODUCT * (4 if may_chain and not is_deep else 1)
         if not (
             a.dtype.is_floating
             and min(map(typical, (rows, columns, depth - 1)))
             > 1  # any thinner is a reduction or a map
-            and self._is_large(math.prod(extents), least, a)
+            and self._is_large(math.prod(extents), least, a, is_deep)
         ):
             return None
         left, of_a = _matrices(a, product.transpose_a, batch)

@@ -13,19 +13,22 @@ from ...cuda_kernels import nvrtc
 from ...graph import ops
 from ...graph.gradients import gradients
 from ...graph.graph import Graph
-from ...graph.ops.constants import Const
+from ...graph.ops.constants import Const, emit
 from ...graph.ops.images import conv2d
+from ...graph.ops.softmax import Softmax
 from ...graph.primitive import as_tuple
 from ...graph.tensor import Tensor
-from ...shape.dtypes import DType, as_dtype
+from ...shape.dtypes import HALVES, DType, as_dtype
 from ...shape.errors import FallbackWarning, InternalError
 from ...shape.spec import Array, Spec
 from ...shape.version import VERSION
 from .. import cache
+from ..compiler.passes.tensor_cores import MULTIPLICATIONS
 from ..compiler.pipeline import compile_region
 from ..compiler.region import Region
 from ..plan.program import Instruction
 from .executable import CudaCode, CudaExecutable
+from .gemm import mma_precision
 from .gpu import Gpu
 from .libraries.base import is_library_error, is_out_of_memory
 from .routes import Router
@@ -67,6 +70,11 @@ def _products(x: Tensor, w: Tensor, bias: Tensor, a: Tensor, b: Tensor) -> list[
     return [*products, both_transposed, misaligned]
 
 
+def _wide_products(x: Tensor, w: Tensor) -> list[Tensor]:
+    """Gradients add the transposes."""
+    return _with_gradients([x @ w], x, w)
+
+
 def _convolutions(x: Tensor, w: Tensor) -> list[Tensor]:
     dilated = conv2d(x, w, 1, "VALID", dilations=[1, 2])
     return _with_gradients([conv2d(x, w, [2, 1], "SAME"), dilated], x, w)
@@ -82,7 +90,10 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, projection: Tensor) -> list[Tens
 
 def _masked_attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor) -> list[Tensor]:
     y = ops.scaled_dot_product_attention(q, k, v, mask, is_causal=True)
-    return _with_gradients([y], q, k, v)
+    if q.dtype in HALVES:
+        return _with_gradients([y], q, k, v)
+    scores = ops.where_v2(mask > -0.2, ops.matmul(q, k, transpose_b=True) / 3, -1e4)
+    return _with_gradients([y, emit(Softmax(), scores) @ v], q, k, v)
 
 
 class _Case(NamedTuple):
@@ -101,6 +112,7 @@ CASES = {
         [(2, 19, 8), (2, 21, 8), (2, 21, 8), (19, 21)],
         ["float32", "float64", "float16", "bfloat16"],
     ),
+    "tensor cores": _Case(_wide_products, [(37, 150), (150, 40)], list(MULTIPLICATIONS)),
     "cuBLASLt": _Case(
         _products, [(20, 24), (24, 40), (40,), (3, 16, 24), (3, 24, 8)], list(_TOLERANCES)
     ),
@@ -160,12 +172,17 @@ def _has_crashed(device: Gpu) -> bool:
 
 
 def _problem(device: Gpu, route: str, captures: bool, library: Any, precision: str) -> str | None:
-    target = dataclasses.replace(device.target, launches_are_costly=library is not None)
-    target = dataclasses.replace(target, may_chain=lambda: route == "chain fusion")
     router = Router(
         lambda asked, _: library if asked == route else None,
         allows_tf32=precision == "tf32",
-        insists=library is not None,
+        insists=library is not None and route != "tensor cores",
+    )
+    target = dataclasses.replace(
+        device.target,
+        launches_are_costly=library is not None,
+        route=router,
+        tensor_cores=router.tensor_cores,
+        may_chain=lambda: route == "chain fusion",
     )
     dtype, tolerance = as_dtype(precision.replace("tf32", "float32")), _TOLERANCES[precision]
     try:
@@ -173,7 +190,10 @@ def _problem(device: Gpu, route: str, captures: bool, library: Any, precision: s
         for seed in (0, 1):  # the second run shows that a replay sees new feeds
             region, inputs, wanted = _tiny_case(CASES[route], dtype, seed)
             if not executable:
-                schedule = compile_region(region, dataclasses.replace(target, route=router))
+                schedule = compile_region(region, target)
+                nests = [nest for launch in schedule.launches for nest in launch.nests]
+                if route == "tensor cores" and precision not in map(mma_precision, nests):
+                    return "no product reached them"
                 code = CudaCode(schedule, device, captures, lambda: route == "mapped memory")
                 executable = CudaExecutable(code, code.schedule, inputs)
             for pair in zip(executable(inputs), wanted, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -43,10 +44,6 @@ class _Sizes(NamedTuple):
         return self.images * ceil_div(self.rows, 2) * ceil_div(self.columns, 2)
 
     @property
-    def multiplications(self) -> int:
-        return 16 * self.patches * self.channels * self.filters
-
-    @property
     def gains(self) -> bool:
         """Small images of odd sizes waste too much of their patches."""
         counts = self.channels, self.filters
@@ -68,8 +65,11 @@ class Winograd(Routine):
     extents: tuple[int, ...]
     results: Sequence[tuple[Shape, DType]]
     work: int
-    multiplications: int = 0
     name = "winograd"
+
+    @property
+    def multiplications(self) -> int:
+        return 16 * math.prod(self.extents) if self.extents[2:] else 0
 
     def kernel(self, nest: Nest, toolchain: Toolchain) -> CKernel:
         source = with_tiles("winograd.h", dtypes.float32, toolchain, MOST_CHANNELS=_MOST_CHANNELS)
@@ -86,8 +86,7 @@ def _call(
     function: str, s: _Sizes, numbers: Sequence[int], units: int, shape: Shape, *operands: Operand
 ) -> Operand:
     extents, results = (s.patches, s.channels, s.filters), [(shape, dtypes.float32)]
-    products = s.multiplications
-    routine = Winograd(function, [*s, *numbers], units, extents, results, products // 6, products)
+    routine = Winograd(function, [*s, *numbers], units, extents, results, 3 * math.prod(extents))
     return call(routine, *map(first_element, operands))[0]
 
 

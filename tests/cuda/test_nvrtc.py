@@ -11,6 +11,7 @@ import pytest
 
 import headrace as hr
 from headrace._src.cuda_kernels import nvrtc
+from headrace._src.engine.cuda import launches
 from headrace._src.engine.cuda.launches import kernel_of
 from headrace._src.engine.runtime import segment
 from headrace._src.graph.primitive import EXAMPLES
@@ -50,16 +51,18 @@ def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch):
 @pytest.mark.parametrize("model", quickly(MODELS, *MODELS[:2]))
 def test_each_launch_passes_what_its_compiled_kernel_declares(model, monkeypatch):
     passed, units = {}, []
-    call, unit = gpusim.modules.Function.__call__, nvrtc.translation_unit
+    call, start = gpusim.modules.Function.__call__, launches.Launches.__init__
+
+    def record_source(self, *args):
+        start(self, *args)
+        units.append(nvrtc.translation_unit([self.source]))
 
     def record_call(kernel, grid, block, args, stream):
         passed.setdefault(kernel.name, set()).add(tuple(8 * np.asarray(x).nbytes for x in args))
         call(kernel, grid, block, args, stream=stream)
 
     monkeypatch.setattr(gpusim.modules.Function, "__call__", record_call)
-    monkeypatch.setattr(
-        nvrtc, "translation_unit", lambda *args: units.append(unit(*args)) or units[-1]
-    )
+    monkeypatch.setattr(launches.Launches, "__init__", record_source)
     with gpusim.installed(), open_session("cuda") as session:
         losses(session, *training(model), 1)
     for arch in ARCHITECTURES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import traceback
 from collections.abc import Sequence
 
@@ -17,6 +18,10 @@ class LibraryCall(Routine):
     """An algorithm that a library has chosen for one problem. Its operands are first elements."""
 
     workspace_bytes: int
+
+    @property
+    def multiplications(self) -> int:
+        return 0 if self.is_collective else math.prod(self.extents)
 
     def at(self, sizes: Sequence[int]) -> LibraryCall:
         """The call to make at these values of the step's symbols."""
