@@ -39,19 +39,19 @@ class ChainCosts(NamedTuple):
     least_gain: float  # as a share of the time apart
     is_kernel: bool = False  # a chain is one launch
 
-    def _arithmetic(self, link: Link) -> float:
-        return link.products * self.product + link.work * self.operation
+    def _time(self, link: Link, share: float, waiting: float) -> float:
+        """A product's operands arrive while it multiplies."""
+        return link.work * self.operation * share + max(link.products * self.product * share, waiting)
 
     def _apart(self, demand: Demand) -> float:
         is_cached = (demand.own_bytes + demand.common_bytes) / self.cores <= self.cache_bytes / 2
         byte = (self.near_byte + self.far_byte) / 2 if is_cached else self.far_byte
         total = demand.depth * self.launch if self.is_kernel else 0.0
         for link in demand.links:
-            alone = self._arithmetic(link) + (link.own_bytes + link.common_bytes) * byte
+            alone = self._time(link, 1, (link.own_bytes + link.common_bytes) * byte)
             cores = min(max(alone // self.least_share, 1), self.cores)
-            if not self.is_kernel:
-                total += self.launch if cores > 1 else self.link
-            total += alone / cores
+            is_handed_over = cores > 1 and not self.is_kernel
+            total += alone / cores + (self.launch if is_handed_over else self.link)
         return total
 
     def _chained(self, demand: Demand, turns: int) -> float:
@@ -63,7 +63,7 @@ class ChainCosts(NamedTuple):
         own = byte(demand.own_bytes / turns / 2 + min(demand.common_bytes, self.cache_bytes / 2))
         common = byte(demand.common_bytes)
         turn = sum(
-            self.link + (self._arithmetic(x) + x.own_bytes * own) / turns + x.common_bytes * common
+            self.link + self._time(x, 1 / turns, x.own_bytes * own / turns + x.common_bytes * common)
             for x in demand.links
         )
         return -(-turns // self.cores) * turn
