@@ -41,7 +41,9 @@ class ChainCosts(NamedTuple):
 
     def _time(self, link: Link, share: float, waiting: float) -> float:
         """A product's operands arrive while it multiplies."""
-        return link.work * self.operation * share + max(link.products * self.product * share, waiting)
+        return link.work * self.operation * share + max(
+            link.products * self.product * share, waiting
+        )
 
     def _apart(self, demand: Demand) -> float:
         is_cached = (demand.own_bytes + demand.common_bytes) / self.cores <= self.cache_bytes / 2
@@ -63,7 +65,8 @@ class ChainCosts(NamedTuple):
         own = byte(demand.own_bytes / turns / 2 + min(demand.common_bytes, self.cache_bytes / 2))
         common = byte(demand.common_bytes)
         turn = sum(
-            self.link + self._time(x, 1 / turns, x.own_bytes * own / turns + x.common_bytes * common)
+            self.link
+            + self._time(x, 1 / turns, x.own_bytes * own / turns + x.common_bytes * common)
             for x in demand.links
         )
         return -(-turns // self.cores) * turn

@@ -20,11 +20,11 @@ from .passes.grouped_heads import sum_grouped_heads
 from .passes.horizontal_fusion import fuse_horizontally
 from .passes.inline import inline
 from .passes.loops import batch_input_products, hoist_invariants, sink_sums, turn_weights_once
-from .passes.matmul import merge_summed_products, narrow_products, share_transposes
+from .passes.matmul import merge_summed_products, narrow_products, pack_weights_once
 from .passes.matmul_epilogues import attach_biases, merge_sibling_products
 from .passes.one_pass import sum_exponentials_online, sum_squares_with_mean
 from .passes.split_reductions import split_long_reductions
-from .passes.streams import assign_streams
+from .passes.streams import assign_streams, overlap_small_kernels
 from .passes.tensor_cores import use_tensor_cores
 from .region import Region
 from .schedule import Schedule, Target
@@ -48,8 +48,8 @@ JOB_PASSES: list[Callable[[Sequence[Job], Target], list[Job]]] = [
     sum_exponentials_online,
     sum_squares_with_mean,
     inline,
-    share_transposes,
     split_long_reductions,
+    pack_weights_once,
     use_tensor_cores,
 ]
 
@@ -63,7 +63,7 @@ def compile_region(
 
     passes = [] if region.is_body else list(STEP_PASSES)
     if region.is_atomic and not region.is_body:
-        passes += [*LOOP_PASSES, turn_weights_once] if target.packs_operands else LOOP_PASSES
+        passes += [*LOOP_PASSES, turn_weights_once] if target.pack else LOOP_PASSES
         target = dataclasses.replace(target, streams=1)  # the host may have to wait in the middle
     passes += REGION_PASSES + LAUNCH_SAVING_PASSES if target.launches_are_costly else REGION_PASSES
     for simplify in passes:
@@ -80,9 +80,14 @@ def compile_region(
     if region.scope:  # sizes are arguments too
         target = replace(target, max_arguments=target.max_arguments // 2)
     nests, after = fuse_chains(nests, _sources(groups), target, region.repeats)
-    packs, after = fuse_horizontally(seen("fuse_chains", nests), after, target)
-    launches = assign_streams(seen("fuse_horizontally", packs), after, target.streams)
-    offsets, arena_bytes = plan_arena(seen("assign_streams", launches), target.alignment)
+    seen("fuse_chains", nests)
+    if target.overlaps_kernels:
+        launches = seen("overlap_small_kernels", overlap_small_kernels(nests, after))
+    else:
+        packs, after = fuse_horizontally(nests, after, target)
+        launches = assign_streams(seen("fuse_horizontally", packs), after, target.streams)
+        seen("assign_streams", launches)
+    offsets, arena_bytes = plan_arena(launches, target.alignment)
     words = lowered.words
     is_sticky = not words or (
         len(words) == 1 and not lowered.has_unguarded_store and not region.is_atomic

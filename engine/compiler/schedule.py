@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ...graph.ir.expr import Load, Source, load
+from ...graph.ir.expr import Expr, Load, Source, load
 from ...graph.ir.index import Index
 from ...graph.ir.operand import Operand, Shape, bundle
 from ...graph.operation import Operation
@@ -22,6 +22,17 @@ from .loop_ir import Assign, Loop, Nest
 from .region import Repeats
 
 
+class Matrix(NamedTuple):
+    """Where the elements of a product's right operand lie."""
+
+    source: Source
+    start: int
+    depth: int
+    columns: int
+    down: int
+    across: int
+
+
 @dataclass(frozen=True)
 class Target:
     streams: int
@@ -29,7 +40,8 @@ class Target:
     longest_resident_row: int  # a kernel computes longer rows again in each of its sweeps
     # From a reduction's template, results and extent to the length to cut it into, or None.
     reduction_chunk: Callable[[Template, int, int], int | None]
-    packs_operands: bool = False  # its GEMM copies a right operand whose rows are not contiguous
+    # An element, by row and column, of a right operand as its GEMM lays that out.
+    pack: Callable[[Matrix, Index, Index], Expr] | None = None
     makes_column_partials: bool = False  # its row kernels can reduce columns too
     # Arithmetic that takes less time than storing a large array for a later kernel, and loading it.
     recomputed_cost: int = 0
@@ -40,6 +52,7 @@ class Target:
     operand_alignment: int = 1  # in bytes, that its products and routines need
     max_arguments: int = 500  # of one launch
     keeps_symbolic_rows: bool = False  # a kernel's own arrays may be sized when it runs
+    overlaps_kernels: bool = False  # on one stream, if they have the same clock
     chains: ChainCosts | None = None
     may_chain: Callable[[], bool] = lambda: True  # asked only when a chain would gain
     runs_custom_ops: bool = False

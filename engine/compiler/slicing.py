@@ -79,6 +79,8 @@ def cuts_for(nest: Nest, index: Index, stride: int, turns: int) -> Iterator[Cut]
 
 def accesses(nest: Nest, cut: Cut) -> list[tuple[Source, Access]] | None:
     """How the turns reach each array, or None if they cannot be told apart by addresses alone."""
+    if nest.template is Template.GEMM and cut.axis == nest.outer[2]:  # they may be in panels
+        return None
     order = walk([statement.value for statement in nest.statements])
     if not all(access(x.index, cut) for x in order if isinstance(x, Position)):
         return None

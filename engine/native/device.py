@@ -14,9 +14,10 @@ from ..building import Build
 from ..compiler.schedule import Schedule, Target
 from ..options import Options
 from ..runtime.device import Code, Device, Peak, check_size
+from .core import core
 from .emit import TARGET, chain_costs
 from .executable import MAX_THREADS, RUNTIME, NativeCode, missing, thread_count
-from .gemm import core
+from .panels import packed
 from .peak import measure_peak
 from .toolchain import get_toolchain
 
@@ -31,7 +32,7 @@ class CpuDevice(Device):
     target = TARGET
 
     def target_for(self, options: Options) -> Target:
-        return dataclasses.replace(TARGET, chains=chain_costs(_threads(options)))
+        return dataclasses.replace(TARGET, chains=chain_costs(_threads(options)), pack=packed)
 
     def empty(self, spec: Spec) -> Array:
         nbytes = math.prod(spec.sizes) * spec.dtype.size

@@ -10,15 +10,21 @@ from ..compiler.schedule import Target
 from . import loops, winograd
 from .functions import CHAIN_BYTES, CKernel, define, useful_threads
 from .gemm import gemm_kernel
+from .panels import Packing
 from .printer import CPrinter, loop
 from .toolchain import Toolchain
 
 
 def _reduction_chunk(template: Template, results: int, extent: int) -> int | None:
+    """A sum over the batch is cut finely enough that its first level can join a chain."""
     if template is Template.GEMM:  # too few results to share out, so share out the depth
-        return min(4096, extent // 4) if results <= 8192 and extent >= 1024 else None
+        if results > 8192 or extent < 1024:
+            return None
+        return min(4096, max(128, extent // 32) if results <= 4096 else extent // 4)
     if template is Template.ROW:
         return 8192 if extent > (1 << 16 if results >= 8 else 1 << 15) else None
+    if results <= 4096 and extent >= 512:
+        return min(1024, max(128, extent // 256))
     return 1024 if extent > 4096 else None
 
 
@@ -27,8 +33,8 @@ TARGET = Target(
     alignment=64,
     longest_resident_row=4096,
     reduction_chunk=_reduction_chunk,
-    packs_operands=True,
     keeps_symbolic_rows=True,
+    overlaps_kernels=True,
     route=winograd.route,
 )
 
@@ -65,7 +71,7 @@ def emit(
     is_cold: bool = False,
 ) -> CKernel:
     template, work = nest.template, nest.work
-    if isinstance(nest.routine, winograd.Winograd):
+    if isinstance(nest.routine, winograd.Winograd | Packing):
         return nest.routine.kernel(nest, toolchain)
     if template is Template.GEMM:
         return gemm_kernel(nest, toolchain, threads, scope, is_cold)

@@ -20,9 +20,9 @@ from ..compiler.passes.arena import round_up
 from ..compiler.schedule import Schedule
 from ..runtime.device import Code, Device, Executable, StepFailed
 from ..runtime.mpi import world
+from .core import panel_bytes
 from .emit import TARGET, emit
 from .functions import KERNEL_BYTES, SCRATCH_BYTES, CKernel, Function
-from .gemm import panel_bytes
 from .panels import Panels, pack_constants
 from .tasks import Order, Tasks
 from .toolchain import Library, Toolchain
@@ -136,23 +136,15 @@ class NativeExecutable(Executable):
         self.code, self.schedule, self._run = code, schedule, code.run
         addresses, slot_of, sizes = self._place(inputs), code.slot_of, schedule.sizes
         table = [addresses[x] for x in slot_of] + [evaluate(x, sizes) % 2**64 for x in code.extras]
-        tasks = [
-            (
-                *call,
-                *(
-                    does.shares(code.threads, sizes)
-                    if isinstance(does, CKernel)
-                    else (does, amount)
-                ),
-            )
-            for call, (does, _, amount) in zip(code.calls, code.tasks, strict=True)
-        ]
+        numbers = [task.numbers(code.threads, sizes) for task in code.tasks]
+        tasks = [(*call, *rest) for call, rest in zip(code.calls, numbers, strict=True)]
+        threads = [x[1] for x, task in zip(numbers, code.tasks, strict=True) if task.is_shared]
         # These mirror the structs of runtime.h.
         self._table, self._tasks = np.array(table, np.uint64), np.array(tasks, np.uint64)
         step = (
             self._tasks.ctypes.data,
             len(tasks),
-            max([1, *[n for entry, _, order, n in tasks if entry or order == Order.CHAIN]]),
+            max([1, *threads]),
             self._table.ctypes.data,
             self._scratch.ctypes.data,
             0,

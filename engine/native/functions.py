@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...graph.ir.expr import Source
-from ...shape.symbolic import Scope, evaluate, is_zero
+from ...shape.symbolic import Scope, is_zero
 from ..cache import digest
 from ..compiler.c_printer import block, storage_type
 from .printer import CPrinter
@@ -36,11 +36,6 @@ class CKernel(NamedTuple):
     @property
     def functions(self) -> list[Function]:
         return [self.function, *[x for x in self.arguments if isinstance(x, Function)]]
-
-    def shares(self, threads: int, sizes: Sequence[int]) -> tuple[int, int]:
-        """Its units at these values of the symbols, and the number of threads that take them."""
-        units = evaluate(self.units, sizes)
-        return units, min(useful_threads(threads, evaluate(self.work, sizes)), units)
 
 
 def useful_threads(threads: int, work: int) -> int:

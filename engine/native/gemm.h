@@ -151,9 +151,8 @@ static __attribute__((noinline)) void gather(const T *b, const index_t *across, 
   }
 }
 
-static void pack_b(Work *w, Range columns, Range slab) {
+static void pack_b(Work *w, Range columns, Range slab, T *out) {
   const Operand *const b = &w->p.b;
-  T *out = w->packed_b;
   if (b->fill.function) {
     EACH_PIECE(part, columns, PANEL) {
       if (b->across.stride == 1) {
@@ -225,7 +224,7 @@ static void run_block(Work *w, Block at, Block next, index_t chunk, int is_b_in_
   Tile t = {.b = w->packed_b, .b_step = PANEL, .c_row = width, .adds = at.slab.first > 0};
   index_t b_panel = PANEL * depth;
   if (p->is_packed) t.b = w->b + at.columns.first * p->depth + at.slab.first * PANEL, b_panel = PANEL * p->depth;
-  else if (!is_b_in_place) pack_b(w, at.columns, at.slab);
+  else if (!is_b_in_place) pack_b(w, at.columns, at.slab, w->packed_b);
   else t.b_step = b->along.stride, t.b = w->b + at.columns.first + at.slab.first * t.b_step, b_panel = PANEL;
 
   const int is_turned = a->fill.function ? a->across.stride == 1 : width > PANEL && thrashes(a, depth);
@@ -285,7 +284,7 @@ static void run_unit(Work *w, Range rows, Range columns) {
     height = even(rows.count, 2 * BLOCK / width / GROUP * GROUP, GROUP);
   }
   // With so few rows, weights must be fetched a panel ahead or they would not arrive in time.
-  width = p->is_packed && rows.count <= 64 ? PANEL : even(columns.count, width, PANEL);
+  width = p->is_packed && p->is_cold && rows.count <= 64 ? PANEL : even(columns.count, width, PANEL);
   const Range depth = {0, p->depth};
   Block at = {piece(rows, rows.first, height), piece(columns, columns.first, width), piece(depth, 0, slab)};
   while (at.rows.count > 0) {
@@ -312,4 +311,17 @@ void kernel(void *const *table, const index_t *slots, index_t begin, index_t end
     const Range columns = share(p->columns, p->is_packed ? PANEL : LANES, unit % p->across, p->across);
     if (rows.count > 0 && columns.count > 0) run_unit(w, rows, columns);
   }
+}
+
+// A unit is a panel. The arguments are those of a `Matrix`, and then the result.
+void make_panels(void *const *table, const index_t *slots, index_t begin, index_t end, void *scratch) {
+  Work *const w = scratch;
+#define NUMBER(n) ((index_t)table[slots[n]])
+  const index_t depth = NUMBER(2), columns = NUMBER(3);
+  w->b = (const T *)table[slots[0]] + NUMBER(1);
+  w->p.b = (Operand){.along.stride = NUMBER(4), .across.stride = NUMBER(5)};
+  const Range whole = {0, depth};
+  for (index_t n = begin * PANEL; n < end * PANEL; n += PANEL)
+    EACH_PIECE(slab, whole, MOST_SLAB)
+      pack_b(w, (Range){n, least(PANEL, columns - n)}, slab, (T *)table[slots[6]] + n * depth + slab.first * PANEL);
 }

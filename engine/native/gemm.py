@@ -11,54 +11,22 @@ from typing import NamedTuple
 
 from ...graph.ir.expr import Expr, Load, Source, loads
 from ...graph.ir.index import Index, Term
-from ...shape.dtypes import DType
 from ...shape.symbolic import Scope, divides, is_one, is_symbolic, is_unit, is_zero, typical
 from ..compiler.c_printer import index_code, value_type
 from ..compiler.loop_ir import Assign, Local, Loop, Nest
 from ..compiler.passes.arena import ceil_div, round_up
-from .functions import KERNEL_BYTES, Argument, CKernel, Function, define, useful_threads
+from .core import MOST_STREAMS, TILE_ROWS, core, panel_bytes
+from .functions import Argument, CKernel, Function, define, useful_threads
 from .pairs import in_pairs, stored_pair
-from .panels import Panels
+from .panels import is_packed
 from .printer import CPrinter, loop
 from .toolchain import Toolchain
 
-TILE_ROWS = 6
-_MOST_STREAMS = 8  # of an epilogue's arrays, that are fetched ahead
 # By vector width: how many products take the time of one operation of another loop.
 _PRODUCTS_PER_OPERATION = {16: 2, 32: 3, 64: 8}
 
 _Piece = tuple[Function, list[Argument]]
 _Field = Argument | _Piece | None  # None is a piece that is not needed
-
-
-def _tile_vectors(toolchain: Toolchain) -> int:
-    return toolchain.vector_registers // 8
-
-
-def panel_bytes(toolchain: Toolchain) -> int:
-    return toolchain.vector_bytes * _tile_vectors(toolchain)
-
-
-def with_tiles(header: str, dtype: DType, toolchain: Toolchain, **more: int) -> str:
-    """The source of a library that builds on gemm_tile.h. Integers are unsigned there, so they wrap."""
-    floats = {4: "float", 8: "double"}
-    integers = {1: "char", 2: "short", 4: "int", 8: "long long"}
-    macros = {
-        "T": floats[dtype.size] if dtype.is_floating else f"unsigned {integers[dtype.size]}",
-        "IS_FLOAT": int(dtype.is_floating),
-        "IS_DOUBLE": int(dtype.size == 8),
-        "TILE_ROWS": TILE_ROWS,
-        "TILE_VECTORS": _tile_vectors(toolchain),
-        **more,
-    }
-    lines = [f"#define {name} {value}\n" for name, value in macros.items()]
-    return "".join(lines) + f'#include "{header}"\n'
-
-
-def core(dtype: DType, toolchain: Toolchain, is_paired: bool = False) -> Function:
-    limits = {"SCRATCH_BYTES": KERNEL_BYTES, "MOST_STREAMS": _MOST_STREAMS}
-    limits |= {"IS_PAIRED": 1} if is_paired else {}
-    return Function("kernel", with_tiles("gemm.h", dtype, toolchain, **limits), is_library=True)
 
 
 def _grid(batch: int, rows: int, columns: int, lanes: int, threads: int) -> tuple[int, int]:
@@ -112,7 +80,13 @@ class _Describer:
     def _walk(self, part: Index, axis: str) -> list[_Field]:
         if (stride := _stride(part)) is not None:
             return [None, stride]
-        body = loop(axis, "first + count", [f"out[{axis} - first] = {index_code(part)};"], "first")
+        reach = [part.high, part.low, *[x.base.high for x in part.digits()]]
+        is_short = not any(map(is_symbolic, reach)) and max(map(abs, reach)) < 2**31
+        kind, signed = (
+            ("u32", "i32") if is_short else ("index_t", "index_t")
+        )  # which divides faster
+        lines = [f"const {kind} {axis} = first + at;", f"out[at] = ({signed})({index_code(part)});"]
+        body = loop("at", "count", lines)
         parameters = "index_t first, index_t count, index_t *out"
         return [self._define("offsets", parameters, body, self._printer()), 0]
 
@@ -122,7 +96,7 @@ class _Describer:
             stored = factor, factor.index
         if stored:
             source, index = stored[0].source, stored[1]
-            if isinstance(source, Panels):
+            if is_packed(source):
                 index = index.substitute({"n": Index(), "c": Index()})
             if layout := _layout(index, axis, "c"):
                 pairs = zip(layout, ("b", axis, "c"), strict=True)
@@ -182,19 +156,20 @@ def gemm_kernel(
     depth, (total,) = nest.loops[0].extent, nest.loops[0].accumulations
     left, right = total.value.args
     dtype, products = total.target.dtype, nest.products
-    work = nest.work - products + products // _PRODUCTS_PER_OPERATION[toolchain.vector_bytes]
-    is_packed = isinstance(right, Load) and isinstance(right.source, Panels)
-    lanes = (panel_bytes(toolchain) if is_packed else toolchain.vector_bytes) // dtype.size
+    padded = batch * rows * depth * round_up(columns, toolchain.vector_bytes // dtype.size)
+    work = nest.work - products + padded // _PRODUCTS_PER_OPERATION[toolchain.vector_bytes]
+    has_panels = isinstance(right, Load) and is_packed(right.source)
+    lanes = (panel_bytes(toolchain) if has_panels else toolchain.vector_bytes) // dtype.size
     # A symbolic product may grow, and is then to have a unit for every thread.
     threads = threads if is_symbolic(work) else useful_threads(threads, work)
     down, across = _grid(typical(batch), typical(rows), typical(columns), lanes, threads)
     describer = _Describer(nest, toolchain, scope)
-    streams = list(describer.streams())[:_MOST_STREAMS]
+    streams = list(describer.streams())[:MOST_STREAMS]
     fields: list[_Field] = [
         *(rows, columns, depth, down, across),
         *describer.operand(left, "m"),
         *describer.operand(right, "n"),
-        *(int(is_packed), int(is_cold), describer.finish(), len(streams)),
+        *(int(has_panels), int(is_cold), describer.finish(), len(streams)),
         *[field for stream in streams for field in stream],
     ]
     return CKernel(

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ...shape import dtypes
 from ..building import Build
-from .gemm import with_tiles
+from .core import with_tiles
 from .toolchain import Library, Toolchain
 
 _TURNS, _ROUNDS = 1 << 21, 8  # some 5 ms each

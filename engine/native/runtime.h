@@ -14,8 +14,8 @@
 
 typedef void Kernel(void *const *table, const int64_t *slots, int64_t begin, int64_t end, void *scratch);
 // A task with no kernel is an order to the runtime: `units` says which. tasks.py explains them.
-typedef struct { Kernel *kernel; const int64_t *slots; int64_t units, parts; } Task;
-enum { POINT, START, NEXT, CHOOSE, JUMP, CHAIN };
+typedef struct { Kernel *kernel; const int64_t *slots; int64_t units, parts, work; } Task;
+enum { POINT, START, NEXT, CHOOSE, JUMP, CHAIN, TOGETHER };
 typedef struct {
   const Task *tasks;
   int64_t count, threads;
@@ -56,8 +56,23 @@ static void relax(void) {
 
 static void run_turns(const Task *chain, const Step *step, int64_t part, int64_t parts, void *scratch);
 
+// How many of a kernel's units come before `point`, which is counted in work from the kernel's start.
+static int64_t units_before(const Task *task, int64_t point) {
+  return point <= 0 ? 0 : point >= task->work ? task->units : (2 * point * task->units + task->work) / (2 * task->work);
+}
+
+// The kernels' units are laid end to end, and each thread takes an equal stretch of their work.
+static void run_together(const Task *order, const Step *step, int64_t part, int64_t parts, void *scratch) {
+  int64_t from = order->work * part / parts, to = order->work * (part + 1) / parts;
+  for (const Task *task = order + 1; task < step->tasks + (intptr_t)step->table[order->slots[0]]; task++) {
+    const int64_t begin = part ? units_before(task, from) : 0, end = part + 1 < parts ? units_before(task, to) : task->units;
+    if (begin < end) task->kernel(step->table, task->slots, begin, end, scratch);
+    from -= task->work, to -= task->work;
+  }
+}
+
 static void run_part(const Task *task, const Step *step, int64_t part, int64_t parts, void *scratch) {
-  if (!task->kernel) return run_turns(task, step, part, parts, scratch);
+  if (!task->kernel) return (task->units == CHAIN ? run_turns : run_together)(task, step, part, parts, scratch);
   task->kernel(step->table, task->slots, task->units * part / parts, task->units * (part + 1) / parts, scratch);
 }
 
@@ -169,8 +184,8 @@ static int64_t obey(const Task *task, void **table, int64_t next) {
 // A thread's share of a chain's turns, with a table of its own. The first thread's are the ones timed.
 static void run_turns(const Task *chain, const Step *step, int64_t part, int64_t parts, void *scratch) {
   void **const table = step->table, *own[(intptr_t)table[chain->slots[3]]];
-  const int64_t *const slots = chain->slots, turns = NUMBER(0), repeats = NUMBER(4);
-  const Task *const end = step->tasks + NUMBER(1);
+  const int64_t *const slots = chain->slots, turns = NUMBER(1), repeats = NUMBER(4);
+  const Task *const end = step->tasks + NUMBER(0);
   memcpy(own, table + NUMBER(2), sizeof own);
   own[2] = (char *)scratch + KERNEL_BYTES;
   for (int64_t n = 0; n < NUMBER(6); n++) own[3 + n] = table[slots[7 + n]];
@@ -197,12 +212,13 @@ int resume_step(Step *step) {
   int64_t n = step->next, work = 0, pause_at = 0;
   while (n < step->count) {
     const Task *task = &step->tasks[n++];
-    if (task->kernel || task->units == CHAIN) {
+    if (!task->kernel && task->units == TOGETHER && step->ticks) continue;  // they are timed one by one
+    if (task->kernel || task->units >= CHAIN) {
       const int64_t start = step->ticks ? now() : 0;
       if (has_pool && task->parts > 1) run_shared(task, step->scratch);
       else run_part(task, step, 0, 1, step->scratch);
       if (step->ticks) step->ticks[n - 1] += now() - start;
-      if (!task->kernel) n = (intptr_t)step->table[task->slots[1]];
+      if (!task->kernel) n = (intptr_t)step->table[task->slots[0]];
       continue;
     }
     n = obey(task, step->table, n);

@@ -6,35 +6,48 @@ Each argument of a task is a slot of the step's table, which holds addresses and
 from __future__ import annotations
 
 import enum
+import itertools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...graph.ir.expr import Source
-from ...shape.symbolic import is_zero, typical
+from ...shape.symbolic import evaluate, is_zero, typical
 from ..compiler.schedule import Chain, Launch, Nested, Part, Schedule, Slice
-from .functions import Argument, CKernel, Function
+from .functions import Argument, CKernel, Function, useful_threads
 
 _Move = tuple[int, int, int, int, int]
 
 
 class Order(enum.IntEnum):
-    POINT = (
-        0  # for each five: a slot becomes an address, plus an offset, plus a turn times a stride
-    )
+    POINT = 0  # in fives: a slot becomes an address, plus an offset, plus a turn times a stride
     START = 1  # turn, turns left, direction, the count's address or 0, and else the count
     NEXT = 2  # end, status or 0, condition or 0, turn, turns left, direction, most turns
     CHOOSE = 3  # end, status or 0, predicate, second body
     JUMP = 4  # target
-    CHAIN = (
-        5  # turns, end, its table's start and length, repeats, direction, arrays, and their slots
-    )
+    CHAIN = 5  # end, turns, its table's start and length, repeats, direction, arrays, their slots
+    TOGETHER = 6  # end; the kernels up to there do not depend on one another
 
 
 class Task(NamedTuple):
     does: CKernel | Order
     slots: Sequence[int]
-    amount: int = 0  # the slots that an order points, the work that it jumps over, or its threads
+    amount: int = 0  # the slots that an order points, the work that it covers, or a chain's threads
+
+    def numbers(self, threads: int, sizes: Sequence[int]) -> tuple[int, int, int]:
+        """Its `units`, `parts` and `work` in runtime.h, at these values of the symbols."""
+        if isinstance(self.does, CKernel):
+            units, work = evaluate(self.does.units, sizes), evaluate(self.does.work, sizes)
+            return units, min(useful_threads(threads, work), units), work
+        if self.does is Order.TOGETHER:
+            work = evaluate(self.amount, sizes)
+            return self.does, useful_threads(threads, work), work
+        return self.does, self.amount, 0
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its parts are for threads."""
+        return isinstance(self.does, CKernel) or self.does in (Order.CHAIN, Order.TOGETHER)
 
 
 class Tasks:
@@ -67,19 +80,25 @@ class Tasks:
         self.extras[target - len(self.slot_of)] = len(self.tasks)
 
     def _add(self, launches: Sequence[Launch], slot_of: Mapping[Source, int]) -> None:
-        for launch in launches:
+        for _, group in itertools.groupby(launches, lambda launch: launch.clock):
+            launch, *others = group
             if routine := launch.nested:
                 self._add_nested(routine, [(slot_of[x], at) for x, at in launch.nested_arguments])
             elif chain := launch.chain:
                 self._add_chain(chain, [slot_of[x] for x in launch.arrays], launch.arrays)
             else:
-                kernel = next(self._kernels)
-                slots = [self._argument(x, slot_of) for x in kernel.arguments]
-                self.tasks.append(Task(kernel, slots))
+                self._add_kernels(list(itertools.islice(self._kernels, 1 + len(others))), slot_of)
+
+    def _add_kernels(self, kernels: Sequence[CKernel], slot_of: Mapping[Source, int]) -> None:
+        if len(kernels) > 1:
+            end = self._slot(len(self.tasks) + 1 + len(kernels))
+            self.tasks.append(Task(Order.TOGETHER, [end], sum(x.work for x in kernels)))
+        for kernel in kernels:
+            self.tasks.append(Task(kernel, [self._argument(x, slot_of) for x in kernel.arguments]))
 
     def _add_chain(self, chain: Chain, slots: Sequence[int], arrays: Sequence[Source]) -> None:
         """Each thread has a table, which starts with the turn, the row, the thread's arena and `arrays`."""
-        head = [self._slot(chain.turns), self._slot(), self._slot(), self._slot()]
+        head = [self._slot() for _ in range(4)]
         times, reverse = chain.repeats or (1, False)
         rest = [self._slot(x) for x in (times, -1 if reverse else 1, len(slots))]
         order = Task(Order.CHAIN, [*head, *rest, *slots])
@@ -106,7 +125,7 @@ class Tasks:
         self._add(chain.body.launches, slot_of)
         self._origin, self._constants = 0, constants
         length = len(self.slot_of) + len(self.extras) - start
-        for slot, value in zip(head[1:], (len(self.tasks), start, length), strict=True):
+        for slot, value in zip(head, (len(self.tasks), chain.turns, start, length), strict=True):
             self.extras[slot - len(self.slot_of)] = value
 
     def _point(self, moves: Sequence[_Move]) -> None:

@@ -18,12 +18,11 @@ from ...shape.symbolic import is_symbolic, typical
 from ..compiler.calls import Routine, call, first_element
 from ..compiler.loop_ir import Nest
 from ..compiler.passes.arena import ceil_div, round_up
+from .core import WIDEST_PANEL_BYTES, with_tiles
 from .functions import CKernel, Function
-from .gemm import with_tiles
 from .toolchain import Toolchain
 
 _MULTIPLE, _MOST_CHANNELS = 16, 256  # the widest vector; and with more, the filters leave the cache
-_WIDEST_PANEL = 64
 _LEAST_PATCHES = 96
 _WIDEST_BLOCK = 96  # of a filter's gradient, in channels or filters
 
@@ -92,7 +91,7 @@ def _call(
 
 def _convolve(s: _Sizes, x: Operand, filters: Operand) -> Operand:
     counts = s.channels, s.filters
-    shape = 16, s.channels, round_up(s.filters, _WIDEST_PANEL)
+    shape = 16, s.channels, round_up(s.filters, WIDEST_PANEL_BYTES // 4)
     transform = Winograd(
         "transform_filters", counts, s.channels, counts, [(shape, x.dtype)], 8 * filters.size
     )

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace._src.engine.native import device, gemm, toolchain
+from headrace._src.engine.native import core, device, gemm, toolchain
 from tests.support import open_session
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
@@ -29,10 +29,9 @@ def paired(monkeypatch):
     tile = Path(gemm.__file__).with_name("gemm_tile.h").read_text()
     driver = Path(gemm.__file__).with_name("gemm.h").read_text()
     assert INSTRUCTION in tile
-    core = gemm.core
 
     def stood_in(dtype, toolchain, is_paired=False):
-        found = core(dtype, toolchain, is_paired)
+        found = core.core(dtype, toolchain, is_paired)
         cores.append(is_paired)
         text = driver.replace('#include "gemm_tile.h"', tile.replace(INSTRUCTION, STAND_IN))
         source = found.source.replace('#include "gemm.h"', text)
@@ -71,7 +70,7 @@ def test_the_instruction_is_chosen_for_zen_and_compiles(monkeypatch, tmp_path):
     zen = toolchain.get_toolchain()
     assert zen.multiplies_pairs
     (tmp_path / "core.so").write_bytes(
-        zen.compiler.compile(gemm.core(hr.float32, zen, True).source)
+        zen.compiler.compile(core.core(hr.float32, zen, True).source)
     )
     listing = subprocess.check_output(["objdump", "-d", tmp_path / "core.so"], text=True)
     assert "vdpbf16ps" in listing and "vfmadd" not in listing

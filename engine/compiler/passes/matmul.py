@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
-from ....graph.ir.expr import Apply, Expr, Load, apply, load, rewrite
-from ....graph.ir.index import unflatten
-from ....graph.ir.stage import ELEMENT, REDUCED, Contract, Map, element, reduced
+from ....graph.ir.expr import Apply, Load, Source, apply
+from ....graph.ir.index import Axis, Index
+from ....graph.ir.stage import ELEMENT, REDUCED, Contract, Stage, element, reduced
 from ....graph.ops.joining import ConcatV2, Split
 from ....graph.ops.pointwise import ADD
 from ....graph.ops.products import MatMul
 from ....graph.ops.slicing import StridedSlice
 from ....shape.dtypes import accumulator
-from ....shape.symbolic import is_one, typical
+from ....shape.symbolic import is_symbolic, is_zero, typical
 from ...plan.program import Instruction
-from ..jobs import Job
+from ..jobs import Buffer, Job
 from ..region import Region, Rewriter
-from ..schedule import Target
+from ..schedule import Matrix, Target
 
 
 def merge_summed_products(region: Region) -> Region:
@@ -110,46 +110,37 @@ def narrow_products(region: Region) -> Region:
     return rewriter.finish()
 
 
-def share_transposes(jobs: Sequence[Job], target: Target) -> list[Job]:
-    """Store a right operand in row-major order once, where it would otherwise be turned many times."""
-    if not target.packs_operands:
+def pack_weights_once(jobs: Sequence[Job], target: Target) -> list[Job]:
+    """Lay a right operand out for the GEMM core once, where many products or turns would each do so."""
+    if not target.pack:
         return list(jobs)
-    turned: dict[Job, tuple[Expr, int]] = {}
-    rows: dict[tuple[Expr, int], list[int]] = defaultdict(list)
+    matrices: dict[Job, Matrix] = {}
     for job in jobs:
         stage = job.stage
-        if (
-            isinstance(stage, Contract)
-            and stage.size == stage.rows * stage.columns
-            and stage.columns > 1
-        ):
+        if isinstance(stage, Contract) and is_zero(stage.size - stage.rows * stage.columns):
             right = job.body.args[1]
-            if isinstance(right, Load) and not is_one(right.index.stride(ELEMENT)):
-                depth, column = unflatten(
-                    element(stage.extent * stage.columns), (stage.extent, stage.columns)
-                )
-                turned[job] = (
-                    rewrite(right, {ELEMENT: column, REDUCED: depth}),
-                    stage.extent * stage.columns,
-                )
-                rows[turned[job]].append(stage.rows)
-    copies: dict[tuple[Expr, int], Map] = {}
+            if isinstance(right, Load) and not right.args and not is_symbolic(right.source.size):
+                sizes = stage.extent, stage.columns
+                index = right.index.substitute({ELEMENT: Index.of(Axis(ELEMENT, stage.columns))})
+                strides = index.stride(REDUCED), index.stride(ELEMENT)
+                is_constant = isinstance(right.source, Buffer) and right.source.value is not None
+                if not (is_constant or any(index.digits()) or any(map(is_symbolic, sizes))):
+                    matrices[job] = Matrix(right.source, index.constant, *sizes, *strides)
+    uses, packed = Counter(matrices.values()), set[Source]()
     result = []
     for job in jobs:
-        key, stage = turned.get(job), job.stage
+        matrix, stage = matrices.get(job), job.stage
         if (
-            key
+            matrix
             and isinstance(stage, Contract)
-            and (len(rows[key]) > 2 or typical(stage.rows) > 1024)
+            and (uses[matrix] > 2 or typical(stage.rows) > 1024)
         ):
-            if key not in copies:
-                copies[key] = Map(key[1], key[0].dtype, key[0])
-                result.append(Job(copies[key], key[0], copies[key], job.ops[:1]))
-            index = reduced(stage.extent) * stage.columns + element(stage.size) % stage.columns
-            assert isinstance(job.body, Apply)
-            body = apply(
-                job.body.function, job.body.dtype, job.body.args[0], load(copies[key], index)
-            )
+            right = target.pack(matrix, reduced(stage.extent), element(stage.size) % stage.columns)
+            assert isinstance(job.body, Apply) and isinstance(right, Load)
+            if isinstance(panels := right.source, Stage) and panels not in packed:
+                packed.add(panels)
+                result.append(Job(panels, panels.body, panels, job.ops[:1]))
+            body = apply(job.body.function, job.body.dtype, job.body.args[0], right)
             job = dataclasses.replace(job, body=body)
         result.append(job)
     return result

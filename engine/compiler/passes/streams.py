@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 
 from ....shape.symbolic import typical
@@ -9,6 +10,8 @@ from ..loop_ir import Nest
 from ..schedule import Launch
 
 _LAUNCH_COST = 2_000_000  # in `Nest.work`: about what a GPU does in the time that a launch takes
+_SMALL_WORK = 1 << 20  # which a CPU's core does in some 50 microseconds
+_LOOKAHEAD = 32  # kernels; one that starts early keeps its results for longer
 
 
 def assign_streams(
@@ -33,6 +36,25 @@ def assign_streams(
         finish.append(starts[stream] + costs[number])
         last[stream] = number
     return launches
+
+
+def overlap_small_kernels(nests: Sequence[Nest], after: Sequence[Sequence[int]]) -> list[Launch]:
+    """For one stream whose threads can share out neighbouring kernels that have the same clock."""
+    waiting, done, launches = deque(range(len(nests))), set[int](), list[Launch]()
+    while waiting:
+        group = [waiting.popleft()]
+        if _is_small(nests[group[0]]):
+            ahead = [waiting.popleft() for _ in range(min(_LOOKAHEAD, len(waiting)))]
+            group += [n for n in ahead if done.issuperset(after[n]) and _is_small(nests[n])]
+            waiting.extendleft(n for n in reversed(ahead) if n not in group)
+        clock = (len(launches) - 1,)
+        launches += [Launch((nests[n],), 0, (), clock) for n in group]
+        done.update(group)
+    return launches
+
+
+def _is_small(nest: Nest) -> bool:
+    return not nest.routine and typical(nest.work - nest.products * 7 // 8) <= _SMALL_WORK
 
 
 def _critical_path(costs: Sequence[int], after: Sequence[Sequence[int]]) -> set[int]:
