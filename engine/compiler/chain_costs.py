@@ -38,6 +38,7 @@ class ChainCosts(NamedTuple):
     private_bytes: int  # the most that a turn can keep out of the arena
     least_gain: float  # as a share of the time apart
     is_kernel: bool = False  # a chain is one launch
+    busy_share: float = 1.0  # of the cores, since a lone kernel's tiles seldom divide among them
 
     def _time(self, link: Link, share: float, waiting: float) -> float:
         """A product's operands arrive while it multiplies."""
@@ -51,7 +52,7 @@ class ChainCosts(NamedTuple):
         total = demand.depth * self.launch if self.is_kernel else 0.0
         for link in demand.links:
             alone = self._time(link, 1, (link.own_bytes + link.common_bytes) * byte)
-            cores = min(max(alone // self.least_share, 1), self.cores)
+            cores = min(max(alone // self.least_share, 1), self.cores * self.busy_share)
             is_handed_over = cores > 1 and not self.is_kernel
             total += alone / cores + (self.launch if is_handed_over else self.link)
         return total

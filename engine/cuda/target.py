@@ -40,6 +40,7 @@ _CHAINS = ChainCosts(
     private_bytes=12 << 10,
     least_gain=0.05,
     is_kernel=True,
+    busy_share=0.8,
 )
 TARGET = Target(
     streams=4,

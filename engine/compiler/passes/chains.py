@@ -57,7 +57,9 @@ def fuse_chains(
         if best and target.may_chain():
             kernels, seed = kernels.merged(best.cuts, _chain(best, users, costs)), min(best.cuts)
         else:
-            tried.update([id(nest), *[id(kernels.nests[n]) for x in growths for n in x.cuts]])
+            tried.add(id(nest))
+            if all(x.cuts for x in growths):  # or else a later seed may allow finer turns
+                tried.update(id(kernels.nests[n]) for x in growths for n in x.cuts)
     return kernels.nests, kernels.after
 
 
