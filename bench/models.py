@@ -79,4 +79,5 @@ _LARGER = {
 CASES = {
     name + suffix: size[name] for name in SIX for suffix, size in (("", SIX), ("-large", _LARGER))
 }
+TINY = {"tiny-run": "`Session.run`", "tiny-call": "`make_callable`"}
 GPU_CASES = {"gpt2": gpt2, "resnet18": resnet18}

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from .bandwidth import KERNELS
 from .frameworks import OURS, PEERS, PEERS_ON_GPU
-from .models import CASES, GPU_CASES
+from .models import CASES, GPU_CASES, TINY
 
-OVERHEAD_BOUND = ("small-mlp", "lstm", "pinn")
 GPU_PEERS = [name for name in PEERS | PEERS_ON_GPU if name != "TensorFlow"]
 
 
@@ -70,30 +69,46 @@ def _gpu_targets(results):
         yield (
             f"geometric mean of {len(small)} speed-ups",
             statistics.geometric_mean(small),
-            1.5,
+            2.5,
             False,
         )
     for name, case in results.items():
         if name in GPU_CASES and name in ratios:
-            yield f"speed-up of {name}", ratios[name], 0.9, False
+            yield f"speed-up of {name}", ratios[name], 1, False
         if share := case.get("headrace", {}).get("share_of_a_copy"):
             yield f"{name} over a copy's", share, 0.85, False
+
+
+def _fma_peak(results):
+    """The best that any process measured, since the machine's speed drifts."""
+    return max((x.get("headrace", {}).get("fma_peak", 0) for x in results.values()), default=0)
+
+
+def _shares_of_peak(results):
+    ours = {name: case.get("headrace", {}) for name, case in results.items()}
+    return {
+        name: facts["operations"] / facts["seconds"] / _fma_peak(results)
+        for name, facts in ours.items()
+        if {"operations", "seconds", "fma_peak"} <= facts.keys()
+    }
 
 
 def _cpu_targets(results):
     """Each target's name, what was measured, the bound, and whether that is an upper one."""
     ratios = {name: speedup(results[name]) for name in CASES if speedup(results.get(name, {}))}
     if ratios:
-        yield "speed-up of the slowest step", min(ratios.values()), 1.1, False
+        yield "speed-up of the slowest step", min(ratios.values()), 1.15, False
         yield (
             f"geometric mean of {len(ratios)} speed-ups",
             statistics.geometric_mean(ratios.values()),
-            2,
+            2.1,
             False,
         )
-    for name, ratio in ratios.items():
-        if name.startswith(OVERHEAD_BOUND):
-            yield f"speed-up of {name}", ratio, 2.5, False
+    for name, share in _shares_of_peak(results).items():
+        if not name.startswith("small-mlp"):
+            yield f"share of the FMA peak in {name}", share, 0.7, False
+    if seconds := _seconds(results.get("tiny-call", {}), "headrace"):
+        yield "microseconds for a tiny call, its kernel included", seconds * 1e6, 5, True
     if ratio := speedup(results.get("tiny-run", {})):
         yield "a tiny `Session.run` over TensorFlow's", 1 / ratio, 0.1, True
     case = results.get("transformer", {})
@@ -115,7 +130,7 @@ def _verdicts(targets):
         [
             name,
             f"{value:.3g}",
-            f"at {'most' if is_upper else 'least'} {bound:.2g}",
+            f"at {'most' if is_upper else 'least'} {bound:.3g}",
             "met" if (value <= bound) == is_upper else "**missed**",
         ]
         for name, value, bound, is_upper in targets
@@ -151,12 +166,26 @@ def _step_tables(steps, peers):
 
 def cpu_tables(results):
     steps = {name: case for name, case in results.items() if name in CASES}
-    tiny = results.get("tiny-run", {})
-    overheads = [[name, _cell(tiny, name, "seconds", 1e6)] for name in tiny]
+    overheads = [
+        [
+            title,
+            *[_cell(results.get(name, {}), x, "seconds", 1e6) for x in ("headrace", "TensorFlow")],
+        ]
+        for name, title in TINY.items()
+    ]
+    shares = [
+        [name, _cell(results[name], "headrace", "operations", 1e-9), f"{share:.0%}"]
+        for name, share in _shares_of_peak(steps).items()
+    ]
     return "".join(
         [
             *_step_tables(steps, list(PEERS)),
-            _table("Microseconds for a tiny `Session.run`:", ["", "time"], overheads),
+            _table(
+                f"Arithmetic, against a peak of {_fma_peak(steps) / 1e9:.0f} GFLOP/s:",
+                ["", "GFLOP", "share of the peak"],
+                shares,
+            ),
+            _table("Microseconds for a tiny step:", ["", "headrace", "TensorFlow"], overheads),
             _verdicts(_cpu_targets(results)),
             _notes(results),
         ]

@@ -9,7 +9,7 @@ import pytest
 
 from . import report
 from .frameworks import OURS, PEERS
-from .models import CASES
+from .models import CASES, TINY
 from .processes import start_worker
 
 ROUNDS = 12
@@ -51,7 +51,7 @@ def test_training_step(record, pytestconfig, tmp_path, case):
     assert warm.facts["losses"] == record["headrace"]["losses"]
 
 
-@pytest.mark.parametrize("case", ["tiny-run"])
+@pytest.mark.parametrize("case", TINY)
 def test_session_run_overhead(record, pytestconfig, tmp_path, case):
     measure(record, pytestconfig, case, ["headrace", "TensorFlow"], tmp_path)
     assert not list(report.problems({case: record}))

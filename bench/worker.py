@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from . import bandwidth, frameworks
-from .models import CASES, GPU_CASES
+from .models import CASES, GPU_CASES, TINY
 from .shared.worker import begin, serve
 
 
-def tiny_run(framework, device):
+def tiny_run(framework, device, is_callable):
     """One feed, one addition and one fetch."""
     if framework == "TensorFlow":
         tf, options = frameworks.import_tensorflow(), {}
@@ -25,10 +25,18 @@ def tiny_run(framework, device):
     y, session = x + 1, tf.Session(**options)
     value = np.ones(4, np.float32)
 
-    def advance():
-        return float(session.run(y, {x: value})[0])
+    advance = functools.partial(session.run, y, {x: value})
+    if is_callable:
+        advance = functools.partial(session.make_callable(y, [x]), value)
+    return advance, {"losses": [float(advance()[0]) for _ in range(10)]}
 
-    return advance, {"losses": [advance() for _ in range(10)]}
+
+def fma_peak():
+    import headrace as hr
+
+    with hr.Graph().as_default(), hr.Session(device="cpu") as session:
+        x = hr.placeholder(hr.float32, [4])
+        return session.profile(x + 1, {x: np.ones(4)}).peak_operations
 
 
 def peak_mib():
@@ -40,11 +48,14 @@ def peak_mib():
 
 def main(framework, device):
     def prepare(build, case):
-        if case == "tiny-run":
-            return tiny_run(framework, device)
+        if case in TINY:
+            return tiny_run(framework, device, case == "tiny-call")
         if case in bandwidth.KERNELS:
             return None, bandwidth.measure(case)
-        return begin(build, (CASES | GPU_CASES)[case](), framework == "headrace")
+        advance, facts = begin(build, (CASES | GPU_CASES)[case](), framework == "headrace")
+        if (framework, device) == ("headrace", "cpu"):
+            facts["fma_peak"] = fma_peak()
+        return advance, facts
 
     load = functools.partial(frameworks.ALL[framework], device)
     serve(load, prepare, lambda: {"peak_mib": peak_mib()})

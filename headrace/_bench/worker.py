@@ -37,6 +37,7 @@ def begin(build: Builder, model: Model, must_compile: bool) -> Trial:
             facts["fallbacks"] = [f"some ops are not compiled, because {plan.op_by_op[0].reason}"]
         else:
             facts["kernels"] = len(plan.kernels)
+            facts["operations"] = sum(kernel.operations for kernel in plan.kernels)
             facts["arena_ratio"] = plan.arena_bytes / plan.live_bytes
     return lambda: step(*next(batches)), facts
 
