@@ -7,7 +7,9 @@ from pathlib import Path
 from types import ModuleType
 
 import headrace as hr
-import headrace.onnx  # which is otherwise there only once it has been used
+
+for _lazy in hr._LAZY_MODULES:  # which are there only once they have been used
+    getattr(hr, _lazy)
 
 DOCS = Path(__file__).parent
 # A submodule has its own page. One of `headrace`'s own names goes by the longest of these prefixes

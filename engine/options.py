@@ -23,3 +23,6 @@ class Options:
     streams: int = 4
     capture: bool = True
     max_threads: int | None = None
+    lane: int = (
+        0  # of an input pipeline's parallel calls, which must not draw the same random values
+    )

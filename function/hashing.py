@@ -22,6 +22,8 @@ def suffix(hashed: bytes) -> str:
 
 def _text(value: Any) -> str:
     """A description that holds no address and depends on no set's order."""
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return f"{value.shape}{value.tolist()}"
     if isinstance(value, np.ndarray | np.generic):
         return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
     if isinstance(value, Mapping):

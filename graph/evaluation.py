@@ -1,6 +1,6 @@
 """Shape inference for one op, with the small values that shapes are computed from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -26,12 +26,17 @@ def infer(primitive: Primitive, operands: Sequence[Spec], limit: float = SMALL) 
         size = algebra.count(result.shape)
         if size is None or size > limit or result.value is not None:
             return results
-    if primitive.is_stateful or not primitive.can_lower:
+    if primitive.is_stateful or not primitive.can_lower or handles_objects([*operands, *results]):
         return results
     try:
         return _with_values(primitive, operands, results)
     except CheckFailed:
         return results  # it fails when it runs, if it ever does
+
+
+def handles_objects(specs: Iterable[Spec]) -> bool:
+    """If so, the op runs only on the host, and op by op."""
+    return any(spec.dtype.is_host_only for spec in specs)
 
 
 def _with_values(

@@ -42,6 +42,7 @@ class GraphKeys:
     MODEL_VARIABLES = "model_variables"
     MOVING_AVERAGE_VARIABLES = "moving_average_variables"
     METRIC_VARIABLES = "metric_variables"
+    TABLE_INITIALIZERS, QUEUE_RUNNERS = "table_initializer", "queue_runners"
     WEIGHTS, BIASES, ACTIVATIONS, TRAIN_OP = "weights", "biases", "activations", "train_op"
     VARIABLES = GLOBAL_VARIABLES
 
@@ -80,6 +81,7 @@ class Graph(EdgeStore):
     """A dataflow graph. Adding ops is always safe; editing one stops the sessions that saw it."""
 
     outer: Graph | None = None  # for the body of a function, the graph that it is traced in
+    has_implicit_feeds = False
     _lock: threading.RLock
 
     def __init__(self) -> None:

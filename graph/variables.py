@@ -58,6 +58,10 @@ class Variable(Symbolic):
             if any(isinstance(x, Tensor) and x.graph.outer for x in nest.flatten(value)):
                 value = nest.map_leaves(_outside_bodies, value)
             value = ops.convert_to_tensor(value, dtype and as_dtype(dtype), "initial_value")
+            if value.dtype.is_host_only:
+                raise TypeError(
+                    f"a variable holds numbers, but '{scope[:-1]}' was given {value.spec}"
+                )
             dims = as_dims(shape) if shape is not None else value.dims if validate_shape else None
             if shape is None and validate_shape and not value.shape.is_fully_defined():
                 raise ShapeError(

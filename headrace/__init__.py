@@ -84,6 +84,7 @@ from ._src.shape.dtypes import (
     int16,
     int32,
     int64,
+    string,
     uint8,
     uint16,
     uint32,
@@ -99,6 +100,8 @@ from .sparse import sparse_dense_matmul as sparse_tensor_dense_matmul
 from .sparse import to_dense as sparse_tensor_to_dense
 from .summary import Summary
 
+_LAZY_MODULES = ("data", "onnx")  # most scripts use none of them, and some need an extra
+
 divide = truediv
 mod = floormod
 newaxis = None
@@ -111,6 +114,6 @@ def to_float(x: object, name: str | None = "ToFloat") -> Tensor:
 
 
 def __getattr__(name: str) -> object:
-    if name == "onnx":  # it needs an extra, so it is imported when it is first used
-        return __import__("headrace.onnx").onnx
+    if name in _LAZY_MODULES:
+        return getattr(__import__(f"headrace.{name}"), name)
     raise AttributeError(f"module 'headrace' has no attribute {name!r}")

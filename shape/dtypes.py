@@ -18,12 +18,13 @@ class DType:
         self.is_integer = kind in "iu"
         self.is_unsigned = kind == "u"
         self.is_differentiable = kind in "fO"
+        self.is_host_only = kind == "H"  # its elements are Python objects
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self.name == "bfloat16":  # importing it takes over a second, so only its users do
             importlib.import_module("ml_dtypes")
-        return np.dtype("object" if self.kind == "O" else self.name)
+        return np.dtype("object" if self.kind in "OH" else self.name)
 
     @property
     def as_numpy_dtype(self) -> Any:
@@ -76,6 +77,8 @@ uint8, uint16, uint32, uint64 = UNSIGNED = tuple(
 )
 bool_ = DType("bool", "b", 1)
 tape = DType("tape", "O", 8)  # what a function keeps for its gradient; users never see one
+string = DType("string", "H", 8)
+variant = DType("variant", "H", 8)  # a dataset
 
 INTEGERS = SIGNED + UNSIGNED
 NUMBERS = FLOATS + INTEGERS
@@ -84,6 +87,7 @@ ALL = (*NUMBERS, bool_)
 _BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bfloat16}
 _BY_SPELLING: dict[Any, DType] = {dtype.name: dtype for dtype in ALL}
 _BY_SPELLING |= {"half": float16, "float": float32, "double": float64, float: float32, int: int32}
+_BY_SPELLING |= {"variant": variant} | dict.fromkeys(["string", str, bytes, object], string)
 
 
 def as_dtype(value: Any) -> DType:
@@ -92,15 +96,21 @@ def as_dtype(value: Any) -> DType:
         return value
     try:
         if isinstance(value, np.dtype):
+            if value.kind in "SUTO":
+                return string
             return _BY_NUMPY[value if value.isnative else value.newbyteorder()]
         if value in _BY_SPELLING:
             return _BY_SPELLING[value]
         if isinstance(value, type):
-            return _BY_NUMPY[np.dtype(value)]
+            return (
+                _BY_NUMPY[np.dtype(value)]
+                if value not in (np.bytes_, np.str_, np.object_)
+                else string
+            )
     except (KeyError, TypeError):
         if getattr(getattr(value, "type", value), "__name__", "") == "bfloat16":
             return bfloat16
-    names = ", ".join(dtype.name for dtype in ALL)
+    names = ", ".join(dtype.name for dtype in (*ALL, string))
     raise TypeError(f"{value!r} is not a supported dtype; use one of {names}")
 
 

@@ -11,6 +11,7 @@ from . import algebra
 from .algebra import Dims
 from .dtypes import DType, as_dtype, int64
 from .errors import ShapeError
+from .strings import holds_text
 
 Array: TypeAlias = Any  # a NumPy array or scalar, or a CuPy array
 MOST_ENTRIES = 1 << 16
@@ -33,8 +34,8 @@ class Spec:
 
     @staticmethod
     def of(value: Array) -> Spec:
-        """The spec of a host array, its value included. An array of objects holds symbolic sizes."""
-        if value.dtype.kind == "O":
+        """The spec of a host array, its value included. Objects are strings or symbolic sizes."""
+        if value.dtype.kind == "O" and not holds_text(value):
             return Spec(int64, value.shape, value)
         return Spec(as_dtype(value.dtype), value.shape, value)
 
@@ -112,4 +113,8 @@ def _same_array(a: Array, b: Array) -> bool:
 def frozen_array(value: Array) -> Array:
     """A copy backed by bytes, so that not even `setflags` makes it writable."""
     value = np.asarray(value)
+    if value.dtype.hasobject:
+        value = value.copy()
+        value.flags.writeable = False
+        return value[...]
     return np.frombuffer(value.tobytes(), value.dtype).reshape(value.shape)

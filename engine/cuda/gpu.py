@@ -32,6 +32,9 @@ _DRIVER_FILES = ("/proc/driver/nvidia/version", "/dev/nvidiactl", "/usr/lib/wsl/
 _FORKED = "CUDA does not survive a fork; start workers with multiprocessing's 'spawn' to give them the GPU"
 _process_with_cuda: int | None = None
 _COPY_KINDS = {"to device": 1, "to host": 2, "on device": 3}
+_LEAST_STAGED_BYTES = (
+    64 << 10
+)  # a step takes less from the host as fast, and may want it for shapes
 _LONG_PARAMETER_LISTS = 12010  # the driver version from which a kernel may take 32 KiB, not 4
 
 
@@ -162,7 +165,10 @@ class Gpu(Device):
     def hand_over(self, values: Sequence[Array]) -> list[Array]:
         # When the caller drops one, its memory comes back to our stream while theirs may still read it.
         self._shares_memory = True
-        arrays = [self.xp.ascontiguousarray(x) if x.ndim else x for x in map(self.upload, values)]
+        arrays = [
+            self.xp.ascontiguousarray(x) if x.ndim and not x.dtype.hasobject else x
+            for x in map(self.upload, values)
+        ]
         self.synchronize()
         return arrays
 
@@ -175,10 +181,22 @@ class Gpu(Device):
         self.streams[0].synchronize()
 
     def upload(self, value: Array) -> Array:
-        if isinstance(value, self.xp.ndarray):
+        if isinstance(value, self.xp.ndarray) or value.dtype.hasobject:
             return value
         nccl.watch(self.streams[0])
         return from_host(self.xp, value)
+
+    def stage(self, value: Array) -> Array:
+        if value.nbytes < _LEAST_STAGED_BYTES or value.dtype.hasobject:
+            return value
+        self._shares_memory = (
+            True  # it goes back to another stream's pool, so a run must finish first
+        )
+        try:
+            with self.xp.cuda.Device(self.number), self.upload_stream:
+                return from_host(self.xp, value)
+        except Exception as error:
+            self._reraise(error)
 
     def download(self, value: Array) -> Array:
         if not isinstance(value, self.xp.ndarray):

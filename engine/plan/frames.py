@@ -67,6 +67,7 @@ class Setting:
     rank: int = 0
     ranks: int = 1
     constants_may_change: bool = False  # if not, bodies get copies of them
+    lane: int = 0
 
 
 class FramePlanner:
@@ -163,8 +164,10 @@ class FramePlanner:
         key, count = random_cells(visit.op, state.seed, visit.frame.callers)
         results = [self.versions.read(key, 0), self.versions.latest(count)]
         # The stored key is left alone, so that one checkpoint suits every rank.
-        if rank := self.setting.rank:
-            offset = self.program.constant(visit.op, np.array(mix("rank", rank), np.uint64))
+        rank, lane = self.setting.rank, self.setting.lane
+        if rank or lane:
+            place = mix("lane", rank, lane) if lane else mix("rank", rank)
+            offset = self.program.constant(visit.op, np.array(place, np.uint64))
             (results[0],) = self.program.emit(ADD, visit.op, [results[0], offset], key.spec)
         self.versions.write(
             count,

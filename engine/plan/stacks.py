@@ -49,7 +49,7 @@ def stacked(xp: Any, rows: Sequence[Array], dtype: Any) -> Array:
     stack = xp.zeros((len(rows), *shapes.pop()) if shapes else ABSENT, dtype)
     for number, row in enumerate(rows):
         if not is_absent(row):
-            stack[number] = row
+            stack[number, ...] = row
     return stack
 
 

@@ -69,13 +69,13 @@ class ControlFlowKernel(BuiltInKernel):
     def _filled(self, value: Array, spec: Spec) -> Array:
         """What is absent becomes zeros where a shape has been promised."""
         if is_absent(value) and algebra.is_defined(spec.shape):
-            return self._device.xp.zeros(spec.shape, spec.dtype.numpy)
+            return self._device.xp_for(spec.dtype).zeros(spec.shape, spec.dtype.numpy)
         return value
 
     def _with_row_shape(self, stack: Array, spec: Spec) -> Array:
         """A stack that stays empty still has the shape of its rows, as it does when compiled."""
         if is_absent(stack) and spec.shape and algebra.is_defined(spec.shape[1:]):
-            return self._device.xp.zeros((0, *spec.shape[1:]), spec.dtype.numpy)
+            return self._device.xp_for(spec.dtype).zeros((0, *spec.shape[1:]), spec.dtype.numpy)
         return stack
 
     def _holds(self, predicate: Array) -> bool:
@@ -109,7 +109,7 @@ class ControlFlowKernel(BuiltInKernel):
             entries.reverse()
         stacks = [
             self._with_row_shape(
-                stacked(device.xp, [x[n] for x in entries], spec.dtype.numpy), spec
+                stacked(device.xp_for(spec.dtype), [x[n] for x in entries], spec.dtype.numpy), spec
             )
             for n, spec in enumerate(self._results[carried:])
         ]

@@ -114,6 +114,13 @@ class Device:
     def download(self, value: Array) -> Array:
         return value
 
+    def stage(self, value: Array) -> Array:
+        """Upload an input ahead of its step. Any thread may, without the session's lock."""
+        return value
+
+    def xp_for(self, dtype: DType) -> Any:
+        return np if dtype.is_host_only else self.xp
+
     def borrow(self, value: Any) -> Array:
         """Another library's GPU array, as one that a run can read."""
         return np.from_dlpack(value, device="cpu")

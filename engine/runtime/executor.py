@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
+import numpy as np
+
+from ...graph.evaluation import handles_objects
 from ...graph.forking import give_lock
 from ...graph.operation import Operation
 from ...graph.ops.collectives import Broadcast
 from ...graph.ops.effects import PyFunc
+from ...graph.ops.host import HostOp
 from ...graph.tensor import Tensor
 from ...shape.spec import Array, Spec
 from ..options import PRECISIONS, Options
@@ -23,14 +28,15 @@ from ..plan.frames import Setting
 from ..plan.listing import program_lines
 from ..plan.planner import TapeForm, plan_run
 from ..plan.program import Instruction, Program
-from .callback import CallbackKernel
+from .callback import CallbackKernel, HostOpKernel
 from .control_flow import ControlFlowKernel
 from .device import Device
 from .dump import Dump
 from .interpreter import Interpreter, Invoke
 from .jit import CompilingDelegate
-from .kernel import ExchangeKernel, Kernel, Node, PrimitiveKernel
+from .kernel import ExchangeKernel, Kernel, Node, PrimitiveKernel, StringKernel
 from .mpi import OutOfStep, world
+from .resources import Resources, closed_error
 from .runner import Runner
 from .shortcut import Shortcut, lone_segment
 from .tally import OP_BY_OP, Tally
@@ -41,11 +47,30 @@ from .variables import ReadResizable, StoreKernel, Variables, WriteResizable
 class Executor:
     lock: threading.RLock
 
-    def __init__(self, device: Device, options: Options) -> None:
+    def __init__(
+        self, device: Device, options: Options, resources: Resources | None = None
+    ) -> None:
+        """One that runs an input pipeline's functions is given its session's `resources`."""
         self.device, self.options = device, options
+        self.resources = resources or self._own_resources()
         self.variables = Variables(device)
         self.loaded: OrderedDict[Variant, int] = OrderedDict()
         give_lock(self, "lock", threading.RLock)  # a signal handler may enter during a run
+
+    def _own_resources(self) -> Resources:
+        me, device = weakref.ref(self), self.device
+
+        def read_variable(op: Operation) -> Array:
+            if (executor := me()) is None:
+                raise closed_error()
+            with executor.lock:
+                storage = executor.variables[cells.variable_cell(op)]
+                storage.check_initialized()
+                return np.array(device.call(device.download, storage.array))
+
+        resources = Resources(self.options, read_variable, device.stage)
+        weakref.finalize(self, resources.close)  # at exit too, before threads lose their memory
+        return resources
 
     @property
     def is_in_use_here(self) -> bool:
@@ -95,7 +120,9 @@ class Executor:
         tapes: Mapping[Tensor, TapeForm] = {},
         tally: Tally | None = None,
     ) -> Plan:
-        setting = Setting(PRECISIONS[self.options.precision], world.rank, world.size)
+        setting = Setting(
+            PRECISIONS[self.options.precision], world.rank, world.size, lane=self.options.lane
+        )
         program = plan_run(feeds, fetches, setting, done, values, tapes)
         if self.options.dump:
             Dump(self.options.dump, "plan").write("program.txt", program_lines(program))
@@ -105,8 +132,8 @@ class Executor:
             Hints(inputs_on_host=True, outputs_on_host=not on_device, tally=tally or Tally()),
         )
 
-    def kernel_for(self, instruction: Instruction) -> Kernel:
-        primitive, op = instruction.primitive, instruction.op
+    def kernel_for(self, instruction: Instruction, program: Program) -> Kernel:
+        primitive, inputs, outputs, op, _ = instruction
         arguments = primitive, op, self.device, self.options.check == "numerics"
         match primitive:
             case cells.Store():
@@ -117,6 +144,8 @@ class Executor:
                 return WriteResizable(self.variables[primitive.cell])
             case Exchange():
                 return ExchangeKernel(*arguments)
+            case HostOp():
+                return HostOpKernel(self.resources, op, primitive, self.device, self.unlocked)
             case PyFunc():
                 return CallbackKernel(op, primitive, self.device, self.unlocked)
             case ControlFlow():
@@ -124,6 +153,9 @@ class Executor:
                 return ControlFlowKernel(
                     primitive, op, plans, [self.variables[x] for x in primitive.cells], self.device
                 )
+        if handles_objects(map(program.spec, [*inputs, *outputs])):
+            results = [program.spec(y).dtype for y in outputs]
+            return StringKernel(results, primitive, op, self.device)
         return PrimitiveKernel(*arguments)
 
     def load(self, program: Program, interpreter: Interpreter) -> None:
@@ -132,17 +164,24 @@ class Executor:
         for index, info in enumerate(program.tensors):
             interpreter.define_tensor(index, info)
         for instruction in program.instructions:
-            kernel = self.kernel_for(instruction)
+            kernel = self.kernel_for(instruction, program)
             interpreter.add_node(instruction.inputs, instruction.outputs, kernel, instruction.op)
         interpreter.set_inputs(program.inputs)
         interpreter.set_outputs(program.outputs)
 
     def bind(self, program: Program, interpreter: Interpreter) -> None:
+        # A constant that only the host reads, such as a whole data set, takes no room on the device.
+        read: tuple[set[int], set[int]] = set(program.outputs), set()
+        for primitive, inputs, *_ in program.instructions:
+            read[isinstance(primitive, PyFunc)].update(inputs)
+        on_host = read[True] - read[False]
         for index, info in enumerate(program.tensors):
             if info.is_variable:
                 interpreter.define_tensor(index, info, self.variables.array(program.cells[index]))
             elif info.is_constant:
-                interpreter.define_tensor(index, info, self.device.upload(info.spec.value))
+                value = info.spec.value
+                value = value if index in on_host else self.device.upload(value)
+                interpreter.define_tensor(index, info, value)
 
 
 class Plan:

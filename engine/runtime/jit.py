@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import OrderedDict
 
+from ...graph.evaluation import handles_objects
 from ...graph.ops.custom import CustomOp
 from ...graph.primitive import Primitive
 from ..compiler.region import is_atomic
@@ -58,7 +59,8 @@ class CompilingDelegate(Delegate, CodeCache):
         nodes = {index: interpreter.node(index) for index in interpreter.execution_plan}
         refused = {n: node.kernel.why_op_by_op for n, node in nodes.items() if not node.primitive}
         instructions = {n: node._instruction() for n, node in nodes.items() if node.primitive}
-        infos = map(interpreter.tensor_info, range(interpreter.num_tensors))
+        infos = list(map(interpreter.tensor_info, range(interpreter.num_tensors)))
+        objects = {n for n, x in enumerate(infos) if x.spec.dtype.is_host_only}
         given = [
             n
             for n, x in enumerate(infos)
@@ -69,8 +71,12 @@ class CompilingDelegate(Delegate, CodeCache):
         # A step that is checked, or atomic, may run twice, and on only some ranks.
         runs_collectives = self.device.target.runs_collectives and self._options.check == "off"
         runs_collectives &= not is_atomic(instructions.values())
-        for position, (index, (primitive, _, outputs, op, _)) in enumerate(instructions.items()):
-            if isinstance(primitive, Exchange) and not runs_collectives:
+        for position, (index, (primitive, inputs, outputs, op, _)) in enumerate(
+            instructions.items()
+        ):
+            if not objects.isdisjoint([*inputs, *outputs]):
+                refused[index] = "it handles strings"
+            elif isinstance(primitive, Exchange) and not runs_collectives:
                 refused[index] = "the ranks exchange it between compiled pieces"
             elif reason := self._why_not_lowered(primitive) or self._hints.stepped.get(
                 (op, type(primitive))
@@ -88,8 +94,9 @@ class CompilingDelegate(Delegate, CodeCache):
 
     def _why_not_lowered(self, primitive: Primitive) -> str | None:
         if isinstance(primitive, ControlFlow):
-            for _, (inner, _, _, op, _) in primitive.instructions():
-                if isinstance(inner, Exchange) or self._why_not_lowered(inner):
+            for body, (inner, inputs, outputs, op, _) in primitive.instructions():
+                has_strings = handles_objects(map(body.spec, [*inputs, *outputs]))
+                if has_strings or isinstance(inner, Exchange) or self._why_not_lowered(inner):
                     return f"{STEPPED}'{op.name}' in it is not compiled"
             return None
         if isinstance(primitive, CustomOp):

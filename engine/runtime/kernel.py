@@ -10,9 +10,10 @@ import numpy as np
 
 from ...graph.operation import Operation
 from ...graph.primitive import CheckFailed, Primitive
-from ...shape.dtypes import as_dtype
+from ...shape.dtypes import DType, as_dtype
 from ...shape.errors import InvalidArgumentError, ResourceExhaustedError
 from ...shape.spec import Array, Spec
+from ...shape.strings import boxed
 from ..compiler.region import infer_at_run_time
 from ..plan.exchange import Exchange
 from ..plan.program import Instruction
@@ -20,6 +21,9 @@ from ..plan.stacks import PartOp, Ragged
 from .debug_checks import check_numerics
 from .device import Device, check_size
 from .mpi import world
+
+_HOST = Device()
+_HOST.xp = np
 
 
 class Kernel:
@@ -172,6 +176,28 @@ class PrimitiveKernel(BuiltInKernel):
             else self._device.upload(x)
             for n, x in enumerate(values)
         )
+
+
+class StringKernel(PrimitiveKernel):
+    """Runs on the host a primitive that moves or compares strings."""
+
+    def __init__(
+        self, results: Sequence[DType], primitive: Primitive, op: Operation, device: Device
+    ) -> None:
+        super().__init__(primitive, op, _HOST, False)
+        self._results, self._download = results, device.download
+
+    def invoke(self, *values: Array) -> Sequence[Array]:
+        results = super().invoke(*map(self._download, values))
+        # NumPy hands out a lone object bare.
+        return [
+            y
+            if isinstance(y, np.ndarray | Ragged)
+            else boxed(y)
+            if dtype.is_host_only
+            else np.asarray(y)
+            for y, dtype in zip(results, self._results, strict=True)
+        ]
 
 
 class ExchangeKernel(PrimitiveKernel):

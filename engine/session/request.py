@@ -14,11 +14,13 @@ from ...graph.operation import Operation
 from ...graph.tensor import Compound, Symbolic, Tensor
 from ...shape import algebra, dtypes
 from ...shape.spec import Array
+from ...shape.strings import as_strings
 from ..plan.assumptions import hold
 from ..runtime.device import Device
 from ..runtime.executor import Executor, Plan
 from ..runtime.shortcut import Shortcut
 from ..runtime.tally import Tally
+from .implicit_feeds import ImplicitFeeds
 
 _MOST_SPECIAL_PLANS = (
     8  # for outcomes of branches on fed scalars; then the branches stay in the step
@@ -77,7 +79,8 @@ class Feeds:
     def __init__(self, tensors: Sequence[Tensor], device: Device) -> None:
         self._device = device
         self.tensors = tensors
-        self._dtypes = [tensor.dtype.numpy for tensor in tensors]
+        # An array of objects may hold anything.
+        self._dtypes = [None if x.dtype is dtypes.string else x.dtype.numpy for x in tensors]
         self._accepted: list[tuple[int, ...] | None] = [None] * len(tensors)
         self.shortcut: Shortcut | None = None  # for the shapes that were last accepted
 
@@ -96,6 +99,11 @@ class Feeds:
                 self._accepted[position], self.shortcut = value.shape, None
             arrays.append(value)
         return arrays
+
+    def accept(self, values: Sequence[Array]) -> None:
+        """Take these as the run's values, implicit feeds last. Their static shapes are only claims."""
+        if not self.accepted_last(values):
+            self._accepted, self.shortcut = [value.shape for value in values], None
 
     def accepted_last(self, values: Sequence[Array]) -> bool:
         """It may not be so after a run during which a signal handler has run another."""
@@ -122,6 +130,8 @@ def _to_array(tensor: Tensor, value: Any, device: Device) -> Array:
     if isinstance(value, Symbolic | Operation):
         raise TypeError(f"the value fed to '{tensor.name}' must be data, but got {value!r}")
     try:
+        if tensor.dtype is dtypes.string:
+            return as_strings(value)
         if not isinstance(value, np.ndarray | np.generic | float | int):
             if _is_on_gpu(value):
                 array = device.borrow(value)
@@ -155,6 +165,8 @@ class Request:
         parts = [x.components if isinstance(x, Compound) else [x] for x in fetches]
         self.fetches = [resolve_fetch(graph, fetch) for part in parts for fetch in part]
         self.feeds = Feeds([resolve_feed(graph, key) for key in feed_keys], device)
+        implicit = graph.has_implicit_feeds and ImplicitFeeds(self.fetches, self.feeds.tensors)
+        self.implicit = implicit if implicit and implicit.ops else None
         self.rules_version = graph._feed_rules_version
         self.tensor_places = [
             n for n, fetch in enumerate(self.fetches) if isinstance(fetch, Tensor)
@@ -182,9 +194,10 @@ class Request:
         if on_device in self.plans:
             return self.plans[on_device]
         values = values if len(special) < _MOST_SPECIAL_PLANS else None
-        plan = executor.plan(
-            self.feeds.tensors, self.fetches, (), on_device, values, tally=self.tally
-        )
+        feeds, done = list(self.feeds.tensors), set[Operation]()
+        if self.implicit:
+            feeds, done = feeds + self.implicit.tensors, set(self.implicit.ops)
+        plan = executor.plan(feeds, self.fetches, done, on_device, values, tally=self.tally)
         if plan.program.assumptions:
             special.append(plan)
         else:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, Self
 
@@ -19,8 +21,10 @@ from ...graph.graph import Graph, get_default_graph
 from ...graph.tensor import Compound
 from ...shape.errors import GraphMutatedError, InvalidArgumentError, ResourceExhaustedError
 from ...shape.spec import Array, Spec
+from ..native.device import CpuDevice
 from ..runtime.executor import Executor
 from ..runtime.out_of_memory import exhausted
+from ..runtime.resources import Resources, closed_error
 from .config import ConfigProto, RunMetadata, RunOptions
 from .explain import Explanation, explain
 from .options import choose_options, open_device
@@ -66,11 +70,23 @@ class Session:
         if not isinstance(config := config or ConfigProto(), ConfigProto):
             raise TypeError(f"expected a ConfigProto, but got {config!r}")
         options = choose_options(compile, precision, streams, capture, config)
-        self._executor: Executor | None = Executor(open_device(device, options, config), options)
-        self._device_name = self._executor.device.name
+        self._open(
+            Executor(open_device(device, options, config), options), graph or get_default_graph()
+        )
         if config.log_device_placement:
             print(f"headrace: every op runs on {self._device_name}", file=sys.stderr)
-        self._graph = graph or get_default_graph()
+
+    @classmethod
+    def _beside(cls, resources: Resources, graph: Graph, lane: int = 0) -> Self:
+        """One that runs a part of another's input pipeline, on one core. It is never closed."""
+        options = replace(resources.options, precision="float32", max_threads=1, lane=lane)
+        session = cls.__new__(cls)
+        session._open(Executor(CpuDevice(), options, resources), graph)
+        return session
+
+    def _open(self, executor: Executor, graph: Graph) -> None:
+        self._executor: Executor | None = executor
+        self._device_name, self._graph = executor.device.name, graph
         self._watch = self._graph._watch()
         self._requests: OrderedDict[Hashable, Request] = OrderedDict()
         self._partial_runs: dict[str, PartialRun] = {}
@@ -189,9 +205,26 @@ class Session:
             self._graph._absorb(self._watch)
             self._usable()
 
+    def _with_implicit_feeds(
+        self, request: Request, values: list[Array], keep: bool = False
+    ) -> list[Array]:
+        """Other threads run while this one waits, since they may be what fills its queue."""
+        if not request.implicit:
+            return values
+        self._sync_version()
+        executor = self._usable()
+        with executor.unlocked():
+            values = values + request.implicit.pull(executor.resources, values, keep)
+        if self._executor is None:
+            raise closed_error()
+        request.feeds.accept(values)
+        return values
+
     def _run(
         self, executor: Executor, request: Request, values: list[Array], on_device: bool = False
     ) -> list[Any]:
+        if request.implicit:
+            values = self._with_implicit_feeds(request, values)
         try:
             if self._watch.version == self._graph._version and not on_device:
                 results = request.take_shortcut(values)
@@ -221,7 +254,11 @@ class Session:
             plan = request.plans.get(on_device) or request.plan(
                 executor, on_device, None if steps else values
             )
-            results = run_steps(plan, device, values, steps) if steps else plan.run(values)
+            if steps:
+                pull = request.implicit and functools.partial(self._with_implicit_feeds, request)
+                results = run_steps(plan, device, values, steps, pull)
+            else:
+                results = plan.run(values)
             results = request.results(device, results, on_device)
             tally.add(steps or 1, perf_counter() - tally.compile_seconds - start)
             if not steps and not on_device:
@@ -237,6 +274,7 @@ class Session:
 
         def describe(request: Request, values: list[Array]) -> Explanation:
             self._sync_version()
+            values = self._with_implicit_feeds(request, values, keep=True)
             return explain(
                 request.plan_in_use(executor, values), list(map(Spec.of, values)), self._device_name
             )
@@ -258,6 +296,7 @@ class Session:
 
         def measure(request: Request, values: list[Array]) -> Profile:
             self._sync_version()
+            values = self._with_implicit_feeds(request, values, keep=True)
             return profile(request.plan_in_use(executor, values), values, executor, runs)
 
         with executor.lock:
@@ -363,6 +402,7 @@ class Session:
                 self._partial_runs.clear()
                 while self._requests:
                     self._requests.popitem()[1].close()
+            executor.resources.close()  # without the lock, which its threads may be waiting for
 
     def __enter__(self) -> Self:
         defaults = ExitStack()

@@ -13,6 +13,7 @@ from ...shape.algebra import Dims
 from ...shape.dtypes import DType, as_dtype
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec, frozen_array
+from ...shape.strings import as_strings, holds_text, is_text
 from ...shape.tensor_shape import TensorShape, as_dims
 from .. import nest, ops
 from ..graph import Graph
@@ -70,9 +71,14 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
     if isinstance(value, TensorShape):
         value.assert_is_fully_defined()
         value = value.as_list() or np.zeros(0, np.int32)
+    if dtype is dtypes.string or (dtype is None and _is_text(value)):
+        return as_strings(value)
     array = np.asarray(value)
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        raise TypeError(f"cannot make a tensor of {value!r}: it must hold only numbers or bools")
+        wanted = f"{dtype} tensor" if dtype else "tensor"
+        raise TypeError(
+            f"cannot make a {wanted} of {value!r:.200}: it must hold only numbers or bools"
+        )
     typed = hasattr(value, "dtype")
     if dtype is None and (found := [x.dtype for x in nest.flatten(value) if hasattr(x, "dtype")]):
         return _to_array(array if typed else value, as_dtype(np.result_type(*set(found))))
@@ -90,8 +96,18 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
         return array.astype(dtype.numpy, copy=False)
 
 
+def _is_text(value: Any) -> bool:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return holds_text(value) if isinstance(value, np.ndarray) else is_text(value)
+
+
 def _fits(array: Array, dtype: DType) -> bool:
     return not dtype.is_integer or dtype.min <= int(array.min()) <= int(array.max()) <= dtype.max
+
+
+def zero_of(dtype: DType) -> Array:
+    return as_strings(b"") if dtype is dtypes.string else np.zeros((), dtype.numpy)
 
 
 def constant(
@@ -105,7 +121,8 @@ def constant(
         sizes = Spec.of(_to_array(shape, dtypes.int64)).as_shape()
         missing = math.prod(sizes) - array.size  # type: ignore[arg-type]
         if array.size == 1 or not array.size:
-            return emit(Const(np.full(sizes, array.sum(), array.dtype)), name=name)
+            only = array.reshape(()) if array.size else zero_of(as_dtype(array.dtype))
+            return emit(Const(np.broadcast_to(only, sizes)), name=name)
         if missing < 0:
             raise ShapeError(f"{array.size} values cannot fill shape {algebra.show(sizes)}")
         array = np.pad(array.reshape(-1), (0, missing), "edge").reshape(sizes)
@@ -125,7 +142,12 @@ def _convert(value: Any, dtype: DType | None, graph: Graph, name: str | None = N
     if isinstance(value, list | tuple) and _first_symbolic(value) is not None:
         return _convert(ops.stack(value, name=name or "packed"), dtype, graph)
     array = _to_array(value, dtype)
-    if dtype and not dtype.is_floating and hasattr(value, "dtype") and np.any(array != value):
+    if (
+        dtype
+        and (dtype.is_integer or dtype.is_bool)
+        and hasattr(value, "dtype")
+        and np.any(array != value)
+    ):
         raise TypeError(f"expected {dtype}, but got {value.dtype} values that it cannot hold")
     return graph.add_op(Const(array), (), name).results[0]
 

@@ -58,11 +58,12 @@ class Pointwise(Primitive):
         rhs_check: tuple[Pointwise, str] | None = None,
         domain: tuple[float, float] = (-3, 3),
         cases: Sequence[Case] = (),
+        takes_strings: bool = False,
     ) -> None:
         self.function = ScalarFunction(name, code, integer_code, cost)
         self.numpy = numpy
         self._gradients = gradients
-        self._accepts = accepts
+        self._accepts = (*accepts, dtypes.string) if takes_strings else accepts
         self._result = result
         self._conditions = conditions
         self._shortcut = shortcut
@@ -153,6 +154,10 @@ class Cast(Primitive):
     is_elementwise = True
 
     def infer(self, x: Spec) -> Spec:
+        if x.dtype.is_host_only or as_dtype(self.dtype).is_host_only:
+            raise TypeError(
+                "takes only numbers; strings.to_number and strings.as_string convert text"
+            )
         return Spec(as_dtype(self.dtype), x.shape)
 
     def reference(self, xp: Any, x: Array) -> Array:

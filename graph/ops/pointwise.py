@@ -64,8 +64,8 @@ _LOWEST = np.iinfo(np.int32).min
 _DIVISIONS = [Case([7, -7, 7, -7, _LOWEST, 0], [3, 3, -3, -3, -1, -5])]
 
 # fmt: off
-EQUAL = Pointwise("Equal", "equal", "{0} == {1}", accepts=ALL, result=bool_)
-NOT_EQUAL = Pointwise("NotEqual", "not_equal", "{0} != {1}", accepts=ALL, result=bool_)
+EQUAL = Pointwise("Equal", "equal", "{0} == {1}", accepts=ALL, result=bool_, takes_strings=True)
+NOT_EQUAL = Pointwise("NotEqual", "not_equal", "{0} != {1}", accepts=ALL, result=bool_, takes_strings=True)
 LESS = Pointwise("Less", "less", "{0} < {1}", result=bool_)
 LESS_EQUAL = Pointwise("LessEqual", "less_equal", "{0} <= {1}", result=bool_)
 GREATER = Pointwise("Greater", "greater", "{0} > {1}", result=bool_)
@@ -76,12 +76,12 @@ NOT = Pointwise("LogicalNot", "logical_not", "!{0}", accepts=_BOOL)
 SELECT = Pointwise(
     "SelectV2", "where", "{0} ? {1} : {2}",
     None, lambda dy, _, c, x, y: _only(c, dy), lambda dy, _, c, x, y: ops.where_v2(c, 0, dy),
-    accepts=ALL, conditions=1, shortcut=_shorter_choice,
+    accepts=ALL, conditions=1, shortcut=_shorter_choice, takes_strings=True,
     cases=[Case(np.array([[True], [False], [True]]), (3, 4), (4,), dtypes=ALL)])
 
 ADD = Pointwise(
     "AddV2", "add", "{0} + {1}", lambda dy, *_: dy, lambda dy, *_: dy,
-    integer_code=_wrapping("+"), cases=[Case((0, 3), (3,)), Case((), (130,))])
+    integer_code=_wrapping("+"), takes_strings=True, cases=[Case((0, 3), (3,)), Case((), (130,))])
 SUB = Pointwise(
     "Sub", "subtract", "{0} - {1}", lambda dy, *_: dy, lambda dy, *_: -dy,
     integer_code=_wrapping("-"), shortcut=lambda x, y: x if is_literal(y, 0) else None)

@@ -55,17 +55,19 @@ def set_random_seed(seed: int | None) -> None:
     get_default_graph().outermost.seed = None if seed is None else int(seed)
 
 
+def op_seed(seed: int | None) -> int | None:
+    """The key of a new random op, from its own seed and its graph's. None if it has neither."""
+    graph = get_default_graph().outermost
+    if seed is not None:
+        return mix(graph.seed, int(seed))
+    return None if graph.seed is None else mix(graph.seed, "op", graph.next_random_op())
+
+
 def _bits(shape: Any, seed: int | None, draws: int = 1) -> list[Tensor]:
     """Independent arrays of 64 random bits."""
-    graph = get_default_graph().outermost
     shape = integers(shape)
     shape.spec.as_shape()
-    key = None
-    if seed is not None:
-        key = mix(graph.seed, int(seed))
-    elif graph.seed is not None:
-        key = mix(graph.seed, "op", graph.next_random_op())
-    state = get_default_graph().add_op(RandomState(key)).outputs
+    state = get_default_graph().add_op(RandomState(op_seed(seed))).outputs
     numbers = ops.range(ops.reduce_prod(cast(shape, dtypes.int64)))
     elements = ops.reshape(cast(numbers, dtypes.uint64), shape)
     return [PHILOX(*state, elements + np.uint64(n << 56) if n else elements) for n in range(draws)]

@@ -19,7 +19,7 @@ from ..ir.stage import element
 from ..primitive import Case, Gradients, Primitive, Vjp, from_host, primitive, same_dtype
 from ..scopes import graph_of, name_scope
 from ..tensor import Symbolic, Tensor
-from .constants import constant, convert_to_tensor, emit, integers, tensors
+from .constants import constant, convert_to_tensor, emit, integers, tensors, zero_of
 from .elementwise import Cast, cast, converted
 from .pointwise import ADD, MUL
 
@@ -152,7 +152,7 @@ def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
 
 def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
     """A tensor of zeros."""
-    return fill(shape, np.zeros((), as_dtype(dtype).numpy), name or "zeros")
+    return fill(shape, zero_of(as_dtype(dtype)), name or "zeros")
 
 
 def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:

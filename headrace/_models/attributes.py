@@ -15,13 +15,14 @@ import numpy as np
 from .._src.function.function import Function
 from .._src.graph.ops.custom import CustomOp
 from .._src.graph.ops.effects import PyFunc
+from .._src.graph.ops.host import HostOp
 from .._src.graph.ops.windows import Sliding
 from .._src.graph.primitive import OPS, Primitive
 from .._src.graph.tensor import Tensor
 from .._src.shape import dtypes
 from .._src.shape.spec import Spec
 
-RUNS_PYTHON = (PyFunc, CustomOp)
+RUNS_PYTHON = (PyFunc, HostOp, CustomOp)
 Stored = np.ndarray | Tensor | Function  # these are kept elsewhere, and referred to
 
 

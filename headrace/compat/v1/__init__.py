@@ -7,7 +7,7 @@ import headrace as _hr
 
 from ..._src.graph import initializers as _initializers
 from ..._src.graph.ops import arithmetic as _arithmetic
-from . import _contrib_layers, _contrib_training, _flags, _legacy, _mnist
+from . import _contrib_layers, _contrib_training, _data, _flags, _legacy, _mnist
 from ._namespaces import namespace as _namespace
 from ._namespaces import public_names as _public_names
 from ._namespaces import refuse as _refuse
@@ -131,6 +131,13 @@ debugging = _namespace(
 )
 nest = _namespace("nest", flatten=_legacy.flatten, map_structure=_legacy.map_structure)
 image = _namespace("image", resize_nearest_neighbor=_legacy.resize_nearest_neighbor)
+data = _namespace(
+    "data",
+    _hr.data,
+    experimental=_namespace("data.experimental", **_data.EXPERIMENTAL),
+    **_data.VIEWS,
+)
+TensorSpec, SparseTensorSpec = data.TensorSpec, data.SparseTensorSpec
 metrics = _namespace("metrics", accuracy=_legacy.accuracy, mean=_legacy.mean)
 test = _namespace("test", is_gpu_available=_legacy.is_gpu_available)
 gfile = _namespace("gfile", **_legacy.FILES)
@@ -157,6 +164,7 @@ _scoping = {"arg_scope": _contrib_layers.arg_scope, "add_arg_scope": _contrib_la
 _reader = _namespace("examples.tutorials.mnist.input_data", read_data_sets=_mnist.read_data_sets)
 contrib = _namespace(
     "contrib",
+    data=_namespace("contrib.data", data, **_data.EXPERIMENTAL),
     layers=_layers,
     slim=_namespace("contrib.slim", _layers, **_scoping),
     framework=_namespace(
