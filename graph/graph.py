@@ -43,6 +43,7 @@ class GraphKeys:
     MOVING_AVERAGE_VARIABLES = "moving_average_variables"
     METRIC_VARIABLES = "metric_variables"
     TABLE_INITIALIZERS, QUEUE_RUNNERS = "table_initializer", "queue_runners"
+    SAVEABLE_OBJECTS = "saveable_objects"
     WEIGHTS, BIASES, ACTIVATIONS, TRAIN_OP = "weights", "biases", "activations", "train_op"
     VARIABLES = GLOBAL_VARIABLES
 

@@ -1,6 +1,7 @@
 """The errors that building and running can raise, and the warning for a fallback."""
 
 from ._src.shape.errors import (
+    AlreadyExistsError,
     CancelledError,
     CompileError,
     DataLossError,
@@ -12,6 +13,7 @@ from ._src.shape.errors import (
     NotFoundError,
     OpError,
     OutOfRangeError,
+    PermissionDeniedError,
     ResourceExhaustedError,
     ShapeError,
     UnimplementedError,

@@ -61,6 +61,18 @@ class NotFoundError(OpError):
     error_code = 5
 
 
+class AlreadyExistsError(OpError):
+    """A file is in the way."""
+
+    error_code = 6
+
+
+class PermissionDeniedError(OpError):
+    """The system refuses access to a file."""
+
+    error_code = 7
+
+
 class ResourceExhaustedError(OpError):
     """Memory ran out."""
 
