@@ -100,7 +100,8 @@ from .sparse import sparse_dense_matmul as sparse_tensor_dense_matmul
 from .sparse import to_dense as sparse_tensor_to_dense
 from .summary import Summary
 
-_LAZY_MODULES = ("data", "onnx")  # most scripts use none of them, and some need an extra
+# Most scripts use none of them, and some need an extra.
+_LAZY_MODULES = ("data", "image", "io", "lookup", "onnx", "strings")
 
 divide = truediv
 mod = floormod

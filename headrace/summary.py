@@ -6,27 +6,31 @@ Only the values are computed in the graph, so a summary does not break up a comp
 from __future__ import annotations
 
 import atexit
+import functools
 import itertools
 import os
 import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from . import _media
+from ._io.records import tf_records
 from ._src.graph import ops
 from ._src.graph.graph import Graph, GraphKeys
 from ._src.graph.scopes import get_collection
 from ._src.graph.tensor import Compound, Tensor
-from ._src.shape.errors import InvalidArgumentError
+from ._src.shape import dtypes
+from ._src.shape.errors import InvalidArgumentError, ShapeError
 from ._src.shape.extras import require
 from ._src.shape.spec import Array
 
-__all__ = ["FileWriter", "histogram", "merge", "merge_all", "scalar"]
+__all__ = ["FileWriter", "audio", "histogram", "image", "merge", "merge_all", "scalar", "text"]
 
 _BUCKETS = 30
 _files = itertools.count()
@@ -49,7 +53,8 @@ class _SummaryMessage:
 
 
 Summary = _SummaryMessage()
-Entry = tuple[str, Tensor, Callable[[Any, Array], None]]  # a tag, its value, and how to record that
+# A tag, its value, and how to record both in a message.
+Entry = tuple[str, Tensor, Callable[[Any, str, Array], None]]
 
 
 class _Summary(Compound):
@@ -69,10 +74,7 @@ class _Summary(Compound):
     def assemble(self, values: Sequence[Array]) -> bytes:
         message = Summary()
         for (tag, _, record), value in zip(self.entries, values, strict=True):
-            record(
-                message.value.add(tag=tag),
-                np.asarray(value.get() if hasattr(value, "get") else value, np.float64),
-            )
+            record(message, tag, value.get() if hasattr(value, "get") else value)
         return bytes(message.SerializeToString())
 
 
@@ -88,11 +90,12 @@ def _single(name: str, value: Tensor, record: Any, collections: Any, family: str
     return _collected(summary, [GraphKeys.SUMMARIES] if collections is None else collections)
 
 
-def _record_scalar(entry: Any, value: Array) -> None:
-    entry.simple_value = float(value)
+def _record_scalar(message: Any, tag: str, value: Array) -> None:
+    message.value.add(tag=tag, simple_value=float(value))
 
 
-def _record_histogram(entry: Any, values: Array) -> None:
+def _record_histogram(message: Any, tag: str, values: Array) -> None:
+    entry, values = message.value.add(tag=tag), np.asarray(values, np.float64)
     if not np.isfinite(values).all():
         raise InvalidArgumentError(None, None, f"the histogram '{entry.tag}' has a NaN or an inf")
     found = entry.histo
@@ -115,6 +118,52 @@ def scalar(name: str, tensor: Any, collections: Any = None, family: str | None =
 def histogram(name: str, values: Any, collections: Any = None, family: str | None = None) -> Any:
     """A summary of how a tensor's elements are spread."""
     return _single(name, ops.identity(values), _record_histogram, collections, family)
+
+
+def _first(values: Tensor, max_outputs: int) -> Tensor:
+    if max_outputs < 1:
+        raise ValueError(f"max_outputs must be at least 1, but is {max_outputs}")
+    return values[:max_outputs]
+
+
+def image(
+    name: str, tensor: Any, max_outputs: int = 3, collections: Any = None, family: str | None = None
+) -> Any:
+    """A summary of the first images of a batch. Floats are scaled, image by image, to fill uint8."""
+    images = ops.ensure_shape(tensor, [None] * 4)
+    if not (images.dtype.is_floating or images.dtype is dtypes.uint8):
+        raise TypeError(f"an image summary takes floats or uint8, not {images.dtype}")
+    record = functools.partial(_media.record_images, max_outputs)
+    return _single(name, _first(images, max_outputs), record, collections, family)
+
+
+def audio(
+    name: str,
+    tensor: Any,
+    sample_rate: Any,
+    max_outputs: int = 3,
+    collections: Any = None,
+    family: str | None = None,
+) -> Any:
+    """A summary of the first clips of [batch, frames] or [batch, frames, channels], from -1 to 1."""
+    clips, rate = ops.convert_to_tensor(tensor, dtypes.float32), ops.get_static_value(sample_rate)
+    if rate is None or rate < 1:
+        raise ValueError(f"sample_rate must be positive and known now, but is {sample_rate!r}")
+    if clips.shape.rank not in (None, 2, 3):
+        raise ShapeError(f"an audio summary takes 2 or 3 axes, not shape {clips.shape}")
+    record = functools.partial(_media.record_audio, max_outputs, float(rate))
+    return _single(name, _first(clips, max_outputs), record, collections, family)
+
+
+def text(name: str, tensor: Any, collections: Any = None) -> Any:
+    """A summary of strings, which TensorBoard shows as Markdown, or as a table of it."""
+    strings = ops.identity(ops.convert_to_tensor(tensor, dtypes.string))
+    return _single(name, strings, _media.record_text, collections, None)
+
+
+def summary_iterator(path: str | os.PathLike[str]) -> Iterator[Any]:
+    """The `Event` messages in a file that a `FileWriter` wrote."""
+    return map(_tensorboard("compat.proto.event_pb2").Event.FromString, tf_records(path))
 
 
 def merge(inputs: Iterable[Any], collections: Any = None, name: str | None = None) -> Any:

@@ -6,6 +6,7 @@ import difflib
 import os
 import threading
 import time
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from .._src.engine.session.snapshot import read_state
 from .._src.engine.session.snapshot import write_state as write_session
 from .._src.graph.forking import give_lock
 from .._src.graph.graph import GraphKeys
+from .._src.graph.scopes import get_collection
 from .._src.graph.tensor import Symbolic
 from .._src.graph.variables import Variable, global_variables
 from .._src.shape import algebra
@@ -56,6 +58,9 @@ class Saver:
                 raise TypeError(f"only variables can be saved, but got {variable!r}")
             self._variables[key or variable.handle.op.name] = variable
         everything = pairs[0][1].graph.get_collection(GraphKeys.GLOBAL_VARIABLES) if pairs else []
+        if var_list is None and (tables := get_collection(GraphKeys.SAVEABLE_OBJECTS)):
+            problem = f"a Saver does not store the table '{tables[0].name}'; save its export()"
+            warnings.warn(f"{problem}, and make it with checkpoint=False", stacklevel=2)
         self._is_whole = all(self._variables.get(x.op.name) is x for x in everything)
         self._reshape, self._max_to_keep, self._digits = reshape, max_to_keep, 8 * pad_step_number
         self._period = keep_checkpoint_every_n_hours * 3600

@@ -19,6 +19,7 @@ def run(command, script):
         env={**os.environ, "TF_USE_LEGACY_KERAS": "1", **kernels},
         capture_output=True,
         text=True,
+        errors="replace",  # TensorFlow logs the bytes of a bad record
         check=False,
     )
     return {"error": done.stderr[-2000:]} if done.returncode else parse(done.stdout)

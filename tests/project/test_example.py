@@ -1,4 +1,4 @@
-"""examples/digits.py, run as a user runs it."""
+"""The examples, run as a user runs them."""
 
 import re
 import shutil
@@ -7,6 +7,8 @@ import sys
 import zipfile
 
 import numpy as np
+import pytest
+from PIL import Image
 
 from tests.support import ROOT, python
 
@@ -72,3 +74,18 @@ def test_a_wheel_runs_the_example_beside_a_users_own_engine_and_graph(tmp_path):
         (project / f"{name}.py").write_text("raise ImportError('the project has its own')")
     done = python(shutil.copy(DIGITS, project), cwd=project, PYTHONPATH=str(site))
     assert accuracy(done) >= 0.97 and "tier: compiled" in done.stdout
+
+
+@pytest.mark.slow
+def test_image_files_train():
+    assert accuracy(python(ROOT / "examples" / "image_files.py")) >= 0.95
+
+
+def test_image_files_of_any_size_and_format_train(tmp_path):
+    for number in range(20):
+        colour = ("red", "blue")[number % 2]
+        (tmp_path / colour).mkdir(exist_ok=True)
+        name = f"{colour}/{number}.{('png', 'jpg', 'gif', 'bmp', 'png')[number % 5]}"
+        Image.new("RGB", (5 + number, 30 - number), colour).save(tmp_path / name)
+    done = python(ROOT / "examples" / "image_files.py", tmp_path, HEADRACE_COMPILE="never")
+    assert accuracy(done) == 1

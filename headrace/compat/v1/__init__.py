@@ -7,13 +7,13 @@ import headrace as _hr
 
 from ..._src.graph import initializers as _initializers
 from ..._src.graph.ops import arithmetic as _arithmetic
-from . import _contrib_layers, _contrib_training, _data, _flags, _legacy, _mnist
+from . import _contrib_layers, _contrib_training, _data, _files_and_text, _flags, _legacy, _mnist
 from ._namespaces import namespace as _namespace
 from ._namespaces import public_names as _public_names
 from ._namespaces import refuse as _refuse
 
 _this = _sys.modules[__name__]
-globals().update(_public_names(_hr))
+globals().update(_public_names(_hr) | _files_and_text.TOP_LEVEL)
 
 
 def __getattr__(name: str) -> _Any:
@@ -25,7 +25,7 @@ def _pick(names: str, **more: _Any) -> dict[str, _Any]:
 
 
 __version__ = VERSION = "1.15.5"  # scripts compare it
-compat = _namespace("compat", v1=_this)
+compat = _namespace("compat", v1=_this, **_files_and_text.CONVERSIONS)
 
 disable_v2_behavior = disable_v2_tensorshape = _legacy.disable_v2_behavior
 disable_eager_execution = _legacy.disable_eager_execution
@@ -44,7 +44,7 @@ tensor_scatter_update, tensor_scatter_add = _hr.tensor_scatter_nd_update, _hr.te
 initialize_all_variables = _hr.global_variables_initializer
 initialize_local_variables = _hr.local_variables_initializer
 initialize_variables, all_variables = _hr.variables_initializer, _hr.global_variables
-tables_initializer, sparse_reduce_sum = _hr.no_op, _hr.sparse.reduce_sum
+sparse_reduce_sum = _hr.sparse.reduce_sum
 uniform_unit_scaling_initializer = _legacy.uniform_unit_scaling_initializer
 Print, OpError = _legacy.Print, _hr.errors.OpError
 get_logger = _legacy.get_logger
@@ -130,7 +130,6 @@ debugging = _namespace(
     "debugging", **_pick("Assert assert_equal check_numerics is_finite is_inf is_nan")
 )
 nest = _namespace("nest", flatten=_legacy.flatten, map_structure=_legacy.map_structure)
-image = _namespace("image", resize_nearest_neighbor=_legacy.resize_nearest_neighbor)
 data = _namespace(
     "data",
     _hr.data,
@@ -140,7 +139,7 @@ data = _namespace(
 TensorSpec, SparseTensorSpec = data.TensorSpec, data.SparseTensorSpec
 metrics = _namespace("metrics", accuracy=_legacy.accuracy, mean=_legacy.mean)
 test = _namespace("test", is_gpu_available=_legacy.is_gpu_available)
-gfile = _namespace("gfile", **_legacy.FILES)
+gfile = _files_and_text.TOP_LEVEL["gfile"]
 logging = _namespace("logging", **_legacy.logging_members())
 flags = _namespace(
     "flags",
@@ -166,6 +165,7 @@ contrib = _namespace(
     "contrib",
     data=_namespace("contrib.data", data, **_data.EXPERIMENTAL),
     layers=_layers,
+    lookup=_files_and_text.CONTRIB_LOOKUP,
     slim=_namespace("contrib.slim", _layers, **_scoping),
     framework=_namespace(
         "contrib.framework",
@@ -224,6 +224,7 @@ python = _namespace(
             ),
             _this,
         ),
+        lookup_ops=_files_and_text.LOOKUP_OPS,
         nn_ops=nn,
         rnn=nn,
         rnn_cell=nn.rnn_cell,

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import glob
 import logging
-import os
-import shutil
 import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
@@ -170,14 +167,6 @@ def mean(values: Any, weights: Any = None, name: str | None = None) -> tuple[hr.
         return hr.divide_no_nan(total, count), hr.divide_no_nan(*after)
 
 
-def resize_nearest_neighbor(images: Any, size: Any, *, name: str | None = None) -> hr.Tensor:
-    """NHWC images at another height and width."""
-    for axis in (1, 2):
-        wanted = hr.cast(size[axis - 1], hr.int32)
-        images = hr.gather(images, hr.range(wanted) * hr.shape(images)[axis] // wanted, axis=axis)
-    return hr.identity(images, name or "ResizeNearestNeighbor")
-
-
 def uniform_unit_scaling_initializer(
     factor: float = 1.0, seed: int | None = None, dtype: Any = hr.float32
 ) -> Any:
@@ -217,18 +206,3 @@ def logging_members() -> dict[str, Any]:
         "set_verbosity": logger.setLevel,
         "get_verbosity": logger.getEffectiveLevel,
     }
-
-
-FILES = {
-    "Exists": os.path.exists,
-    "IsDirectory": os.path.isdir,
-    "ListDirectory": os.listdir,
-    "MakeDirs": lambda path: os.makedirs(path, exist_ok=True),
-    "MkDir": os.mkdir,
-    "Remove": os.remove,
-    "DeleteRecursively": shutil.rmtree,
-    "Glob": glob.glob,
-    "GFile": open,
-    "FastGFile": open,
-    "Open": open,
-}

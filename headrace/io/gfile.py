@@ -1,0 +1,183 @@
+"""Local files, with TensorFlow's calls and errors."""
+
+from __future__ import annotations
+
+import contextlib
+import glob as patterns
+import os
+import shutil
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+from .._src.shape import errors
+from .._src.shape.strings import as_bytes
+
+__all__ = [
+    "GFile", "copy", "exists", "glob", "isdir", "join", "listdir", "makedirs", "mkdir", "remove",
+    "rename", "rmtree", "stat", "walk",
+]
+
+_ERRORS: dict[type, type[errors.OpError]] = {
+    FileNotFoundError: errors.NotFoundError,
+    FileExistsError: errors.AlreadyExistsError,
+    PermissionError: errors.PermissionDeniedError,
+    IsADirectoryError: errors.FailedPreconditionError,
+    NotADirectoryError: errors.FailedPreconditionError,
+}
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _ERRORS.get(type(error), errors.UnknownError)(None, None, str(error)) from error
+
+
+def _local(path: Any) -> str:
+    name = os.fsdecode(path).removeprefix("file://")
+    if name.partition("://")[0].isalnum() and "://" in name:
+        raise errors.UnimplementedError(None, None, f"only local files can be used, not '{name}'")
+    return name
+
+
+class GFile:
+    """An open file. It reads UTF-8 unless `mode` has a "b", takes bytes or text, and keeps line ends."""
+
+    def __init__(self, name: Any, mode: str = "r") -> None:
+        self.name, self.mode = name, mode
+        with _translated():
+            self._file = open(_local(name), mode.replace("b", "").replace("t", "") + "b")  # noqa: SIM115
+
+    def _given(self, data: bytes) -> Any:
+        return data if "b" in self.mode else data.decode()
+
+    def read(self, n: int = -1) -> Any:
+        """The next `n` bytes, or the rest."""
+        return self._given(self._file.read(n))
+
+    def readline(self, size: int = -1) -> Any:
+        return self._given(self._file.readline(size))
+
+    def readlines(self) -> list[Any]:
+        return list(self)
+
+    def write(self, file_content: Any) -> int:
+        data = as_bytes(file_content) if isinstance(file_content, str) else file_content
+        with _translated():
+            return self._file.write(data)
+
+    def writelines(self, lines: Any) -> None:
+        for line in lines:
+            self.write(line)
+
+    def size(self) -> int:
+        """The file's length in bytes."""
+        self._file.flush()
+        return os.fstat(self._file.fileno()).st_size
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("close", "closed", "flush", "readable", "seek", "seekable", "tell", "writable"):
+            raise AttributeError(f"a GFile has no attribute {name!r}")
+        return getattr(self._file, name)
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        return self._given(next(self._file))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with _translated():
+            self._file.close()
+
+
+def exists(path: Any) -> bool:
+    """Whether there is such a file or folder."""
+    return os.path.exists(_local(path))
+
+
+def isdir(path: Any) -> bool:
+    """Whether it is a folder."""
+    return os.path.isdir(_local(path))
+
+
+def join(path: Any, *paths: Any) -> str:
+    """The parts as one path."""
+    return os.path.join(os.fsdecode(path), *map(os.fsdecode, paths))
+
+
+def glob(pattern: Any) -> list[str]:
+    """The paths that match a pattern, or each of a list of them, in order."""
+    given = pattern if isinstance(pattern, list | tuple) else [pattern]
+    return [path for one in given for path in sorted(patterns.glob(_local(one)))]
+
+
+@_translated()
+def listdir(path: Any) -> list[str]:
+    """The names in a folder."""
+    return os.listdir(_local(path))
+
+
+@_translated()
+def mkdir(path: Any) -> None:
+    """Make a folder, unless it is there."""
+    if not isdir(path):
+        os.mkdir(_local(path))
+
+
+@_translated()
+def makedirs(path: Any) -> None:
+    """Make a folder and those above it, unless they are there."""
+    os.makedirs(_local(path) or ".", exist_ok=True)
+
+
+@_translated()
+def remove(path: Any) -> None:
+    """Delete a file."""
+    os.remove(_local(path))
+
+
+@_translated()
+def rmtree(path: Any) -> None:
+    """Delete a folder and all that is in it, or a file."""
+    (shutil.rmtree if isdir(path) else os.remove)(_local(path))
+
+
+def _target(path: Any, overwrite: bool) -> str:
+    if not overwrite and exists(path):
+        raise FileExistsError(f"'{_local(path)}' exists already; pass overwrite=True")
+    return _local(path)
+
+
+@_translated()
+def copy(src: Any, dst: Any, overwrite: bool = False) -> None:
+    """Copy a file."""
+    shutil.copyfile(_local(src), _target(dst, overwrite))
+
+
+@_translated()
+def rename(src: Any, dst: Any, overwrite: bool = False) -> None:
+    """Move a file or a folder."""
+    os.replace(_local(src), _target(dst, overwrite))
+
+
+class _Statistics(NamedTuple):
+    length: int
+    mtime_nsec: int
+    is_directory: bool
+
+
+@_translated()
+def stat(path: Any) -> _Statistics:
+    """A file's `length`, `mtime_nsec` and `is_directory`."""
+    found = os.stat(_local(path))
+    return _Statistics(found.st_size, found.st_mtime_ns, isdir(path))
+
+
+def walk(top: Any, topdown: bool = True, onerror: Any = None) -> Iterator[Any]:
+    """Each folder from `top` down, with the names of its folders and of its files."""
+    return os.walk(_local(top), topdown, onerror, followlinks=True)
