@@ -48,7 +48,9 @@ def train_on(folder, epochs):
     files = hr.data.Dataset.from_tensor_slices
     training = files(rest).map(load).cache().shuffle(len(rest)).repeat(epochs).map(vary)
     training, testing = training.batch(BATCH).prefetch(2), files(held_out).map(load).batch(BATCH)
-    iterator = hr.data.Iterator.from_structure((hr.float32, hr.int64), ([None, SIDE, SIDE, 3], [None]))
+    iterator = hr.data.Iterator.from_structure(
+        (hr.float32, hr.int64), ([None, SIDE, SIDE, 3], [None])
+    )
     start_training, start_testing = map(iterator.make_initializer, (training, testing))
 
     images, labels = iterator.get_next()

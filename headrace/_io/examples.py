@@ -71,6 +71,8 @@ Int64List = _Message("Int64List", "A message whose `value` is a list of int64.")
 Feature = _Message("Feature", "A message with a `bytes_list`, a `float_list` or an `int64_list`.")
 Features = _Message("Features", "A message whose `feature` maps names to `Feature`s.")
 FeatureList = _Message("FeatureList", "A message whose `feature` is a list of `Feature`s.")
-FeatureLists = _Message("FeatureLists", "A message whose `feature_list` maps names to `FeatureList`s.")
+FeatureLists = _Message(
+    "FeatureLists", "A message whose `feature_list` maps names to `FeatureList`s."
+)
 Example = _Message("Example", "A message with `features`: the usual record of a TFRecord file.")
 SequenceExample = _Message("SequenceExample", "A message with a `context` and `feature_lists`.")

@@ -61,7 +61,9 @@ def crop_and_resize(
         values = at(ops.floor(down + 0.5), ops.floor(across + 0.5))
     else:
         values = between(down, lambda row: between(across, lambda column: at(row, column)))
-    is_inside = (down >= 0) & (down <= floats(height - 1)) & (across >= 0) & (across <= floats(width - 1))
+    is_inside = (
+        (down >= 0) & (down <= floats(height - 1)) & (across >= 0) & (across <= floats(width - 1))
+    )
     return ops.where_v2(is_inside[..., None], values, extrapolation_value)
 
 
@@ -77,7 +79,9 @@ def _suppress(boxes: Array, scores: Array, most: Array, overlap: Array, least: A
     if len(boxes) != len(scores):
         raise CheckFailed(f"there are {len(boxes)} boxes but {len(scores)} scores")
     if not 0 <= overlap <= 1 or most < 0:
-        raise CheckFailed(f"needs iou_threshold in [0, 1] and a size from 0, not {overlap} and {most}")
+        raise CheckFailed(
+            f"needs iou_threshold in [0, 1] and a size from 0, not {overlap} and {most}"
+        )
     boxes = np.sort(boxes.reshape(-1, 2, 2), 1).reshape(-1, 4)  # either diagonal may be given
     left, areas = np.argsort(-scores, kind="stable"), _areas(boxes)
     left, kept = left[scores[left] > least], list[int]()
@@ -146,11 +150,13 @@ def sample_distorted_bounding_box(
     aspects, shares = aspect_ratio_range or (0.75, 1.33), area_range or (0.05, 1.0)
     attempts = 100 if max_attempts is None else max_attempts
     if not (0 < aspects[0] <= aspects[1] and 0 < shares[0] <= shares[1] <= 1 and attempts > 0):
-        raise ValueError("the ranges must be positive and rising, with an area of at most 1, and attempts positive")
+        raise ValueError("needs positive, rising ranges, an area of at most 1, and an attempt")
 
     def run(size: Array, boxes: Array, covered: Array, draws: Array) -> list[Array]:
         if size[:2].min() < 1 or covered < 0 or not ((boxes >= 0) & (boxes <= 1)).all():
-            raise CheckFailed("needs a positive size, boxes in [0, 1] and min_object_covered from 0")
+            raise CheckFailed(
+                "needs a positive size, boxes in [0, 1] and min_object_covered from 0"
+            )
         if not (boxes.size or use_image_if_no_bounding_boxes):
             raise CheckFailed("there are no boxes; give some, or use_image_if_no_bounding_boxes")
         height, width = size[:2].tolist()

@@ -109,7 +109,9 @@ def is_jpeg(contents: Any, name: str | None = None) -> Tensor:
 
 
 @scoped
-def extract_jpeg_shape(contents: Any, output_type: Any = dtypes.int32, name: str | None = None) -> Tensor:
+def extract_jpeg_shape(
+    contents: Any, output_type: Any = dtypes.int32, name: str | None = None
+) -> Tensor:
     """[height, width, channels], from the header alone."""
 
     def run(contents: Array) -> list[int]:
@@ -169,4 +171,6 @@ def encode_jpeg(
     def run(image: Array) -> bytes:
         return encoded(image, "JPEG", channels[format], **options)
 
-    return on_host("EncodeJpeg", run, [ops.convert_to_tensor(image, dtypes.uint8)], dtypes.string, ())
+    return on_host(
+        "EncodeJpeg", run, [ops.convert_to_tensor(image, dtypes.uint8)], dtypes.string, ()
+    )

@@ -16,7 +16,7 @@ from ._operands import checked, clamp, floats
 _LUMA = (0.299, 0.587, 0.114)
 _TO_YUV = _LUMA, (-0.14714119, -0.28886916, 0.43601035), (0.61497538, -0.51496512, -0.10001026)
 _FROM_YUV = (1, 0, 1.13988303), (1, -0.394642334, -0.58062185), (1, 2.03206185, 0)
-_TO_YIQ = _LUMA, (0.59590059, -0.27455667, -0.32134392), (0.21153661, -0.52273617, 0.31119955)
+_TO_YIQ = _LUMA, (0.59590059, -0.27455667, -0.32134392), (0.2115, -0.52273617, 0.31119955)
 _FROM_YIQ = (1, 0.95598634, 0.6208248), (1, -0.27201283, -0.64720424), (1, -1.10674021, 1.70423049)
 _PICTURE = [-3, -2, -1]
 
@@ -36,7 +36,8 @@ def convert_image_dtype(
         return ops.cast(x if dtype.is_floating else x * (int(dtype.max) + 0.5), dtype)
     old = int(x.dtype.max) + 1
     if dtype.is_floating:
-        return ops.cast(x, dtype) * (1 / (old - 1))
+        # In half precision, a uint16 would overflow before it is scaled.
+        return ops.cast(ops.cast(x, dtypes.accumulator(dtype)) * (1 / (old - 1)), dtype)
     new = int(dtype.max) + 1
     x = x // (old // new) if old > new else x
     if saturate and not x.dtype.is_unsigned:
@@ -114,7 +115,9 @@ def _hue_and_range(image: Any) -> tuple[Tensor, Tensor, Tensor]:
         raise TypeError(f"needs floats, not {red.dtype}; see convert_image_dtype")
     top = ops.maximum(ops.maximum(red, green), blue)
     spread = top - ops.minimum(ops.minimum(red, green), blue)
-    beyond_red = ops.where_v2(ops.equal(green, top), blue - red + 2 * spread, red - green + 4 * spread)
+    beyond_red = ops.where_v2(
+        ops.equal(green, top), blue - red + 2 * spread, red - green + 4 * spread
+    )
     hue = ops.divide_no_nan(ops.where_v2(ops.equal(red, top), green - blue, beyond_red), 6 * spread)
     return ops.where_v2(hue < 0, hue + 1, hue), top, spread
 
@@ -177,7 +180,9 @@ def adjust_hue(image: Any, delta: Any, name: str | None = None) -> Tensor:
 
     def change(x: Tensor) -> Tensor:
         turn = _like(delta, x)
-        hue, top, spread = _hue_and_range(checked(x, ops.abs(turn) <= 1, "delta must be in [-1, 1]"))
+        hue, top, spread = _hue_and_range(
+            checked(x, ops.abs(turn) <= 1, "delta must be in [-1, 1]")
+        )
         return _from_hue((hue + turn) % 1, top, spread)
 
     return _in_floats(image, change)

@@ -86,7 +86,9 @@ def crop_to_bounding_box(
 ) -> Tensor:
     """The block of the target size whose top left corner is at the offsets."""
     x = images_of(image)
-    top, left, height, width = map(int32, (offset_height, offset_width, target_height, target_width))
+    top, left, height, width = map(
+        int32, (offset_height, offset_width, target_height, target_width)
+    )
     fits = [top >= 0, left >= 0, height > 0, width > 0]
     fits += [top + height <= sizes(x)[-3], left + width <= sizes(x)[-2]]
     x = checked(x, fits, "the box must lie inside the image, and not be empty")
@@ -99,7 +101,9 @@ def pad_to_bounding_box(
 ) -> Tensor:
     """Zeros of the target size, with the image at the offsets."""
     x = images_of(image)
-    top, left, height, width = map(int32, (offset_height, offset_width, target_height, target_width))
+    top, left, height, width = map(
+        int32, (offset_height, offset_width, target_height, target_width)
+    )
     margins = [[top, height - top - sizes(x)[-3]], [left, width - left - sizes(x)[-2]]]
     x = checked(x, ops.stack(margins) >= 0, "the image must lie inside the target")
     y = ops.pad(x, [*[[0, 0]] * (rank(x) - 3), *margins, [0, 0]])
@@ -125,12 +129,16 @@ def resize_with_crop_or_pad(image: Any, target_height: Any, target_width: Any) -
 def central_crop(image: Any, central_fraction: Any) -> Tensor:
     """The middle `central_fraction` of the height and of the width."""
     x = images_of(image)
-    is_plain = isinstance(central_fraction, int | float)
-    share = ops.cast(ops.constant(central_fraction, dtypes.float64) if is_plain else central_fraction, dtypes.float64)
+    share = ops.cast(central_fraction, dtypes.float64)
     x = checked(x, (share > 0) & (share <= 1), "central_fraction must be above 0 and at most 1")
-    whole = sizes(x)[-3:-1]
-    reals = [ops.cast(size, dtypes.float64) for size in whole]
-    starts = [ops.cast((size - size * share) / 2, dtypes.int32) for size in reals]
+    whole, starts = sizes(x)[-3:-1], list[Any]()
+    for size in whole:
+        # As in TensorFlow, a fraction is rounded to float32 unless all is known now.
+        if isinstance(size, int) and isinstance(central_fraction, float):
+            starts.append(int((size - size * central_fraction) / 2))
+        else:
+            real = ops.cast(size, dtypes.float64)
+            starts.append(ops.cast((real - real * share) / 2, dtypes.int32))
     lengths = [size - 2 * start for size, start in zip(whole, starts, strict=True)]
     return _take(x, starts, lengths, rank(x) - 3)
 
@@ -140,7 +148,9 @@ def random_crop(value: Any, size: Any, seed: int | None = None, name: str | None
     """A block of shape `size`, from anywhere in a tensor."""
     wanted = ops.unstack(int32(size))
     x = ops.ensure_shape(value, [None] * len(wanted))
-    x = checked(x, ops.shape(x) >= wanted, "random_crop needs a size that is no larger than the value")
+    x = checked(
+        x, ops.shape(x) >= wanted, "random_crop needs a size that is no larger than the value"
+    )
     draws = ops.random_uniform([len(wanted)], 0, dtypes.int32.max, dtypes.int32, seed)
     for axis, (have, want) in enumerate(zip(sizes(x), wanted, strict=True)):
         if ops.get_static_value(spare := have - want) != 0:

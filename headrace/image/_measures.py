@@ -84,7 +84,9 @@ def _similarities(
     bell /= bell.sum()
 
     def blurred(x: Tensor) -> Tensor:
-        return _as_batch(x, lambda y: _filtered(_filtered(y, bell[:, None, None]), bell[None, :, None]))
+        return _as_batch(
+            x, lambda y: _filtered(_filtered(y, bell[:, None, None]), bell[None, :, None])
+        )
 
     mean_a, mean_b = blurred(a), blurred(b)
     cross, squares = 2 * mean_a * mean_b, mean_a * mean_a + mean_b * mean_b

@@ -25,7 +25,7 @@ def _pillow() -> Any:
 
 def _check_size(image: Any, frames: int = 1) -> None:
     if image.width * image.height * frames > MOST_PIXELS:
-        size = f"{frames} frames of " * (frames > 1) + f"{image.height} x {image.width}"
+        size = f"{frames} x {image.height} x {image.width}"
         raise CheckFailed(f"the image is too large: {size} is over {MOST_PIXELS:,} pixels")
 
 
@@ -81,8 +81,14 @@ def pixels(image: Any, data: bytes, channels: int, wide: bool, ratio: int = 1) -
         rgba = np.stack([grey, grey, grey, alpha], -1)
         rgba = rgba if wide else (rgba >> 8).astype(np.uint8)
     elif wide and image.format == "PNG" and data[24] == 16:
-        raise CheckFailed("of a 16-bit PNG with colour or alpha, Pillow reads only 8 bits; ask for uint8")
-    elif not wide and (image.mode, channels or len(image.mode)) in (("L", 1), ("RGB", 3)) and not image.has_transparency_data:
+        raise CheckFailed(
+            "of a 16-bit PNG with colour or alpha, Pillow reads only 8 bits; ask for uint8"
+        )
+    elif (
+        not wide
+        and (image.mode, channels or len(image.mode)) in (("L", 1), ("RGB", 3))
+        and not image.has_transparency_data
+    ):
         return np.atleast_3d(np.asarray(image))
     else:
         rgba = np.asarray(image.convert("RGBA"))
@@ -96,7 +102,11 @@ def pixels(image: Any, data: bytes, channels: int, wide: bool, ratio: int = 1) -
 
 def encoded(array: Array, format: str, channels: tuple[int, ...], **options: Any) -> bytes:
     if array.ndim != 3 or array.shape[2] not in channels or not array.size:
-        raise CheckFailed(f"a {format} of {array.dtype} has pixels and one of {channels} channels, not shape {array.shape}")
+        raise CheckFailed(
+            f"a {format} of {array.dtype} needs pixels of {channels} channels, not {array.shape}"
+        )
     file = io.BytesIO()
-    _pillow().fromarray(array[..., 0] if array.shape[2] == 1 else array).save(file, format, **options)
+    _pillow().fromarray(array[..., 0] if array.shape[2] == 1 else array).save(
+        file, format, **options
+    )
     return file.getvalue()

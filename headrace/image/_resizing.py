@@ -19,7 +19,12 @@ class ResizeMethod:
     """The methods' names, such as `BILINEAR`, which is "bilinear"."""
 
     BILINEAR, NEAREST_NEIGHBOR, BICUBIC, AREA = "bilinear", "nearest", "bicubic", "area"
-    LANCZOS3, LANCZOS5, GAUSSIAN, MITCHELLCUBIC = "lanczos3", "lanczos5", "gaussian", "mitchellcubic"
+    LANCZOS3, LANCZOS5, GAUSSIAN, MITCHELLCUBIC = (
+        "lanczos3",
+        "lanczos5",
+        "gaussian",
+        "mitchellcubic",
+    )
 
 
 def _cubic(t: Tensor, a: float) -> Tensor:
@@ -34,7 +39,9 @@ def _mitchell(t: Tensor) -> Tensor:
 
 def _lanczos(t: Tensor, radius: int) -> Tensor:
     angle = math.pi * ops.maximum(t, 1e-3)
-    return ops.where_v2(t <= 1e-3, 1, radius * ops.sin(angle) * ops.sin(angle / radius) / (angle * angle))
+    return ops.where_v2(
+        t <= 1e-3, 1, radius * ops.sin(angle) * ops.sin(angle / radius) / (angle * angle)
+    )
 
 
 # Each filter's radius, and its weight at a distance within that.

@@ -82,7 +82,11 @@ def decode_csv(
 ) -> list[Tensor]:
     """A tensor for each column, of its default's type. An empty default makes the column required."""
     x, defaults = text(records), list(map(ops.convert_to_tensor, record_defaults))
-    delimiter, absent, types = as_bytes(field_delim), as_bytes(na_value), [d.dtype for d in defaults]
+    delimiter, absent, types = (
+        as_bytes(field_delim),
+        as_bytes(na_value),
+        [d.dtype for d in defaults],
+    )
     if len(delimiter) != 1:
         raise ValueError(f"field_delim is one byte, not {field_delim!r}")
     chosen = None if select_cols is None else list(select_cols)

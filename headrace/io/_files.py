@@ -43,4 +43,6 @@ def write_file(filename: Any, contents: Any, name: str | None = None) -> Operati
 @scoped
 def matching_files(pattern: Any, name: str | None = None) -> Tensor:
     """The sorted paths that match a pattern, or any of a vector of them."""
-    return on_host("MatchingFiles", lambda x: matching(x.flat), [text(pattern)], dtypes.string, [None])
+    return on_host(
+        "MatchingFiles", lambda x: matching(x.flat), [text(pattern)], dtypes.string, [None]
+    )

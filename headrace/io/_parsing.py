@@ -130,7 +130,9 @@ def _padded(key: str, feature: Any, dtype: DType, outer: Any) -> _Reader:
             found[number, : len(values)] = array_of(values, dtype)
         return [found.reshape(*rows.shape, longest // count, *shape)]
 
-    padding = ops.reshape(ops.convert_to_tensor(zero_of(dtype) if given is None else given, dtype), [])
+    padding = ops.reshape(
+        ops.convert_to_tensor(zero_of(dtype) if given is None else given, dtype), []
+    )
     return _Reader([Spec(dtype, None if outer is None else (*outer, None, *shape))], padding, read)
 
 
@@ -138,7 +140,9 @@ def _varying(key: str, feature: Any, dtype: DType, outer: Any) -> _Reader:
     def read(rows: _Rows, unused: Array) -> list[Array]:
         return sparse_rows([values or () for values in rows.lists(key, dtype)], rows.shape, dtype)
 
-    return _Reader(sparse_specs(dtype, None if outer is None else len(outer) + 1), ops.constant(0), read)
+    return _Reader(
+        sparse_specs(dtype, None if outer is None else len(outer) + 1), ops.constant(0), read
+    )
 
 
 def _indexed(key: str, feature: Any, dtype: DType, outer: Any) -> _Reader:
@@ -194,7 +198,9 @@ def _list_reader(key: str, feature: Any) -> _Reader:
         if key not in lists and not may_lack:
             raise rows.error(0, key, "is missing, and allow_missing is not set")
         steps = [{key: step} for step in lists[key].feature] if key in lists else []
-        return inner.read(_Rows(steps, (len(steps),), lambda n: f"step {n} of {rows.label(0)}"), default)
+        return inner.read(
+            _Rows(steps, (len(steps),), lambda n: f"step {n} of {rows.label(0)}"), default
+        )
 
     return inner._replace(read=read)
 
@@ -206,7 +212,10 @@ def _parse(
     readers = [reader for _, group in groups for reader in group.values()]
     if not readers:
         raise ValueError("there are no features to parse")
-    message, failure = message_class(kind), require("google.protobuf.message", "data", kind).DecodeError
+    message, failure = (
+        message_class(kind),
+        require("google.protobuf.message", "data", kind).DecodeError,
+    )
 
     def run(records: Array, names: Array, *defaults: Array) -> Any:
         def label(number: int) -> str:
@@ -225,10 +234,14 @@ def _parse(
 
     inputs = [serialized, text(np.empty(0, object) if names is None else names)]
     specs = [spec for reader in readers for spec in reader.specs]
-    results = iter(host_op(f"Parse{kind}", run, inputs + [x.default for x in readers], specs).results)
+    results = iter(
+        host_op(f"Parse{kind}", run, inputs + [x.default for x in readers], specs).results
+    )
 
     def take(reader: _Reader) -> Any:
-        return next(results) if len(reader.specs) == 1 else SparseTensor(*itertools.islice(results, 3))
+        return (
+            next(results) if len(reader.specs) == 1 else SparseTensor(*itertools.islice(results, 3))
+        )
 
     return [{key: take(reader) for key, reader in group.items()} for _, group in groups]
 

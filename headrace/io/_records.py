@@ -71,7 +71,9 @@ class TFRecordWriter:
 
     def _put(self, data: bytes, mode: int) -> None:
         if not self._finish.alive:
-            raise FailedPreconditionError(None, None, f"the writer of '{self._file.name}' is closed")
+            raise FailedPreconditionError(
+                None, None, f"the writer of '{self._file.name}' is closed"
+            )
         if self._deflater:
             data = self._deflater.compress(data) + self._deflater.flush(mode)
         self._file.write(data)

@@ -13,8 +13,20 @@ from .._src.shape import errors
 from .._src.shape.strings import as_bytes
 
 __all__ = [
-    "GFile", "copy", "exists", "glob", "isdir", "join", "listdir", "makedirs", "mkdir", "remove",
-    "rename", "rmtree", "stat", "walk",
+    "GFile",
+    "copy",
+    "exists",
+    "glob",
+    "isdir",
+    "join",
+    "listdir",
+    "makedirs",
+    "mkdir",
+    "remove",
+    "rename",
+    "rmtree",
+    "stat",
+    "walk",
 ]
 
 _ERRORS: dict[type, type[errors.OpError]] = {
@@ -42,7 +54,7 @@ def _local(path: Any) -> str:
 
 
 class GFile:
-    """An open file. It reads UTF-8 unless `mode` has a "b", takes bytes or text, and keeps line ends."""
+    """An open file. It reads UTF-8 unless `mode` has a "b", and takes bytes or text."""
 
     def __init__(self, name: Any, mode: str = "r") -> None:
         self.name, self.mode = name, mode
@@ -52,12 +64,15 @@ class GFile:
     def _given(self, data: bytes) -> Any:
         return data if "b" in self.mode else data.decode()
 
+    def _line(self, data: bytes) -> Any:
+        return data if "b" in self.mode else data.replace(b"\r\n", b"\n").decode()
+
     def read(self, n: int = -1) -> Any:
         """The next `n` bytes, or the rest."""
         return self._given(self._file.read(n))
 
     def readline(self, size: int = -1) -> Any:
-        return self._given(self._file.readline(size))
+        return self._line(self._file.readline(size))
 
     def readlines(self) -> list[Any]:
         return list(self)
@@ -77,7 +92,16 @@ class GFile:
         return os.fstat(self._file.fileno()).st_size
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("close", "closed", "flush", "readable", "seek", "seekable", "tell", "writable"):
+        if name not in (
+            "close",
+            "closed",
+            "flush",
+            "readable",
+            "seek",
+            "seekable",
+            "tell",
+            "writable",
+        ):
             raise AttributeError(f"a GFile has no attribute {name!r}")
         return getattr(self._file, name)
 
@@ -85,7 +109,7 @@ class GFile:
         return self
 
     def __next__(self) -> Any:
-        return self._given(next(self._file))
+        return self._line(next(self._file))
 
     def __enter__(self) -> Self:
         return self

@@ -4,6 +4,11 @@ from ._initializers import KeyValueTensorInitializer, TextFileIndex, TextFileIni
 from ._tables import MutableHashTable, StaticHashTable, StaticVocabularyTable, tables_initializer
 
 __all__ = [
-    "KeyValueTensorInitializer", "MutableHashTable", "StaticHashTable", "StaticVocabularyTable",
-    "TextFileIndex", "TextFileInitializer", "tables_initializer",
+    "KeyValueTensorInitializer",
+    "MutableHashTable",
+    "StaticHashTable",
+    "StaticVocabularyTable",
+    "TextFileIndex",
+    "TextFileInitializer",
+    "tables_initializer",
 ]

@@ -46,7 +46,12 @@ class _Table:
         self._resource = Resource(lambda resources: _State({} if starts_empty else None))
 
     def _op(
-        self, kind: str, func: Any, inputs: Sequence[Tensor], specs: Sequence[Spec], name: str | None
+        self,
+        kind: str,
+        func: Any,
+        inputs: Sequence[Tensor],
+        specs: Sequence[Spec],
+        name: str | None,
     ) -> Operation:
         def run(state: _State, *arrays: Array) -> Any:
             if state.entries is None:
@@ -203,7 +208,9 @@ class MutableHashTable(_Table):
 
         def run(entries: dict[Any, Any], keys: Array, values: Array) -> None:
             if values.shape != keys.shape + self._row:
-                raise CheckFailed(f"needs values of shape {keys.shape + self._row}, not {values.shape}")
+                raise CheckFailed(
+                    f"needs values of shape {keys.shape + self._row}, not {values.shape}"
+                )
             rows = values.reshape(keys.size, *self._row).tolist()
             entries.update(zip(keys.ravel().tolist(), rows, strict=True))
 

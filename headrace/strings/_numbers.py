@@ -54,15 +54,18 @@ def as_string(
     return elementwise("AsString", lambda v: form % v, dtypes.string, x)
 
 
-def _element(value: Any, is_nested: bool) -> bytes:
-    if isinstance(value, bytes):
-        return b'"%s"' % repr(value)[2:-1].replace('"', r"\"").encode() if is_nested else value
-    return b"%d" % value if isinstance(value, int) else b"%.9g" % value
+def _element(x: Array) -> Any:
+    if isinstance(value := x.item(), bytes):
+        return b'"%s"' % repr(b'"' + value)[3:-1].replace('"', r"\"").encode()
+    if isinstance(value, int):
+        return b"%d" % value
+    short, exact = (b"%.15g", b"%.17g") if x.itemsize == 8 else (b"%.6g", b"%.9g")
+    return short % value if x.dtype.type(float(short % value)) == x else exact % value
 
 
 def _shown(x: Array, edge: int, depth: int = 0) -> bytes:
     if not x.ndim:
-        return _element(x.item(), depth > 0)
+        return bytes(_element(x))
     is_cut = 0 <= 2 * edge < len(x)
     places = [*range(edge), *range(len(x) - edge, len(x))] if is_cut else range(len(x))
     parts = [_shown(x[place, ...], edge, depth + 1) for place in places]

@@ -54,7 +54,9 @@ def split(
     x = text(either("input", input, "source", source))
 
     def cut(string: bytes, sep: bytes) -> list[bytes]:
-        return string.split(sep or None, maxsplit or -1)
+        parts = string.split(sep or None, maxsplit) if maxsplit else [string]
+        # After the last split at white space that it may make, TensorFlow keeps even an empty rest.
+        return [*parts, b""] if not sep and len(parts) == maxsplit else parts
 
     x = x[None] if x.dims == () else x
     return pieces("StringSplitV2", cut, x, scalar("" if sep is None else sep))
@@ -197,8 +199,11 @@ def join(inputs: Sequence[Any], separator: str = "", name: str | None = None) ->
     def run(*arrays: Array) -> Array:
         if len(shapes := {x.shape for x in arrays if x.ndim}) > 1:
             raise CheckFailed(f"needs scalars and tensors of one shape, but got {sorted(shapes)}")
-        return array_of(map(glue.join, _rows(np.stack(np.broadcast_arrays(*arrays), -1))),
-                        dtypes.string, max(shapes, default=()))
+        return array_of(
+            map(glue.join, _rows(np.stack(np.broadcast_arrays(*arrays), -1))),
+            dtypes.string,
+            max(shapes, default=()),
+        )
 
     is_scalar = all(x.dims == () for x in parts)
     result = on_host("StringJoin", run, parts, dtypes.string, () if is_scalar else None)
@@ -226,7 +231,9 @@ def reduce_join(
 
     def axes_and_shape(dims: Sequence[Any]) -> tuple[Any, list[Any]]:
         rank = len(dims)
-        axes = range(rank) if given is None else np.lib.array_utils.normalize_axis_tuple(given, rank)
+        axes = (
+            range(rank) if given is None else np.lib.array_utils.normalize_axis_tuple(given, rank)
+        )
         return axes, [1 if n in axes else d for n, d in enumerate(dims) if keeps or n not in axes]
 
     def run(strings: Array) -> Array:

@@ -119,7 +119,9 @@ def regex_replace(
         for match in _compiled(pattern).finditer(string):
             start, end = match.span()
             # Unlike Python, RE2 takes no empty match just after another, or inside a character.
-            if start == end and ((pieces and start == done) or b"\x80" <= string[end:][:1] < b"\xc0"):
+            if start == end and (
+                (pieces and start == done) or b"\x80" <= string[end:][:1] < b"\xc0"
+            ):
                 continue
             pieces += [string[done:start], _rewritten(match, rewrite)]
             done = end

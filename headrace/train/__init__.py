@@ -8,7 +8,17 @@ from .._io.checkpoint import (
     list_variables,
     load_variable,
 )
-from .._io.examples import BytesList, Example, Feature, FeatureList, FeatureLists, Features, FloatList, Int64List, SequenceExample
+from .._io.examples import (
+    BytesList,
+    Example,
+    Feature,
+    FeatureList,
+    FeatureLists,
+    Features,
+    FloatList,
+    Int64List,
+    SequenceExample,
+)
 from ..summary import summary_iterator
 from ._averages import ExponentialMovingAverage
 from ._coordinator import Coordinator

@@ -81,12 +81,18 @@ def test_a_huge_image_is_refused_by_its_header(side):
     whole = saved("PNG")
     header = b"IHDR" + struct.pack(">II", side, side) + whole[24:29]
     with pytest.raises(Invalid, match="too large"):
-        run(hr.image.decode_png(whole[:12] + header + struct.pack(">I", zlib.crc32(header)) + whole[33:]))
+        run(
+            hr.image.decode_png(
+                whole[:12] + header + struct.pack(">I", zlib.crc32(header)) + whole[33:]
+            )
+        )
 
 
 def test_a_jpeg_follows_its_options():
     pixels = np.asarray(Image.open(io.BytesIO(saved("PNG"))))
-    data = run(hr.image.encode_jpeg(pixels, "rgb", 100, True, chroma_downsampling=False, x_density=72))
+    data = run(
+        hr.image.encode_jpeg(pixels, "rgb", 100, True, chroma_downsampling=False, x_density=72)
+    )
     image = Image.open(io.BytesIO(data))
     assert (image.info["dpi"], image.info["progressive"]) == ((72, 300), 1)
     corner = run(hr.image.decode_and_crop_jpeg(data, [1, 2, 3, 4]))
@@ -127,8 +133,15 @@ def test_distorted_boxes_meet_their_limits():
     assert len({box.tobytes() for _, _, box in found}) > 20
     for (top, left, _), (height, width, channels), box in found:
         assert 480 <= height * width <= 1200 and height <= width <= 2 * height and channels == -1
-        assert 0 <= top <= 10 and 0 <= left <= 15 and 20 <= top + height <= 40 and 30 <= left + width <= 60
-        np.testing.assert_allclose(box.ravel() * [40, 60, 40, 60], [top, left, top + height, left + width], 1e-6)
+        assert (
+            0 <= top <= 10
+            and 0 <= left <= 15
+            and 20 <= top + height <= 40
+            and 30 <= left + width <= 60
+        )
+        np.testing.assert_allclose(
+            box.ravel() * [40, 60, 40, 60], [top, left, top + height, left + width], 1e-6
+        )
 
 
 def test_a_step_that_augments_and_resizes_stays_compiled():

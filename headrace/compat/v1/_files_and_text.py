@@ -47,7 +47,11 @@ def as_bytes(bytes_or_text: Any, encoding: str = "utf-8") -> bytes:
 
 
 def as_text(bytes_or_text: Any, encoding: str = "utf-8") -> str:
-    return bytes_or_text if isinstance(bytes_or_text, str) else as_bytes(bytes_or_text).decode(encoding)
+    return (
+        bytes_or_text
+        if isinstance(bytes_or_text, str)
+        else as_bytes(bytes_or_text).decode(encoding)
+    )
 
 
 CONVERSIONS = {
@@ -112,7 +116,10 @@ TOP_LEVEL: dict[str, Any] = {
     **dict.fromkeys(["tables_initializer", "initialize_all_tables"], lookup.tables_initializer),
     **{name: getattr(io, name) for name in _FROM_IO.split()},
     **{f"string_{name}": getattr(strings, name) for name in _PREFIXED.split()},
-    **{name: getattr(strings, name) for name in ("as_string", "reduce_join", "regex_replace", "substr")},
+    **{
+        name: getattr(strings, name)
+        for name in ("as_string", "reduce_join", "regex_replace", "substr")
+    },
 }
 CONTRIB_LOOKUP = namespace("contrib.lookup", lookup, _lookup)
 LOOKUP_OPS = namespace("python.ops.lookup_ops", lookup, _lookup)

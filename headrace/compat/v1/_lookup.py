@@ -12,7 +12,11 @@ from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from ..._src.shape.dtypes import int64, string
 from ...lookup import (
-    KeyValueTensorInitializer, MutableHashTable, StaticHashTable, TextFileIndex, TextFileInitializer,
+    KeyValueTensorInitializer,
+    MutableHashTable,
+    StaticHashTable,
+    TextFileIndex,
+    TextFileInitializer,
 )
 from ...lookup._tables import BucketedTable
 
@@ -186,9 +190,19 @@ string_to_index_table_from_tensor = index_table_from_tensor
 DenseHashTable = MutableDenseHashTable
 
 __all__ = [
-    "DenseHashTable", "FastHashSpec", "HashTable", "HasherSpec", "IdTableWithHashBuckets",
-    "MutableDenseHashTable", "StrongHashSpec", "TextFileIdTableInitializer",
-    "TextFileStringTableInitializer", "index_table_from_file", "index_table_from_tensor",
-    "index_to_string_table_from_file", "index_to_string_table_from_tensor",
-    "string_to_index_table_from_file", "string_to_index_table_from_tensor",
+    "DenseHashTable",
+    "FastHashSpec",
+    "HashTable",
+    "HasherSpec",
+    "IdTableWithHashBuckets",
+    "MutableDenseHashTable",
+    "StrongHashSpec",
+    "TextFileIdTableInitializer",
+    "TextFileStringTableInitializer",
+    "index_table_from_file",
+    "index_table_from_tensor",
+    "index_to_string_table_from_file",
+    "index_to_string_table_from_tensor",
+    "string_to_index_table_from_file",
+    "string_to_index_table_from_tensor",
 ]

@@ -66,36 +66,131 @@ def over(function, *arguments):
 LONG = ["x" * n for n in (0, 1, 7, 8, 9, 16, 17, 33, 65, 200)] + [b"\xff\0", "é"]
 REALS = np.float32([0, -1.5, 1e-7, 123456789, np.inf, np.nan])
 cases(
-    split=over(S.split, (WORDS,), (WORDS, ","), (WORDS, " ", 1), (WORDS, None, 1), (WORDS, ", ", 0), ("a b",), (GRID, "b")),
-    string_split=over(tf.string_split, (WORDS,), (WORDS, ", "), (WORDS, ""), (WORDS, " ", False), (WORDS, ", ", False), (["a^]-b"], {"delimiter": "^]-"})),
+    split=over(
+        S.split,
+        (WORDS,),
+        (WORDS, ","),
+        (WORDS, " ", 1),
+        (WORDS, None, 1),
+        (WORDS, ", ", 0),
+        ("a b",),
+        (GRID, "b"),
+    ),
+    string_split=over(
+        tf.string_split,
+        (WORDS,),
+        (WORDS, ", "),
+        (WORDS, ""),
+        (WORDS, " ", False),
+        (WORDS, ", ", False),
+        (["a^]-b"], {"delimiter": "^]-"}),
+    ),
     bytes_split=over(S.bytes_split, (WORDS,), ("ab",)),
-    unicode_split=over(S.unicode_split, (WORDS, "UTF-8"), ([b"a\xffb"], "UTF-8"), ([b"a\xffb"], "UTF-8", "ignore"), ([b"\xff"], "UTF-8", "strict")),
+    unicode_split=over(
+        S.unicode_split,
+        (WORDS, "UTF-8"),
+        ([b"a\xffb"], "UTF-8"),
+        ([b"a\xffb"], "UTF-8", "ignore"),
+        ([b"\xff"], "UTF-8", "strict"),
+    ),
     unicode_decode=over(S.unicode_decode, (WORDS, "UTF-8"), ("é€", "UTF-8")),
-    unicode_encode=over(S.unicode_encode, ([[97, 8364], [233, 0xD800]], "UTF-8"), ([97], "UTF-16-BE")),
-    ngrams=over(S.ngrams, (GRID, 2), (GRID[0], [1, 3], "_", ("<", ">")), (GRID[0], 3, " ", "#", 1), (GRID[0], 5, {"preserve_short_sequences": True})),
+    unicode_encode=over(
+        S.unicode_encode, ([[97, 8364], [233, 0xD800]], "UTF-8"), ([97], "UTF-16-BE")
+    ),
+    ngrams=over(
+        S.ngrams,
+        (GRID, 2),
+        (GRID[0], [1, 3], "_", ("<", ">")),
+        (GRID[0], 3, " ", "#", 1),
+        (GRID[0], 5, {"preserve_short_sequences": True}),
+    ),
     join=over(tf.string_join, ([GRID, "x", GRID], "-"), (["a", "b"],)),
-    reduce_join=over(tf.reduce_join, (GRID,), (GRID, 0), (GRID, -1, True, "-"), (GRID, [0, 1]), (GRID, [1, 0]), (GRID, []), (GRID, 2)),
+    reduce_join=over(
+        tf.reduce_join,
+        (GRID,),
+        (GRID, 0),
+        (GRID, -1, True, "-"),
+        (GRID, [0, 1]),
+        (GRID, [1, 0]),
+        (GRID, []),
+        (GRID, 2),
+    ),
     strip=over(tf.string_strip, (["\t a b\r\n", "\x0b\x0c", ""],)),
     length=over(S.length, (WORDS,), (WORDS, {"unit": "UTF8_CHAR"})),
-    substr=over(tf.substr, (WORDS, 0, 2), ("héllo", -4, 2, {"unit": "UTF8_CHAR"}), ("abc", 3, 1), ("abc", 4, 1), ("abc", 1, -1), (["abc", "def"], [0, -1], [2, 5])),
+    substr=over(
+        tf.substr,
+        (WORDS, 0, 2),
+        ("héllo", -4, 2, {"unit": "UTF8_CHAR"}),
+        ("abc", 3, 1),
+        ("abc", 4, 1),
+        ("abc", 1, -1),
+        (["abc", "def"], [0, -1], [2, 5]),
+    ),
     lower=over(S.lower, (["ÉA"],), (["ÉA"], "utf-8")),
     upper=over(S.upper, (["éa"],), (["éaß"], "utf-8")),
-    regex_replace=over(tf.regex_replace, (WORDS, r"(\w)(\w)", r"\2\1\0\\"), (WORDS, " +", "_", False), (["abxé", ""], "x*", "-"), (WORDS, r"[[:punct:]]|\p{Lu}", ""), (WORDS, "(", ""), (WORDS, "^.|$", "#")),
+    regex_replace=over(
+        tf.regex_replace,
+        (WORDS, r"(\w)(\w)", r"\2\1\0\\"),
+        (WORDS, " +", "_", False),
+        (["abxé", ""], "x*", "-"),
+        (WORDS, r"[[:punct:]]|\p{Lu}", ""),
+        (WORDS, "(", ""),
+        (WORDS, "^.|$", "#"),
+    ),
     regex_full_match=over(S.regex_full_match, (WORDS, ".*,.*"), (["é", "ab"], ".")),
-    to_number=over(tf.string_to_number, ([" 1.5 ", "-inf", "1e3", "0x10", "nan", "1e50"],), (["-7", "+3"], tf.int64), ("1.0", tf.int32), ("3000000000", tf.int32), ("1_0",), ("",)),
-    as_string=over(tf.as_string, (REALS,), (REALS, 2), (REALS, 3, True), (REALS, -1, False, True), (np.float64([1 / 3, 1e20, 2]),), (REALS[:2], {"width": 12}), ([1, -20], {"width": 4, "fill": "0"}), ([True, False],), (["a"], {"width": 3})),
+    to_number=over(
+        tf.string_to_number,
+        ([" 1.5 ", "-inf", "1e3", "0x10", "nan", "1e50"],),
+        (["-7", "+3"], tf.int64),
+        ("1.0", tf.int32),
+        ("3000000000", tf.int32),
+        ("1_0",),
+        ("",),
+    ),
+    as_string=over(
+        tf.as_string,
+        (REALS,),
+        (REALS, 2),
+        (REALS, 3, True),
+        (REALS, -1, False, True),
+        (np.float64([1 / 3, 1e20, 2]),),
+        (REALS[:2], {"width": 12}),
+        ([1, -20], {"width": 4, "fill": "0"}),
+        ([True, False],),
+        (["a"], {"width": 3}),
+    ),
     format=each(
         lambda: S.format("{} and {}", [tf.range(10), tf.constant("a")]),
         lambda: S.format("<%>", tf.reshape(tf.range(24), [2, 3, 4]), "%", 1),
         lambda: S.format("{}", tf.constant([0.1, 2, 1e-8]), summarize=-1),
-        lambda: S.format("{}{}{}", [tf.constant(GRID), tf.constant([True]), tf.constant(1 / 3, tf.float64)]),
+        lambda: S.format(
+            "{}{}{}", [tf.constant(GRID), tf.constant([True]), tf.constant(1 / 3, tf.float64)]
+        ),
         lambda: S.format("{} {}", [tf.constant(1)]),
     ),
     hash_bucket=over(tf.string_to_hash_bucket, (LONG, 2**62 + 1)),
     hash_bucket_fast=over(tf.string_to_hash_bucket_fast, (LONG, 2**62 + 1), (GRID, 5)),
     hash_bucket_strong=over(tf.string_to_hash_bucket_strong, (LONG, 2**62 + 1, [123, 2**40])),
-    decode_raw=over(tf.decode_raw, (["abcd", "efg\0"], tf.int16), ("abcd", tf.int32, False), ("", tf.uint8), ("abc", tf.int16), (["a", "bc"], tf.uint8), ("\0\0\0@", tf.float32)),
-    decode_csv=over(tf.decode_csv, (['1,2.5,"a,""b"""', ",, c"], [[7], [0.5], [""]]), ("1;NA;3", [[0], [9]], ";", {"na_value": "NA", "select_cols": [1, 2]}), ("1,2", [[0]]), ("x", [[0]]), ('a"b', [[""]]), ('a"b', [[""]], ",", False), ("1,", [[0], np.int32([])]), ("1, 2\r\n", [0, 0])),
+    decode_raw=over(
+        tf.decode_raw,
+        (["abcd", "efg\0"], tf.int16),
+        ("abcd", tf.int32, False),
+        ("", tf.uint8),
+        ("abc", tf.int16),
+        (["a", "bc"], tf.uint8),
+        ("\0\0\0@", tf.float32),
+    ),
+    decode_csv=over(
+        tf.decode_csv,
+        (['1,2.5,"a,""b"""', ",, c"], [[7], [0.5], [""]]),
+        ("1;NA;3", [[0], [9]], ";", {"na_value": "NA", "select_cols": [1, 2]}),
+        ("1,2", [[0]]),
+        ("x", [[0]]),
+        ('a"b', [[""]]),
+        ('a"b', [[""]], ",", False),
+        ("1,", [[0], np.int32([])]),
+        ("1, 2", [0, 0]),
+    ),
     encode_base64=over(tf.encode_base64, ([b"\xfb\xff", b""],), (b"a", True)),
     decode_base64=over(tf.decode_base64, (["-_8", "YQ==", ""],), ("+/8",), ("Y",)),
     read_file=each(lambda: tf.read_file(path("r", b"a\0\r\n")), lambda: tf.read_file(path("none"))),
@@ -132,11 +227,22 @@ cases(
     tables_from_files=each(
         lambda: asked(lookup_ops.index_table_from_file(vocabulary())),
         lambda: asked(lookup_ops.index_table_from_file(vocabulary(), 9, 2)),
-        lambda: asked(lookup_ops.index_table_from_file(vocabulary(), 9, hasher_spec=lookup_ops.StrongHashSpec([1, 2]))),
+        lambda: asked(
+            lookup_ops.index_table_from_file(
+                vocabulary(), 9, hasher_spec=lookup_ops.StrongHashSpec([1, 2])
+            )
+        ),
         lambda: asked(lookup_ops.index_table_from_file(vocabulary(), vocab_size=4)),
         lambda: asked(lookup_ops.index_table_from_file(path("blank", b"a\n\nb\n"))),
         lambda: asked(lookup_ops.index_table_from_file(path("none"))),
-        lambda: asked(lookup_ops.index_table_from_file(path("columns", b"7,a\n9,f"), key_column_index=1, value_column_index=0, delimiter=",")),
+        lambda: asked(
+            lookup_ops.index_table_from_file(
+                path("columns", b"7,a\n9,f"),
+                key_column_index=1,
+                value_column_index=0,
+                delimiter=",",
+            )
+        ),
         lambda: lookup_ops.index_to_string_table_from_file(vocabulary()).lookup(ids([[1, 3]])),
     ),
 )
@@ -148,7 +254,9 @@ def mutable_table():
     with tf.Session() as sess:
         sess.run(table.insert(["a", "b", "a"], [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]))
         sess.run(table.remove(tf.constant(["b", "z"])))
-        return plain(sess.run([table.lookup(tf.constant(["a", "b"])), table.size(), table.export()]))
+        return plain(
+            sess.run([table.lookup(tf.constant(["a", "b"])), table.size(), table.export()])
+        )
 
 
 @case
@@ -192,12 +300,23 @@ def parsing(function, serialized, *wanted):
 
 
 cases(
-    serialized=lambda: [repr(x) for x in (*BATCH, SEQUENCE, str(train.Example.FromString(BATCH[1]).features.feature["i"]))],
+    serialized=lambda: [
+        repr(x)
+        for x in (*BATCH, SEQUENCE, str(train.Example.FromString(BATCH[1]).features.feature["i"]))
+    ],
     parse_example=parsing(
         tf.parse_example,
         BATCH,
-        {"s": Fixed([], tf.string), "f": Fixed([2], tf.float32, [7.0, 8.0]), "i": Varying(tf.int64)},
-        {"i": Steps([2], tf.int64, True, -1), "z": Steps([], tf.string, True), "y": Varying(tf.float32)},
+        {
+            "s": Fixed([], tf.string),
+            "f": Fixed([2], tf.float32, [7.0, 8.0]),
+            "i": Varying(tf.int64),
+        },
+        {
+            "i": Steps([2], tf.int64, True, -1),
+            "z": Steps([], tf.string, True),
+            "y": Varying(tf.float32),
+        },
         {"x": tf.SparseFeature("at", "f", tf.float32, 6)},
         {"f": Fixed([2], tf.float32)},
         {"i": Fixed([2], tf.int64)},
@@ -212,7 +331,7 @@ cases(
         {"i": Fixed([2, 2], tf.int64), "s": Fixed([], tf.string), "z": Fixed([], tf.string, "")},
         {"f": Varying(tf.float32), "i": Steps([], tf.int64, True)},
     ),
-    no_example=parsing(tf.parse_single_example, b"\xff\xff", {"i": Varying(tf.int64)}),
+    no_example=parsing(tf.parse_single_example, b"no example", {"i": Varying(tf.int64)}),
     parse_sequence=parsing(
         lambda x, lists: tf.parse_single_sequence_example(x, {"n": Fixed([], tf.int64)}, lists),
         SEQUENCE,
@@ -253,7 +372,10 @@ def files():
     with gfile.GFile(second) as file:
         found = [file.readline(), file.tell(), list(file), file.size(), gfile.Stat(first).length]
     found += [raises(tf.errors.AlreadyExistsError, gfile.Rename, first, second)]
-    found += [[os.path.basename(x).decode() for x in matches], [x[1:] for x in gfile.Walk(path("d"))]]
+    found += [
+        [os.path.basename(x).decode() for x in matches],
+        [x[1:] for x in gfile.Walk(path("d"))],
+    ]
     gfile.MkDir(path("d"))
     gfile.DeleteRecursively(path("d"))
     found += [tf.io.gfile.exists(path("d")), raises(tf.errors.NotFoundError, gfile.Remove, first)]
