@@ -1,9 +1,14 @@
 """Images, as [height, width, channels] or a batch of those.
 
-Codecs and the choosing of boxes run on the host. The rest are formulas, which compile and have gradients.
+Codecs and most ops on boxes run on the host. The rest are formulas, which compile and have gradients.
 """
 
-from ._boxes import crop_and_resize, non_max_suppression, sample_distorted_bounding_box
+from ._boxes import (
+    crop_and_resize,
+    draw_bounding_boxes,
+    non_max_suppression,
+    sample_distorted_bounding_box,
+)
 from ._codecs import (
     decode_and_crop_jpeg,
     decode_bmp,
@@ -71,6 +76,7 @@ __all__ = [
     "decode_image",
     "decode_jpeg",
     "decode_png",
+    "draw_bounding_boxes",
     "encode_jpeg",
     "encode_png",
     "extract_jpeg_shape",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,9 @@ from .._src.graph.tensor import Tensor
 from .._src.shape import dtypes
 from .._src.shape.spec import Array, Spec
 from ._operands import batch_of, checked, clamp, floats, int32, sizes
+
+_COLOURS: list[tuple[float, ...]] = [(1, 1, 0), (0, 0, 1), (1, 0, 0), (0, 1, 0), (0.5, 0, 0.5)]
+_COLOURS += [(0.5, 0.5, 0), (0.5, 0, 0), (0, 0, 0.5), (0, 1, 1), (1, 0, 1)]
 
 
 @scoped
@@ -180,3 +184,39 @@ def sample_distorted_bounding_box(
     ]
     specs = [Spec(size.dtype, (3,)), Spec(size.dtype, (3,)), Spec(dtypes.float32, (1, 1, 4))]
     return tuple(host_op("SampleDistortedBoundingBoxV2", run, inputs, specs).results)
+
+
+def _outlined(images: Array, boxes: Array, colours: Array) -> Array:
+    batch, height, width, channels = images.shape
+    if len(boxes) != batch or channels not in (1, 3, 4) or colours.shape[1] < channels:
+        shapes = f"{images.shape}, {boxes.shape} and {colours.shape}"
+        raise CheckFailed(
+            f"needs boxes for each image and colours of 1, 3 or 4 channels, not {shapes}"
+        )
+    drawn, (rows, columns) = images.copy(), np.ogrid[:height, :width]
+    corners = (boxes * np.array([height - 1, width - 1] * 2, np.float32)).astype(int)
+    for image, own in zip(drawn, corners, strict=True):
+        for (top, left, bottom, right), colour in zip(own, itertools.cycle(colours)):
+            within = (top <= rows) & (rows <= bottom) & (left <= columns) & (columns <= right)
+            edges = (rows == top) | (rows == bottom) | (columns == left) | (columns == right)
+            image[within & edges] = colour[:channels]
+    return drawn
+
+
+@scoped
+def draw_bounding_boxes(
+    images: Any, boxes: Any, name: str | None = None, colors: Any = None
+) -> Tensor:
+    """A batch of float images with [batch, count, 4] boxes outlined, in each of `colors` in turn."""
+    x = batch_of(images)
+    if not x.dtype.is_floating:
+        raise TypeError(f"needs floats, not {x.dtype}; see convert_image_dtype")
+    if colors is None:
+        is_grey = ops.equal(sizes(x)[-1], 1)
+        colors = ops.where_v2(is_grey, 1.0, ops.constant([(*rgb, 1.0) for rgb in _COLOURS]))
+    inputs = [
+        x,
+        ops.ensure_shape(floats(boxes), [None, None, 4]),
+        ops.ensure_shape(floats(colors), [None, None]),
+    ]
+    return on_host("DrawBoundingBoxes", _outlined, inputs, x.dtype, x.dims)

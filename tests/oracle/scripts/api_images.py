@@ -102,6 +102,13 @@ cases(
         ),
         image.crop_and_resize(x(2, 5, 6, 2), fed(BOXES), [1, 0, 1], [1, 3], "nearest"),
     ],
+    draw_boxes=lambda: [
+        image.draw_bounding_boxes(
+            still(2, 12, 13, n),
+            fed(np.sort(rng.uniform(-0.2, 1.2, (2, 11, 2, 2)), 2).reshape(2, 11, 4)),
+        )
+        for n in (1, 3, 4)
+    ],
     non_max_suppression=lambda: [
         image.non_max_suppression(still(12, 4), still(12), *options)
         for options in ((12, 0.1), (3,), (12, 0.0, 0.4), (0,))
