@@ -40,11 +40,15 @@ class _Workers:
         self.processes: set[subprocess.Popen[bytes]] = set()
         self.spawning = threading.RLock()  # a fork meanwhile would hold the new process's pipe open
         self._cores = threading.Semaphore(usable_cores())
+        self._is_used = False
 
     def submit(
         self, keys: Sequence[tuple[Path, str, str]], job: Callable[[], Path]
     ) -> Future[Path]:
         future: Future[Path] = Future()
+        if not self._is_used and (util := sys.modules.get("multiprocessing.util")):
+            util.Finalize(None, self.stop, exitpriority=0)  # its workers run no exit handlers
+        self._is_used = True
 
         def work() -> None:
             with self._cores:

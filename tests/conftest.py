@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 import headrace as hr
 from headrace._src.engine import fallback
+from headrace._src.engine.compiler.chain_costs import ChainCosts
 from headrace._src.engine.cuda import routes
 from headrace._src.engine.cuda.device import CudaDevice
 from headrace._src.engine.cuda.libraries import cudnn
@@ -27,6 +29,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     if config.option.stub_driver and not stubdriver.why_not():
         stubdriver.install()
         cudnn.Cudnn.plan = property(
@@ -80,6 +83,12 @@ def impatient(monkeypatch):
 @pytest.fixture
 def patient(impatient, monkeypatch):
     monkeypatch.setattr(segment, "WAITING_RUNS", tiering.WAITING_RUNS)
+
+
+@pytest.fixture
+def unchained(monkeypatch):
+    """For tests of the kernels that a chain would hold."""
+    monkeypatch.setattr(ChainCosts, "gain", lambda *_: 0)
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 // 3 x 3 convolutions by Winograd's F(2 x 2, 3 x 3): 16 products for a patch of four results, not 36.
 //
 // Channels come in whole vectors. The transforms subtract, which would turn an infinity into NaN, so
-// whatever comes out not finite is computed again directly.
+// whatever comes out not finite is computed again directly. They would also let a masked pixel through
+// as a rounding error, so filters that hold a zero are applied directly.
 #ifndef __clang__
 #pragma GCC optimize("O2", "no-tree-slp-vectorize")
 #endif
@@ -81,24 +82,35 @@ static __attribute__((noinline)) void transform_images(const Sizes *s, const T *
   }
 }
 
-// Multiplies 16 pairs of matrices. A's rows come in whole tiles, and B is kept in panels.
-static void multiply(Tile t, index_t rows, index_t columns, index_t a_plane, index_t b_plane, index_t c_plane) {
+// A's rows come in whole tiles. Column `n` of B, if that begins a panel, is at `n * b_column`.
+static void multiply_one(Tile t, index_t rows, index_t columns, index_t b_column) {
   const Tile whole = t;
-  for (index_t p = 0; p < 16; p++)
-    for (index_t n = 0; n < columns; n += PANEL)
-      for (index_t m = 0; m < rows; m += TILE_ROWS) {
-        t.a = whole.a + p * a_plane, t.a_rows = whole.a_rows + m;
-        t.b = whole.b + p * b_plane + n * t.depth, t.c = whole.c + p * c_plane + m * t.c_row + n;
+  for (index_t n = 0; n < columns; n += PANEL)
+    for (index_t m = 0; m < rows; m += TILE_ROWS) {
+      t.a_rows = whole.a_rows + m, t.b = whole.b + n * b_column, t.c = whole.c + m * t.c_row + n;
 #define MULTIPLY(v) case v: rows - m > 4 ? all##v(&t) : four##v(&t); break;
-        switch (least(TILE_VECTORS, (columns - n) / LANES)) { EACH_WIDTH(MULTIPLY) }
-      }
+      switch (least(TILE_VECTORS, (columns - n) / LANES)) { EACH_WIDTH(MULTIPLY) }
+    }
 }
 
-// A unit is a channel of the filters.
+// Multiplies 16 pairs of matrices. B is kept in panels.
+static void multiply(Tile t, index_t rows, index_t columns, index_t a_plane, index_t b_plane, index_t c_plane) {
+  for (int p = 0; p < 16; p++, t.a += a_plane, t.b += b_plane, t.c += c_plane) multiply_one(t, rows, columns, t.depth);
+}
+
+// A unit is a channel of the filters. After the 16 planes come the channels' counts of zeros.
 KERNEL(transform_filters) {
   const index_t channels = (index_t)ARGUMENT(0), filters = (index_t)ARGUMENT(1), plane = channels * round_up(filters, PANEL);
   const T *const w = ARGUMENT(2);
   T *const u = ARGUMENT(3);
+  for (index_t c = begin; c < end; c++) {
+    int __attribute__((vector_size(VECTOR_BYTES))) found = {};
+    for (index_t tap = 0; tap < 9; tap++)
+      for (index_t k = 0; k < filters; k += LANES) found -= AT(w + (tap * channels + c) * filters + k) == 0;
+    int total = 0;
+    for (int n = 0; n < LANES; n++) total += found[n];
+    u[16 * plane + c] = total;
+  }
   for (index_t c = begin; c < end; c++)
     for (index_t k = 0; k < filters; k += LANES) {
       vector t[4][3];
@@ -133,6 +145,27 @@ static __attribute__((noinline)) void repair(const Sizes *s, const T *x, const T
     }
 }
 
+// The 16 planes hold the patches' pixels as they are, and each place of a result is one product.
+static __attribute__((noinline)) void convolve_directly(const Sizes *s, const T *x, const T *w, T *y, Patch first, index_t count,
+                                                       const index_t *a_rows, T *v, index_t plane, T *sums) {
+  const index_t channels = s->channels, filters = s->filters;
+  index_t a_steps[9 * channels];
+  for (index_t tap = 0; tap < 9; tap++)
+    for (index_t c = 0; c < channels; c++) a_steps[tap * channels + c] = (tap / 3 * 4 + tap % 3) * plane + c;
+  Patch at = first;
+  for (index_t m = 0; m < count; m++, at = following(s, at))
+    for (int p = 0; p < 16; p++) __builtin_memcpy(v + p * plane + m * channels, pixel(s, x, at, p / 4, p % 4), channels * sizeof(T));
+  for (int place = 0; place < 4; place++) {
+    const Tile t = {v + (place / 2 * 4 + place % 2) * plane, a_rows, a_steps, w, filters, 9 * channels, sums, filters};
+    multiply_one(t, count, filters, 1);
+    at = first;
+    for (index_t m = 0; m < count; m++, at = following(s, at)) {
+      T *const out = result(s, y, at, place / 2, place % 2);
+      if (out) __builtin_memcpy(out, sums + m * filters, filters * sizeof(T));
+    }
+  }
+}
+
 // A unit is a group of patches, whose transforms stay in the cache.
 KERNEL(convolve) {
   const Sizes sizes = sizes_of(table, slots), *const s = &sizes;
@@ -142,14 +175,19 @@ KERNEL(convolve) {
   const index_t v_plane = group * channels + LANES, m_plane = group * filters + LANES;
   T *const y = ARGUMENT(13), *const v = scratch, *const sums = v + 16 * v_plane, unwanted[MOST_CHANNELS];
   index_t a_rows[group], a_steps[channels];
-  for (index_t c = 0; c < channels; c++) a_steps[c] = c;
+  const index_t u_plane = channels * round_up(filters, PANEL);
+  int is_masked = 0;
+  for (index_t c = 0; c < channels; c++) a_steps[c] = c, is_masked |= u[16 * u_plane + c] != 0;
   for (index_t unit = begin; unit < end; unit++) {
     const index_t count = least(group, patch_count(s) - unit * group);
     Patch at = patch_at(s, unit * group);
     for (index_t m = 0; m < group; m++) a_rows[m] = m < count ? m * channels : 0;
+    if (is_masked) {
+      convolve_directly(s, x, w, y, at, count, a_rows, v, v_plane, sums);
+      continue;
+    }
     transform_images(s, x, at, count, 0, channels, v, v_plane);
-    multiply((Tile){v, a_rows, a_steps, u, PANEL, channels, sums, filters}, count, filters, v_plane,
-             channels * round_up(filters, PANEL), m_plane);
+    multiply((Tile){v, a_rows, a_steps, u, PANEL, channels, sums, filters}, count, filters, v_plane, u_plane, m_plane);
     vector probe = {};
     for (index_t m = 0; m < count; m++, at = following(s, at)) {
       T *out[2][2];

@@ -91,12 +91,13 @@ def _call(
 
 def _convolve(s: _Sizes, x: Operand, filters: Operand) -> Operand:
     counts = s.channels, s.filters
-    shape = 16, s.channels, round_up(s.filters, WIDEST_PANEL_BYTES // 4)
+    planes = 16 * round_up(s.filters, WIDEST_PANEL_BYTES // 4)
+    shape = planes + 1, s.channels
     transform = Winograd(
         "transform_filters", counts, s.channels, counts, [(shape, x.dtype)], 8 * filters.size
     )
     (transformed,) = call(transform, first_element(filters))
-    group = 24 if transformed.size <= 1 << 17 else 48
+    group = 24 if planes * s.channels <= 1 << 17 else 48
     result = s.images, s.rows, s.columns, s.filters
     return _call(
         "convolve", s, [group], ceil_div(s.patches, group), result, x, filters, transformed

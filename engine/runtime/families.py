@@ -188,6 +188,14 @@ class Families:
         found = self._serving(specs)
         return found[0].results(found[1]) if found else None
 
+    @property
+    def is_awaited(self) -> bool:
+        return any(family.code.waiting_runs for family in self._families)
+
+    def stop_waiting(self) -> None:
+        for family in self._families:
+            family.code.waiting_runs = 0
+
     def count_run(self, variant: Variant) -> bool:
         """Count a run that has no code yet. Returns whether it is time for a family's."""
         if self._serving(variant.specs):

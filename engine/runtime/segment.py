@@ -150,7 +150,8 @@ class Segment(Kernel):
     def _new_variant(self, specs: Sequence[Spec]) -> Variant:
         if any(spec.shape is None for spec in specs):
             return Variant(specs, self._prepare_inner(specs)[0], refusal="an input is ragged")
-        if (results := self._families.results(specs)) is not None:
+        # While a family's code is awaited, a size's cost says whether it goes op by op meanwhile.
+        if (results := self._families.results(specs)) is not None and not self._families.is_awaited:
             return Variant(specs, results)
         results, prepared = self._prepare_inner(specs)
         return Variant(specs, results, self._cost(prepared))
@@ -180,6 +181,8 @@ class Segment(Kernel):
             variant.is_due |= self._count_run(variant)
             if self._families.count_run(variant) or variant.is_due:
                 is_patient = not self._is_eager and self._options.compile == "auto"
+                if is_patient and not variant.cost.is_light:
+                    self._families.stop_waiting()
                 variant.is_hot = bool(self.load(variant, values, variant.is_due, is_patient))
         elif variant.is_shared and (variant.code or self._families.has_outgrown(variant)):
             self._specialise(variant, values)

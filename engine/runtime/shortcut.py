@@ -28,7 +28,7 @@ class Shortcut:
         self, program: Program, idle: list[Runner], segment: Segment, variant: Variant
     ) -> None:
         self._assumptions, self._idle, self._runner = program.assumptions, idle, idle[-1]
-        self._segment, self._variant, self._executable = segment, variant, variant.executable
+        self._segment, self._variant = segment, variant
         runner = self._runner
         node, fed = runner.node(runner.execution_plan[0]), runner.inputs
         self._inputs = [runner.value(x) for x in node.inputs]
@@ -37,9 +37,10 @@ class Shortcut:
 
     def __call__(self, values: Sequence[Array]) -> list[Array] | None:
         """None if the run has to go the long way."""
-        idle, variant, executable = self._idle, self._variant, self._executable
-        if not idle or idle[-1] is not self._runner or variant.executable is not executable:
+        idle, variant = self._idle, self._variant
+        if not idle or idle[-1] is not self._runner or not variant.is_hot or variant.is_shared:
             return None
+        executable = variant.executable
         if not executable or (self._assumptions and not hold(self._assumptions, values)):
             return None
         inputs = self._inputs.copy()

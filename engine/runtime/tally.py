@@ -21,4 +21,4 @@ class Tally:
     def add(self, runs: int, seconds: float) -> None:
         tier, self.tier = self.tier or OP_BY_OP, 0
         self.runs[tier] += runs
-        self.seconds[tier] += seconds
+        self.seconds[tier] += max(seconds, 0)  # a nested run counts the same wait again

@@ -215,7 +215,7 @@ class Request:
         if not (shortcut := self.feeds.shortcut):
             return None
         places, tally = self._shortcut_places, self.tally
-        start = perf_counter() - tally.compile_seconds
+        tally.tier, start = 0, perf_counter() - tally.compile_seconds
         if (arrays := shortcut(values)) is None:
             return None
         results: list[Any] = [None] * len(self.fetches)

@@ -1,5 +1,7 @@
 """Chain fusion."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -53,8 +55,11 @@ def test_what_only_a_chain_sees_stays_out_of_the_arena():
     y, feeds = hr.tanh(hr.tanh(x @ w) @ w) @ w, {x: np.ones(x.dims), w: np.ones(w.dims)}
     with fuzz.chains_of(10):
         plan = open_session("native").explain(y, feeds)
-    assert [(k.turns, k.extents) for k in plan.kernels] == [(10, (1, 60, 64, 64))] * 3
-    assert plan.arena_bytes == 0 and "in a chain of 10 turns" in str(plan)
+    panels, *products = plan.kernels
+    assert [(k.turns, k.extents) for k in products] == [(10, (1, 60, 64, 64))] * 3
+    assert plan.arena_bytes == 4 * math.prod(panels.extents) and "in a chain of 10 turns" in str(
+        plan
+    )
 
 
 def recurrent_step(length):

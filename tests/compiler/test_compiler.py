@@ -166,7 +166,7 @@ def test_a_failed_check_keeps_the_writes_that_it_waited_for(session):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_arrays_share_arena_bytes_only_if_their_kernels_are_ordered(model, gpu, loaded):
+def test_arrays_share_arena_bytes_only_if_their_kernels_are_ordered(model, gpu, loaded, unchained):
     fetches, feeds = training(model)
     with open_session("cuda") as session:
         session.run(hr.global_variables_initializer())

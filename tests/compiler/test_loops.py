@@ -59,7 +59,7 @@ def recurrent(width=8):
     return x, [loss, hr.train.GradientDescentOptimizer(0.1).minimize(loss)]
 
 
-def test_a_recurrent_step_is_one_segment_with_one_product_in_each_turn(device):
+def test_a_recurrent_step_is_one_segment_with_one_product_in_each_turn(device, unchained):
     x, step = recurrent()
     explanation = agree(device, step, {x: normal(6, 3, 5)}, {x: normal(6, 3, 5)})
     assert explanation.segments == 1

@@ -190,7 +190,7 @@ def test_a_norms_backward_pass_makes_its_column_partials(gpu, rows, width):
         assert plan.kernels[0].extents == (rows // 8, 8, width)
 
 
-def test_products_of_one_input_are_merged_with_their_biases(gpu):
+def test_products_of_one_input_are_merged_with_their_biases(gpu, unchained):
     x, *weights = floats([2, 9, 8]), floats([8, 5]), floats([8, 6]), floats([8, 7])
     biases = [floats(w.dims[1:]) for w in weights]
     fetches = [hr.tanh(x @ w + bias) for w, bias in zip(weights, biases, strict=True)]

@@ -48,7 +48,7 @@ def test_every_tile_takes_whole_and_ragged_products(gpu, monkeypatch, tile, dtyp
     "extents", [(2, 10, 800), (4, 800, 3), (16, 256, 70), (64, 128, 4)], ids=str
 )
 def test_one_block_can_take_every_tile_in_turn(gpu, monkeypatch, extents):
-    def alone(nest):
+    def alone(nest, blocks):
         body = gemm.gemm(nest, blocks=1)
         assert body.threads == 256 and body.shared_bytes <= 32 << 10
         head = f"for (index block = 0; block < {body.blocks}; block++) {{"

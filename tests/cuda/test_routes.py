@@ -175,7 +175,7 @@ def test_a_library_that_never_ran_does_not_pass(new_machine, monkeypatch, tmp_pa
     monkeypatch.setattr(gpusim.cudnn.pygraph, "build_plans", refuse)
     with pytest.warns(hr.errors.FallbackWarning, match="cuDNN convolution.*failed its self-check"):
         assert convolution() == ["gemm"]
-    assert len(list(tmp_path.glob("*.passed"))) == 2  # plain launches, and capture
+    assert len(list(tmp_path.glob("*.passed"))) == 3  # plain launches, capture and mapped memory
 
 
 def test_a_fault_in_one_dtype_takes_out_only_that_one(new_machine, monkeypatch):

@@ -67,3 +67,18 @@ def test_one_compilation_serves_any_batch_and_image(loaded):
         for actual, wanted in zip(found, expected, strict=True):
             np.testing.assert_allclose(actual, wanted, atol=2e-5 * np.abs(wanted).max())
     assert len(loaded) == 2 and "winograd" in {launch.kind for launch in loaded[1].launches}
+
+
+@pytest.mark.parametrize("case", quickly(CASES, CASES[0], CASES[2]))
+def test_a_masked_pixel_has_no_effect_at_all(native, case):  # noqa: F811
+    fetches, inputs = convolution(*case)
+    x, w, dy = values_for(inputs)
+    w[2], w[1, 1:] = 0, 0
+    x[:, 5:], dy[:, :5] = x[:, 5:] * 1e9, dy[:, :5] * 1e9
+    feeds = dict(zip(inputs, (x, w, dy), strict=True))
+    results = [session.run(fetches[:2], feeds) for session in (native, open_session("numpy"))]
+    for found, direct in zip(*results, strict=True):
+        for row in range(found.shape[1]):
+            assert (
+                np.abs(found[:, row] - direct[:, row]).max() <= 1e-5 * np.abs(direct[:, row]).max()
+            )

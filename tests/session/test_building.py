@@ -122,3 +122,30 @@ assert run(40) and session.stats()[0].runs["compiled"]
 sys.exit(child and os.waitpid(child, 0)[1])
 """
     python("-W", "ignore", "-c", STEPS + script, HEADRACE_CACHE_DIR=str(tmp_path))
+
+
+def test_a_size_that_is_not_light_does_not_wait_for_the_runs_that_light_ones_would(patient):
+    x, session = floats([None]), hr.Session(device="cpu", compile="auto")
+    y = x * x
+    for size in (2, 3, 4, 5, 6, tiering.LIGHT_BYTES, 7):
+        assert session.run(y, {x: np.ones(size)}).sum() == size
+    assert session.stats()[0].runs == {"op by op": 5, "partly compiled": 0, "compiled": 2}
+
+
+def test_a_worker_of_multiprocessing_leaves_no_folder_behind(slow_compiler, tmp_path):
+    script = f"""
+import multiprocessing, os, time, headrace as hr
+def work():
+    x, session = hr.placeholder(hr.float32, []), hr.Session(device="cpu", compile="auto")
+    y = hr.tanh(x)
+    for _ in range(4):
+        session.run(y, {{x: 1}})
+    while not os.path.exists("{tmp_path}/started"):
+        time.sleep(0.01)
+worker = multiprocessing.get_context("fork").Process(target=work)
+worker.start()
+worker.join()
+"""
+    (folder := tmp_path / "temporary").mkdir()
+    python("-c", script, TMPDIR=str(folder), **slow_compiler)
+    assert not list(folder.iterdir())

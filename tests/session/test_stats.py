@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace._src.engine.runtime import families
 from tests.support import floats
 
 
@@ -24,9 +25,10 @@ def test_stats_count_runs_by_tier():
     assert found[z.name,].runs == {"op by op": 2, "partly compiled": 3, "compiled": 0}
 
 
-def test_a_step_that_keeps_compiling_names_the_axis():
+def test_a_step_that_keeps_compiling_names_the_axis(monkeypatch):
+    monkeypatch.setattr(families, "MAX_FAMILIES", 0)
     x = floats([2, None], name="x")
-    y = x + hr.range(hr.cast(hr.shape(x)[1], hr.float32))
+    y = x + 1
     session = hr.Session(device="cpu", compile="auto")
     with pytest.warns(hr.errors.FallbackWarning, match="axis 1 of 'x:0'") as said:
         for length in np.repeat(range(2, 16), 3):
