@@ -57,7 +57,7 @@ def call_host_op(op: Operation, resources: Resources, arguments: Sequence[Array]
 def as_result(value: Any, dtype: DType) -> Array:
     if dtype.is_host_only:
         return as_strings(value) if dtype is dtypes.string else boxed(value)
-    is_staged = hasattr(value, "__cuda_array_interface__")
+    is_staged = hasattr(value, "get") and hasattr(value, "dtype")  # as CuPy's arrays have
     return value if is_staged else np.asarray(value, dtype.numpy)
 
 

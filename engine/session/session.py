@@ -158,6 +158,10 @@ class Session:
             )
         return nest.rebuild(fetches, iter(results))
 
+    @property
+    def _is_closed(self) -> bool:
+        return self._executor is None
+
     def _usable(self) -> Executor:
         if self._executor is None:
             raise RuntimeError("the session has been closed")
@@ -215,7 +219,7 @@ class Session:
         executor = self._usable()
         with executor.unlocked():
             values = values + request.implicit.pull(executor.resources, values, keep)
-        if self._executor is None:
+        if self._is_closed:
             raise closed_error()
         request.feeds.accept(values)
         return values

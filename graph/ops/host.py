@@ -63,7 +63,7 @@ def host_op(
     put_back: Callable[..., None] | None = None,
 ) -> Operation:
     types, shapes = tuple(x.dtype for x in results), tuple(x.shape for x in results)
-    graph = graph_of(inputs)
+    graph, inputs = graph_of(inputs), [x.as_tensor() for x in inputs]
     graph.has_implicit_feeds |= put_back is not None
     return graph.add_op(
         HostOp(func, types, resource is not None, kind, shapes, resource, put_back), inputs, name

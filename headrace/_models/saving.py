@@ -21,6 +21,7 @@ from .._src.engine.session.session import Session
 from .._src.engine.session.snapshot import is_initialized, read_state
 from .._src.function.function import Caller, Function
 from .._src.graph.defaults import get_default_session
+from .._src.graph.evaluation import handles_objects
 from .._src.graph.graph import Graph
 from .._src.graph.operation import Operation
 from .._src.graph.ops.constants import Placeholder
@@ -42,6 +43,13 @@ def _runs_python(primitive: Primitive) -> bool:
     if isinstance(primitive, Caller):
         return any(map(_holds_python, primitive.functions))
     return isinstance(primitive, RUNS_PYTHON)
+
+
+def _handles_strings(op: Operation) -> bool:
+    functions = op.primitive.functions if isinstance(op.primitive, Caller) else []
+    return handles_objects(y.spec for y in op.results) or any(
+        _handles_strings(x) for function in functions for x in function.body.get_operations()
+    )
 
 
 def _holds_python(function: Function) -> bool:
@@ -139,10 +147,13 @@ def _savable(graph: Graph, needed: set[Operation]) -> dict[Operation, None]:
     """All ops but those that run Python or depend on one that does."""
     kept: dict[Operation, None] = {}
     for op in _ordered(graph):
+        if _handles_strings(op) and op in needed:
+            raise op.error(UnimplementedError, "handles strings, which a saved model cannot hold")
         if _runs_python(op.primitive) and op in needed:
             raise op.error(UnimplementedError, "runs Python, and a saved model holds no code")
         sources = [*[x.op for x in op.inputs], *op.control_inputs]
-        if not _runs_python(op.primitive) and all(source in kept for source in sources):
+        is_plain = not (_runs_python(op.primitive) or _handles_strings(op))
+        if is_plain and all(source in kept for source in sources):
             kept[op] = None
         elif op in needed:
             raise op.error(UnimplementedError, "depends on Python code, which cannot be saved")

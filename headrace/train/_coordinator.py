@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .._src.shape.errors import OutOfRangeError
+from .._src.shape.errors import CancelledError, OutOfRangeError
 
 
 class Coordinator:
@@ -24,7 +24,9 @@ class Coordinator:
     def request_stop(self, ex: Any = None) -> None:
         """`ex` is an exception, or what `sys.exc_info()` gives."""
         error = ex[1] if isinstance(ex, tuple) else ex
-        if error is not None and not isinstance(error, self._clean):
+        # What fails once a stop has been asked for mostly fails because of that.
+        is_expected = self.should_stop() and isinstance(error, CancelledError)
+        if error is not None and not isinstance(error, self._clean) and not is_expected:
             self._errors.append(error)
         self._stop.set()
 
@@ -42,11 +44,18 @@ class Coordinator:
         except BaseException as error:
             self.request_stop(error)
 
+    def raise_requested_exception(self) -> None:
+        if self._errors:
+            raise self._errors[0]
+
     def register_thread(self, thread: threading.Thread) -> None:
         self._threads.append(thread)
 
     def join(
-        self, threads: Iterable[threading.Thread] | None = None, stop_grace_period_secs: float = 120
+        self,
+        threads: Iterable[threading.Thread] | None = None,
+        stop_grace_period_secs: float = 120,
+        ignore_live_threads: bool = False,
     ) -> None:
         """Wait for the threads to end. After a request to stop, each has the grace period to do so."""
         waiting, self._threads = [*self._threads, *(threads or ())], []
@@ -54,9 +63,8 @@ class Coordinator:
             while thread.is_alive() and not self.should_stop():
                 thread.join(0.1)
             thread.join(stop_grace_period_secs)
-        if self._errors:
-            raise self._errors[0]
-        if late := [thread.name for thread in waiting if thread.is_alive()]:
+        self.raise_requested_exception()
+        if (late := [x.name for x in waiting if x.is_alive()]) and not ignore_live_threads:
             raise RuntimeError(
                 f"these threads were asked to stop, but still run: {', '.join(late)}"
             )

@@ -7,7 +7,20 @@ import headrace as _hr
 
 from ..._src.graph import initializers as _initializers
 from ..._src.graph.ops import arithmetic as _arithmetic
-from . import _contrib_layers, _contrib_training, _data, _flags, _legacy, _mnist
+from . import (
+    _contrib_layers,
+    _contrib_training,
+    _data,
+    _flags,
+    _hooks,
+    _legacy,
+    _mnist,
+    _monitored,
+    _queue_runners,
+    _queues,
+    _readers,
+    _supervisor,
+)
 from ._namespaces import namespace as _namespace
 from ._namespaces import public_names as _public_names
 from ._namespaces import refuse as _refuse
@@ -52,7 +65,9 @@ get_logger = _legacy.get_logger
 errors, layers, losses, distributions = (
     _namespace(name, getattr(_hr, name)) for name in ("errors", "layers", "losses", "distributions")
 )
-summary = _namespace("summary", _hr.summary, Summary=_hr.Summary)
+summary = _namespace(
+    "summary", _hr.summary, Summary=_hr.Summary, FileWriterCache=_hooks.FileWriterCache
+)
 sparse = _namespace("sparse", _hr.sparse, matmul=_hr.sparse.sparse_dense_matmul)
 nn = _namespace(
     "nn",
@@ -65,6 +80,11 @@ nn = _namespace(
 train = _namespace(
     "train",
     _hr.train,
+    _hooks,
+    _monitored,
+    _queue_runners,
+    queue_runner=_namespace("train.queue_runner", _queue_runners),
+    Supervisor=_supervisor.Supervisor,
     SaverDef=_namespace("train.SaverDef", V1=1, V2=2),
     NewCheckpointReader=_legacy.NewCheckpointReader,
     piecewise_constant_decay=_hr.train.piecewise_constant,
@@ -137,6 +157,8 @@ data = _namespace(
     experimental=_namespace("data.experimental", **_data.EXPERIMENTAL),
     **_data.VIEWS,
 )
+queue = _namespace("queue", _queues)
+globals().update(_public_names(_queues), **_public_names(_readers))
 TensorSpec, SparseTensorSpec = data.TensorSpec, data.SparseTensorSpec
 metrics = _namespace("metrics", accuracy=_legacy.accuracy, mean=_legacy.mean)
 test = _namespace("test", is_gpu_available=_legacy.is_gpu_available)

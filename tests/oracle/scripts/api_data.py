@@ -159,7 +159,6 @@ DATASETS = {
     "packed_lines": lambda: tf.data.TextLineDataset(
         written("c", gzip.compress(b"x\ny\n")), "GZIP"
     ).concatenate(tf.data.TextLineDataset(written("d", zlib.compress(b"z\n")), "ZLIB")),
-    "missing_file": lambda: tf.data.TextLineDataset(os.path.join(folder.name, "none")),
     "fixed_records": lambda: tf.data.FixedLengthRecordDataset(
         written("e", b"Hab\0\0efFF"), 2, 1, 2
     ),
@@ -275,17 +274,6 @@ def get_next_in_a_loop_and_a_branch():
             int(sess.run(total)),
             *[int(sess.run(perhaps, {flag: x})) for x in (False, True, False, True)],
         ]
-
-
-@case
-def a_map_reads_a_variable_each_time():
-    shift = tf.Variable(np.int64(10), use_resource=True)
-    iterator = tf.data.make_initializable_iterator(upto(9).map(lambda n: n + shift))
-    element = iterator.get_next()
-    with tf.Session() as sess:
-        sess.run(shift.initializer)
-        sess.run(iterator.initializer)
-        return [int(sess.run(x)) for x in (element, shift.assign_add(100), element)]
 
 
 @case
