@@ -259,8 +259,8 @@ class Session:
                 executor, on_device, None if steps else values
             )
             if steps:
-                pull = request.implicit and functools.partial(self._with_implicit_feeds, request)
-                results = run_steps(plan, device, values, steps, pull)
+                pull = functools.partial(self._with_implicit_feeds, request)
+                results = run_steps(plan, device, values, steps, pull if request.implicit else None)
             else:
                 results = plan.run(values)
             results = request.results(device, results, on_device)

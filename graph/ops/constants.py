@@ -118,8 +118,8 @@ def constant(
         raise TypeError("a constant needs values, not tensors; use convert_to_tensor or stack")
     array = _to_array(value, None if dtype is None else as_dtype(dtype))
     if shape is not None:
-        sizes = Spec.of(_to_array(shape, dtypes.int64)).as_shape()
-        missing = math.prod(sizes) - array.size  # type: ignore[arg-type]
+        sizes: Any = Spec.of(_to_array(shape, dtypes.int64)).as_shape()
+        missing = math.prod(sizes) - array.size
         if array.size == 1 or not array.size:
             only = array.reshape(()) if array.size else zero_of(as_dtype(array.dtype))
             return emit(Const(np.broadcast_to(only, sizes)), name=name)

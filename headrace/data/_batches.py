@@ -38,7 +38,7 @@ def _pad(rows: Sequence[Array], sizes: Array, filler: Array) -> Array:
     batch = np.empty((len(rows), *np.where(sizes < 0, longest, sizes)), filler.dtype)
     batch[...] = filler
     for number, row in enumerate(rows):
-        batch[number, *map(slice, row.shape), ...] = row
+        batch[number, ...][tuple(map(slice, row.shape)) or ...] = row
     return batch
 
 

@@ -220,7 +220,7 @@ def get_single_element(dataset: Any) -> Any:
     def only(opener: Any) -> Any:
         position = _Position(dataset.element_spec)
         position.start(opener)
-        found = []
+        found: list[Sequence[Any]] = []
         try:
             while len(found) < 2:
                 found.append(position.next())

@@ -130,7 +130,7 @@ def sharded(source: Opener, count: Any, index: Any, is_even: bool) -> Stream:
 
 
 def shuffled(source: Opener, size: Any, random: np.random.Generator) -> Stream:
-    size, pool = at_least(1, size, "buffer_size"), []
+    size, pool = at_least(1, size, "buffer_size"), list[Element]()
     shares = itertools.chain.from_iterable(random.random(256).tolist() for _ in itertools.count())
 
     def drawn() -> Element:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -42,7 +43,7 @@ class Scaffold:
             init_feed_dict,
             local_init_op,
         )
-        self.init_fn = init_fn and (lambda session: init_fn(self, session))
+        self.init_fn = functools.partial(init_fn, self) if init_fn else None
         self.ready_op, self.ready_for_local_init_op = ready_op, ready_for_local_init_op
         self.summary_op, self.saver = summary_op, saver
 

@@ -51,6 +51,7 @@ class QueueRunner:
         if any((thread := ref()) and thread.is_alive() for ref in self._threads.get(sess, ())):
             return []
         ended = itertools.count(1)
+        endings: Any = (*self.queue_closed_exception_types, hr.errors.CancelledError)
 
         def run(op: Any) -> bool:
             """Whether the session is still open."""
@@ -66,7 +67,7 @@ class QueueRunner:
             try:
                 while not (coord and coord.should_stop()) and run(op):
                     pass
-            except (*self.queue_closed_exception_types, hr.errors.CancelledError):
+            except endings:
                 pass
             except Exception as error:
                 if coord:

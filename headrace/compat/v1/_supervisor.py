@@ -71,7 +71,7 @@ class Supervisor:
             self._scaffold = Scaffold(
                 self.init_op,
                 init_feed_dict,
-                init_fn and (lambda _, session: init_fn(session)),
+                (lambda _, session: init_fn(session)) if init_fn else None,
                 chosen(ready_op),
                 chosen(ready_for_local_init_op),
                 chosen(local_init_op, Scaffold.default_local_init_op),
