@@ -14,7 +14,7 @@ DOCS = Path(__file__).parent
 # that its definition's module has, or else to the page of a submodule that defines it, or to "ops".
 TOPICS = {
     "graphs": ("Graphs, tensors and gradients", ["_src.graph"]),
-    "ops": ("Ops", ["_src.graph.ops"]),
+    "ops": ("Ops", ["_src.graph.ops", "_ops"]),
     "variables": (
         "Variables and initializers",
         ["_src.graph.variable", "_src.graph.initializers"],
@@ -27,7 +27,8 @@ TOPICS = {
 
 
 def _public(module):
-    names = getattr(module, "__all__", None) or [name for name in vars(module) if name[0] != "_"]
+    present = dir(module)  # which loads the names that are deferred
+    names = getattr(module, "__all__", None) or [name for name in present if name[0] != "_"]
     return {name: getattr(module, name) for name in sorted(names, key=lambda x: (x.lower(), x))}
 
 

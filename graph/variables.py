@@ -15,7 +15,7 @@ from .graph import GraphKeys
 from .operation import Operation
 from .ops.constants import emit, integers
 from .ops.scattering import ScatterRows, checked_rows
-from .ops.state import Accumulate, AssignVariableOp, ReadVariableOp, VarHandleOp
+from .ops.state import Accumulate, AssignVariableOp, ReadVariableOp, VarHandleOp, VarIsInitializedOp
 from .primitive import Primitive
 from .scopes import get_collection, graph_of
 from .tensor import Symbolic, Tensor
@@ -151,6 +151,46 @@ class Variable(Symbolic):
         """Subtract `IndexedSlices` from their rows."""
         return scatter_sub(self, sparse_delta.indices, sparse_delta.values, name=name)
 
+    def scatter_mul(
+        self, sparse_delta: Any, use_locking: Any = None, name: str | None = None
+    ) -> Any:
+        """Multiply rows by `IndexedSlices`."""
+        return scatter_by("mul", self, sparse_delta.indices, sparse_delta.values, name)
+
+    def scatter_div(
+        self, sparse_delta: Any, use_locking: Any = None, name: str | None = None
+    ) -> Any:
+        """Divide rows by `IndexedSlices`."""
+        return scatter_by("div", self, sparse_delta.indices, sparse_delta.values, name)
+
+    def scatter_min(
+        self, sparse_delta: Any, use_locking: Any = None, name: str | None = None
+    ) -> Any:
+        """Lower rows to `IndexedSlices`."""
+        return scatter_by("min", self, sparse_delta.indices, sparse_delta.values, name)
+
+    def scatter_max(
+        self, sparse_delta: Any, use_locking: Any = None, name: str | None = None
+    ) -> Any:
+        """Raise rows to `IndexedSlices`."""
+        return scatter_by("max", self, sparse_delta.indices, sparse_delta.values, name)
+
+    def scatter_nd_update(self, indices: Any, updates: Any, name: str | None = None) -> Any:
+        """Put each update at its tuple of indices."""
+        return scatter_nd_by("update", self, indices, updates, name)
+
+    def scatter_nd_add(self, indices: Any, updates: Any, name: str | None = None) -> Any:
+        """Add each update at its tuple of indices."""
+        return scatter_nd_by("add", self, indices, updates, name)
+
+    def scatter_nd_sub(self, indices: Any, updates: Any, name: str | None = None) -> Any:
+        """Subtract each update at its tuple of indices."""
+        return scatter_nd_by("sub", self, indices, updates, name)
+
+    def is_initialized(self, name: str | None = None) -> Tensor:
+        """Whether it has a value in the session that runs this."""
+        return emit(VarIsInitializedOp(), self._handle, name=name)
+
     def _write(
         self, update: Primitive | None, values: list[Any], name: str, read_value: bool
     ) -> Any:
@@ -260,6 +300,19 @@ def scatter_sub(
 ) -> Any:
     """Subtract from rows of a variable."""
     return _scatter(True, ref, indices, ops.tensors(ref, 0)[1] - updates, name or "ScatterSub")
+
+
+def scatter_by(how: str, ref: Variable, indices: Any, updates: Any, name: str | None) -> Any:
+    return scatter_nd_by(how, ref, ops.expand_dims(integers(indices, ref), -1), updates, name)
+
+
+def scatter_nd_by(how: str, ref: Variable, indices: Any, updates: Any, name: str | None) -> Any:
+    """The write holds the whole update, so that two in one run both count."""
+    from .ops.combining import ScatterInto, numbered  # deferred
+
+    with graph_of([_variable(ref)]).as_default():
+        values = numbered(ref, integers(indices), ops.convert_to_tensor(updates, ref.dtype))
+        return ref._write(ScatterInto(how), list(values), name or f"Scatter{how.title()}", True)
 
 
 def local_variables(scope: str | None = None) -> list[Variable]:

@@ -1,6 +1,9 @@
 """headrace: a static-graph training engine with the API of TensorFlow's graph mode."""
 
+import typing as _typing
+
 from . import distribute, distributions, errors, layers, lite, losses, nn, sparse, summary, train
+from ._deferring import defer as _defer
 from ._models.loading import load
 from ._models.model import Model
 from ._models.saving import save
@@ -99,6 +102,9 @@ from .sparse import sparse_dense_matmul as sparse_tensor_dense_matmul
 from .sparse import to_dense as sparse_tensor_to_dense
 from .summary import Summary
 
+if _typing.TYPE_CHECKING:
+    from ._ops.public import *
+
 divide = truediv
 mod = floormod
 newaxis = None
@@ -110,7 +116,10 @@ def to_float(x: object, name: str | None = "ToFloat") -> Tensor:
     return cast(x, float32, name)
 
 
+_deferred, __dir__ = _defer(globals(), "headrace._ops.public")
+
+
 def __getattr__(name: str) -> object:
     if name == "onnx":  # it needs an extra, so it is imported when it is first used
         return __import__("headrace.onnx").onnx
-    raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+    return _deferred(name)

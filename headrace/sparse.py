@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ._deferring import defer
 from ._src.graph import ops
 from ._src.graph.ops.constants import emit
 from ._src.graph.ops.indexing import GatherGrad, GatherV2
@@ -20,11 +21,15 @@ __all__ = [
     "SparseTensor",
     "SparseTensorValue",
     "placeholder",
-    "reduce_sum",
     "retain",
     "sparse_dense_matmul",
     "to_dense",
 ]
+
+if TYPE_CHECKING:
+    from ._sparse.public import *
+else:
+    __getattr__, __dir__ = defer(globals(), "headrace._sparse.public")
 
 
 class SparseTensorValue(NamedTuple):
@@ -52,6 +57,28 @@ class SparseTensor(Compound):
     @property
     def dtype(self) -> dtypes.DType:
         return self.values.dtype
+
+    @property
+    def graph(self) -> Any:
+        return self.values.graph
+
+    @property
+    def op(self) -> Any:
+        return self.values.op
+
+    @classmethod
+    def from_value(cls, sparse_tensor_value: Any) -> SparseTensor:
+        """The tensor for a `SparseTensorValue`."""
+        value = sparse_tensor_value
+        if not isinstance(value, SparseTensor | SparseTensorValue):
+            raise TypeError(f"needs a SparseTensor or a SparseTensorValue, but got {value!r:.80}")
+        return value if isinstance(value, SparseTensor) else cls(*value)
+
+    def with_values(self, new_values: Any) -> SparseTensor:
+        """The same entries with other values."""
+        result = SparseTensor(self.indices, new_values, self.dense_shape)
+        result.shape = self.shape
+        return result
 
     def get_shape(self) -> TensorShape:
         return self.shape
@@ -176,8 +203,3 @@ def to_dense(
         )
         y.set_shape(sp_input.shape)
         return y
-
-
-def reduce_sum(sp_input: SparseTensor, axis: Any = None, keepdims: bool | None = None) -> Tensor:
-    """The dense sum over `axis`, or over all axes. It makes the tensor dense first."""
-    return ops.reduce_sum(to_dense(sp_input), axis, keepdims)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import headrace as hr
+import headrace._src.graph.ops.deferred  # so that the generic tests see every op
 from headrace._src.engine import fallback
 from headrace._src.engine.cuda import routes
 from headrace._src.engine.cuda.device import CudaDevice

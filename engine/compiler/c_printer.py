@@ -156,6 +156,11 @@ class Printer:
     def combined(self, statement: Accumulate | ColumnPartial, a: str, b: str) -> str:
         return call_code(statement.combine, statement.target.dtype, a, b)
 
+    def cleared(self) -> str:
+        """What a scatter's rows hold before any update."""
+        scatter = self.nest.scatter
+        return literal_code(scatter.identity) if scatter and scatter.identity else "0"
+
     def scattering(self) -> tuple[list[str], str, list[str]]:
         """Lines that find an update's row, the name of that, and lines that apply it to column `r`."""
         (statement,), scatter = self.nest.statements, self.nest.scatter
@@ -164,7 +169,7 @@ class Printer:
         compute, (update,) = self.values(statement.value.args[1:])
         cell = f"{self.names[statement.target]}[{row} * {scatter.width} + r]"
         if not scatter.replaces:
-            update = call_code(ADD.function, scatter.dtype, cell, update)
+            update = call_code(scatter.combine or ADD.function, scatter.dtype, cell, update)
         update = narrow_code(update, scatter.dtype)
         return find, row, [*compute, f"{cell} = {update};"]
 

@@ -172,7 +172,8 @@ def _scatter(nest: Nest, blocks: int) -> Body:
     find, row, apply = printer.scattering()
     find.append(f"const index its = {row} >= 0 ? (index){row} % {owners} : -1;")
     clear = (
-        f"for (index row = owner; row < {height}; row += {owners}) {out}[row * {width} + r] = 0;"
+        f"for (index row = owner; row < {height}; row += {owners}) "
+        f"{out}[row * {width} + r] = {printer.cleared()};"
     )
     look = [
         "const index c = start + lane;",

@@ -135,7 +135,9 @@ def scatter_body(nest: Nest, printer: CPrinter, threads: int) -> Body:
     height = nest.scatter.size // width
     band = ceil_div(height, threads)
     find, row, apply = printer.scattering()
-    clear = loop("at", f"bottom * {width}", [f"{out}[at] = 0;"], start=f"top * {width}")
+    clear = loop(
+        "at", f"bottom * {width}", [f"{out}[at] = {printer.cleared()};"], start=f"top * {width}"
+    )
     mine = block(f"if (top <= {row} && {row} < bottom)", ["INDEPENDENT", *loop("r", width, apply)])
     lines = [
         f"const index_t top = unit * {band}, bottom = least(top + {band}, {height});",

@@ -104,6 +104,15 @@ class ReadResizable(Primitive):
         return self.cell.spec
 
 
+class IsInitialized(ReadResizable):
+    """Asks the host whether a variable has a value."""
+
+    why_not_lowered = "only the host knows it"
+
+    def infer(self) -> Spec:
+        return Spec(dtypes.bool_, ())
+
+
 @dataclass(frozen=True)
 class WriteResizable(Primitive):
     """Replaces the array of a variable whose shape may change."""

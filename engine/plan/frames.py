@@ -20,6 +20,7 @@ from ...graph.ops.state import (
     AssignVariableOp,
     ReadVariableOp,
     VarHandleOp,
+    VarIsInitializedOp,
 )
 from ...graph.ops.tensor_arrays import ArrayRead, ArrayWrite
 from ...graph.primitive import Primitive
@@ -201,6 +202,10 @@ class FramePlanner:
         visit.writes |= self.versions.write(cell, visit.op, operands, write.update, only_if)
         return []
 
+    def _is_initialized(self, asking: VarIsInitializedOp, visit: Visit) -> Sequence[Value]:
+        cell = self._cell(visit.op.inputs[0], visit)
+        return [self.versions.is_initialized(cell, visit.op, visit.writes)]
+
     def _callback(self, callback: PyFunc, visit: Visit) -> Sequence[Value]:
         operands = self._operands(visit)
         self.versions.share_cells()
@@ -225,6 +230,7 @@ _RULES: dict[type, Callable[[FramePlanner, Any, Visit], Sequence[Value | None]]]
     ReadVariableOp: FramePlanner._read,
     AssignVariableOp: FramePlanner._assign,
     RandomState: FramePlanner._random_state,
+    VarIsInitializedOp: FramePlanner._is_initialized,
     PyFunc: FramePlanner._callback,
     Collective: FramePlanner._collective,
     **dict.fromkeys(TAPE_RULES, FramePlanner._tape_op),

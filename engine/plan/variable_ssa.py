@@ -19,7 +19,7 @@ from ...graph.ops.scattering import ScatterRows
 from ...graph.ops.views import EnsureShape
 from ...graph.primitive import Primitive
 from ...shape import dtypes
-from .cells import Cell, ReadResizable, Snapshot, Store, WriteResizable
+from .cells import Cell, IsInitialized, ReadResizable, Snapshot, Store, WriteResizable
 from .control_flow import ControlFlow, touched_variables
 from .program import Instruction, Program
 
@@ -73,6 +73,11 @@ class VariableSSA:
             self._prologue.append(self._program.instructions.pop())
             self._program.needs_initialized.append(cell)
         return history.start
+
+    def is_initialized(self, cell: Cell, op: Operation, ancestors: int) -> int:
+        self.store(ancestors)
+        asking = IsInitialized(cell)
+        return self._program.emit(asking, op, [], asking.infer())[0]
 
     def writes_so_far(self, cell: Cell) -> int:
         return self._history(cell).writes

@@ -35,7 +35,7 @@ from .runner import Runner
 from .shortcut import Shortcut, lone_segment
 from .tally import OP_BY_OP, Tally
 from .tiering import HOT_ITERATIONS, HOT_ITERATIONS_MEANWHILE, Hints, Variant
-from .variables import ReadResizable, StoreKernel, Variables, WriteResizable
+from .variables import IsInitialized, ReadResizable, StoreKernel, Variables, WriteResizable
 
 
 class Executor:
@@ -111,6 +111,8 @@ class Executor:
         match primitive:
             case cells.Store():
                 return StoreKernel(self.variables[primitive.cell], *arguments)
+            case cells.IsInitialized():
+                return IsInitialized(self.variables[primitive.cell], self.device)
             case cells.ReadResizable():
                 return ReadResizable(self.variables[primitive.cell])
             case cells.WriteResizable():

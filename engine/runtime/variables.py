@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...shape.dtypes import bool_
 from ...shape.errors import FailedPreconditionError, ResourceExhaustedError
 from ...shape.spec import Array, Spec
 from ..plan.cells import Cell
@@ -134,6 +135,17 @@ class ReadResizable(Kernel):
     def invoke(self, *values: Array) -> list[Array]:
         self._storage.check_initialized()
         return [self._storage.array]
+
+
+class IsInitialized(Kernel):
+    def __init__(self, storage: Storage, device: Device) -> None:
+        self._storage, self._device = storage, device
+
+    def prepare(self, *specs: Spec) -> list[Spec]:
+        return [Spec(bool_, ())]
+
+    def invoke(self, *values: Array) -> list[Array]:
+        return [self._device.upload(np.array(self._storage.is_initialized))]
 
 
 class WriteResizable(Kernel):

@@ -168,10 +168,10 @@ def contract(
     return Operand.stored(stage, shape)
 
 
-def scatter_stage(rows: Operand, updates: Operand, height: int, *flags: bool) -> Scatter:
+def scatter_stage(rows: Operand, updates: Operand, height: int, *options: object) -> Scatter:
     extent, width = updates.shape
     body = bundle(rows.flat(reduced(extent)), updates[reduced(extent), element(width)])
-    return shared(Scatter, height * width, updates.dtype, body, extent, width, *flags)
+    return shared(Scatter, height * width, updates.dtype, body, extent, width, *options)
 
 
 def scatter(rows: Operand, updates: Operand, height: int, replaces: bool = False) -> Operand:
@@ -180,6 +180,17 @@ def scatter(rows: Operand, updates: Operand, height: int, replaces: bool = False
     if not updates.size or not height:
         return full(shape, 0, updates.dtype)
     return Operand.stored(scatter_stage(rows, updates, height, replaces), shape)
+
+
+def scatter_reduce(
+    rows: Operand, updates: Operand, height: int, combine: ScalarFunction, identity: Expr
+) -> Operand:
+    """`scatter`, with another operation than addition."""
+    shape = height, updates.shape[1]
+    if not updates.size or not height:
+        return Operand(shape, identity)
+    stage = scatter_stage(rows, updates, height, False, False, combine, identity)
+    return Operand.stored(stage, shape)
 
 
 def assemble(shape: Shape, dtype: DType, blocks: Sequence[tuple[Operand, Shape]]) -> Operand:

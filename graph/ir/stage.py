@@ -68,6 +68,8 @@ class Scatter(Stage):
     width: int
     replaces: bool = False
     is_in_place: bool = False  # it starts from what its target holds
+    combine: ScalarFunction | None = None  # in place of adding
+    identity: Expr | None = None  # in place of the zeros
 
 
 @dataclass(frozen=True, eq=False)

@@ -149,7 +149,12 @@ def top_k(input: Any, k: Any = 1, sorted: bool = True, name: str | None = None) 
     """The `k` largest along the last axis, in falling order, and their positions."""
     with name_scope(name, "TopKV2", [input, k]):
         x = convert_to_tensor(input)
-        rest = known_rank(x, "top_k") - 1
+        if x.dims is None:
+            sizes = ops.shape(x)
+            found = top_k(ops.reshape(x, [ops.reduce_prod(sizes[:-1]), sizes[-1]]), k)
+            shape = ops.concat([sizes[:-1], ops.shape(found.values)[1:]], 0)
+            return TopK(*[ops.reshape(part, shape) for part in found])
+        rest = len(x.dims) - 1
         indices = ops.slice(argsort(x, -1, "DESCENDING"), [0] * (rest + 1), [*[-1] * rest, k])
         return TopK(take_along(x, indices), indices)
 

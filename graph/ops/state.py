@@ -49,6 +49,18 @@ class ReadVariableOp(Primitive):
         return [vjp.dy]
 
 
+@primitive()
+class VarIsInitializedOp(Primitive):
+    """Whether the variable has a value in this session. It does not read that value."""
+
+    @property
+    def is_stateful(self) -> bool:
+        return True
+
+    def infer(self, variable: Spec) -> Spec:
+        return Spec(dtypes.bool_, ())
+
+
 def _check_write(variable: Spec, value: Spec) -> None:
     if value.dtype is not variable.dtype or not algebra.compatible(variable.shape, value.shape):
         raise ShapeError(f"needs a value of {variable}, but got {value}")

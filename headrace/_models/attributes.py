@@ -142,6 +142,8 @@ def _conforms(value: Any, hint: Any) -> bool:
 
 def decode_primitive(record: Mapping[str, Any], fetch: Callable[[str, Any], Any]) -> Primitive:
     """Attributes are held to their declared types, since they decide what code is generated."""
+    if record["type"] not in OPS:
+        from .._src.graph.ops import deferred  # noqa: F401
     kind: Any = OPS.get(record["type"])
     if kind is None or kind in RUNS_PYTHON:
         raise ValueError(f"there is no op type {record['type']!r}")

@@ -1,5 +1,8 @@
 """Layers, which make their own variables. Each is a class, and a function that makes one and calls it."""
 
+import typing as _typing
+
+from .._deferring import defer as _defer
 from .._src.graph.layer import Layer
 from ._convolution import (
     AveragePooling1D,
@@ -13,6 +16,11 @@ from ._convolution import (
 )
 from ._core import BatchNormalization, Dense, Dropout, Flatten
 from ._functions import as_function as _as_function
+
+if _typing.TYPE_CHECKING:
+    from ._volumes import *
+else:
+    __getattr__, __dir__ = _defer(globals(), "headrace.layers._volumes")
 
 dense = _as_function(Dense, "dense")
 dropout = _as_function(Dropout, "dropout")

@@ -37,6 +37,12 @@ class _Sliding(Configured):
     def _channels(self, input_shape: Any) -> int:
         return self._size(input_shape.with_rank(self.rank + 2), -1 if self._layout == "NHWC" else 1)
 
+    def _padding(self, kernel_size: Any, dilations: list[int]) -> Any:
+        if self.padding.upper() != "CAUSAL" or self.rank != 1:
+            return self.padding.upper()
+        before = (self._sizes(kernel_size)[0] - 1) * dilations[1]
+        return [[before if axis == "W" else 0, 0] for axis in self._layout]
+
     def _on_images(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         axis = self._layout.index("H")
         return (
@@ -72,10 +78,7 @@ class _Convolution(_Sliding, Biased):
     def call(self, inputs: Tensor) -> Tensor:
         kernel = self.kernel if self.rank == 2 else self.kernel[None]
         strides, dilations = self._pair(self.strides), self._pair(self.dilation_rate)
-        padding: Any = self.padding.upper()
-        if padding == "CAUSAL" and self.rank == 1:
-            before = (self._sizes(self.kernel_size)[0] - 1) * dilations[1]
-            padding = [[before if axis == "W" else 0, 0] for axis in self._layout]
+        padding = self._padding(self.kernel_size, dilations)
         y = self._on_images(
             lambda x: nn.conv2d(x, kernel, strides, padding, True, self._layout, dilations), inputs
         )
@@ -120,16 +123,20 @@ class Conv2DTranspose(_Sliding, Biased):
         )
         self._add_bias(int(self.filters))
 
+    def _enlarged(self, inputs: Tensor, layout: str) -> list[Any]:
+        """The shape of the result."""
+        sizes: dict[str, Any] = dict(
+            zip(layout, ops.unstack(ops.shape(inputs), len(layout)), strict=True)
+        )
+        windows = zip(self._sizes(self.kernel_size), self._sizes(self.strides), strict=True)
+        for axis, (taps, stride) in zip("DHW"[-self.rank :], windows, strict=True):
+            extra = max(taps - stride, 0) if self.padding.upper() == "VALID" else 0
+            sizes[axis] = sizes[axis] * stride + extra
+        return list((sizes | {"C": int(self.filters)}).values())
+
     def call(self, inputs: Tensor) -> Tensor:
         strides, padding = self._sizes(self.strides), self.padding.upper()
-        sizes: dict[str, Any] = dict(
-            zip(self._layout, ops.unstack(ops.shape(inputs), 4), strict=True)
-        )
-        for axis, taps, stride in zip("HW", self._sizes(self.kernel_size), strides, strict=True):
-            sizes[axis] = sizes[axis] * stride + (
-                max(taps - stride, 0) if padding == "VALID" else 0
-            )
-        shape = list((sizes | {"C": int(self.filters)}).values())
+        shape = self._enlarged(inputs, self._layout)
         y = nn.conv2d_transpose(inputs, self.kernel, shape, strides, padding, self._layout)
         return self._finish(y, self._layout)
 
@@ -166,7 +173,9 @@ class SeparableConv2D(_Sliding, Biased):
             "depthwise", [*self._sizes(self.kernel_size), channels, copies], "depthwise_kernel"
         )
         self.pointwise_kernel = self._weight(
-            "pointwise", [1, 1, channels * copies, int(self.filters)], "pointwise_kernel"
+            "pointwise",
+            [*[1] * self.rank, channels * copies, int(self.filters)],
+            "pointwise_kernel",
         )
         self._add_bias(int(self.filters))
 

@@ -1,5 +1,8 @@
 """Activations, losses, convolutions, recurrent networks and other pieces of neural networks."""
 
+import typing as _typing
+
+from .._deferring import defer as _defer
 from .._src.graph.ops import scaled_dot_product_attention, sigmoid, tanh, top_k
 from .._src.graph.ops.images import (
     atrous_conv2d,
@@ -44,5 +47,10 @@ from ._functions import (
 )
 from ._raw_rnn import raw_rnn
 from ._rnn import bidirectional_dynamic_rnn, dynamic_rnn, static_bidirectional_rnn, static_rnn
+
+if _typing.TYPE_CHECKING:
+    from ._deferred import *
+else:
+    __getattr__, __dir__ = _defer(globals(), "headrace.nn._deferred")
 
 lrn = local_response_normalization

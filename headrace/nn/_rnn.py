@@ -8,7 +8,6 @@ from typing import Any
 from .._src.function.sweeping import sweep
 from .._src.function.tensor_array import TensorArray
 from .._src.graph import nest, ops
-from .._src.graph.ops.views import known_rank
 from .._src.graph.tensor import Tensor
 from .._src.graph.variable_scopes import variable_scope
 from .._src.shape import dtypes
@@ -64,7 +63,11 @@ def static_rnn(
 
 def _swapped(x: Any) -> Tensor:
     x = ops.convert_to_tensor(x)
-    return ops.transpose(x, [1, 0, *range(2, known_rank(x, "dynamic_rnn"))])
+    if x.dims is not None:
+        return ops.transpose(x, [1, 0, *range(2, len(x.dims))])
+    sizes = ops.shape(x)
+    rows = ops.reshape(x, [sizes[0], sizes[1], ops.reduce_prod(sizes[2:])])
+    return ops.reshape(_swapped(rows), ops.concat([sizes[1::-1], sizes[2:]], 0))
 
 
 def dynamic_rnn(

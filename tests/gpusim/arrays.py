@@ -6,6 +6,7 @@ import math
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from headrace._src.graph.ops import deferred  # noqa: F401 (its ufuncs are wanted too)
 from headrace._src.graph.ops.elementwise import Pointwise
 from headrace._src.graph.primitive import OPS
 

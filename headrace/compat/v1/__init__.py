@@ -7,13 +7,23 @@ import headrace as _hr
 
 from ..._src.graph import initializers as _initializers
 from ..._src.graph.ops import arithmetic as _arithmetic
-from . import _contrib_layers, _contrib_training, _flags, _legacy, _mnist
+from . import (
+    _contrib_layers,
+    _contrib_training,
+    _flags,
+    _legacy,
+    _metrics,
+    _metrics_binary,
+    _metrics_ranking,
+    _mnist,
+    _ops,
+)
 from ._namespaces import namespace as _namespace
 from ._namespaces import public_names as _public_names
 from ._namespaces import refuse as _refuse
 
 _this = _sys.modules[__name__]
-globals().update(_public_names(_hr))
+globals().update(_public_names(_hr), **_ops.TOP)
 
 
 def __getattr__(name: str) -> _Any:
@@ -53,7 +63,12 @@ errors, layers, losses, distributions = (
     _namespace(name, getattr(_hr, name)) for name in ("errors", "layers", "losses", "distributions")
 )
 summary = _namespace("summary", _hr.summary, Summary=_hr.Summary)
-sparse = _namespace("sparse", _hr.sparse, matmul=_hr.sparse.sparse_dense_matmul)
+sparse = _namespace("sparse", _hr.sparse, matmul=_hr.sparse.sparse_dense_matmul, **_ops.SPARSE)
+bitwise = _namespace("bitwise", _hr.bitwise)
+manip = _namespace(
+    "manip",
+    **_pick("batch_to_space_nd gather_nd reshape reverse roll scatter_nd space_to_batch_nd tile"),
+)
 nn = _namespace(
     "nn",
     _hr.nn,
@@ -61,6 +76,7 @@ nn = _namespace(
     fused_batch_norm=_legacy.fused_batch_norm,
     max_pool2d=_hr.nn.max_pool,
     avg_pool2d=_hr.nn.avg_pool,
+    **_ops.NN,
 )
 train = _namespace(
     "train",
@@ -71,6 +87,8 @@ train = _namespace(
 )
 math = _namespace(
     "math",
+    **_ops.MATH,
+    special=_namespace("math.special", **_pick("bessel_i0 bessel_i0e bessel_i1 bessel_i1e")),
     **{name: getattr(_hr, name) for name in _arithmetic.__all__ if not name.startswith("where")},
     **_pick(
         """argmax argmin atanh cosh count_nonzero cumsum divide divide_no_nan log_sigmoid mod
@@ -94,6 +112,7 @@ math = _namespace(
 linalg = _namespace(
     "linalg",
     **_pick("einsum eye global_norm matmul matrix_transpose norm tensordot trace"),
+    LinearOperatorLowerTriangular=_ops.LinearOperatorLowerTriangular,
     band_part=_hr.matrix_band_part,
     diag=_hr.matrix_diag,
     diag_part=_hr.matrix_diag_part,
@@ -109,6 +128,7 @@ random = _namespace(
     normal=_hr.random_normal,
     uniform=_hr.random_uniform,
     shuffle=_hr.random_shuffle,
+    **_ops.SAMPLERS,
 )
 initializers = _namespace(
     "initializers",
@@ -126,12 +146,10 @@ dtypes = _namespace(
         "DType as_dtype cast bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8"
     ),
 )
-debugging = _namespace(
-    "debugging", **_pick("Assert assert_equal check_numerics is_finite is_inf is_nan")
-)
+debugging = _namespace("debugging", **_ops.DEBUGGING)
 nest = _namespace("nest", flatten=_legacy.flatten, map_structure=_legacy.map_structure)
 image = _namespace("image", resize_nearest_neighbor=_legacy.resize_nearest_neighbor)
-metrics = _namespace("metrics", accuracy=_legacy.accuracy, mean=_legacy.mean)
+metrics = _namespace("metrics", _metrics, _metrics_binary, _metrics_ranking)
 test = _namespace("test", is_gpu_available=_legacy.is_gpu_available)
 gfile = _namespace("gfile", **_legacy.FILES)
 logging = _namespace("logging", **_legacy.logging_members())

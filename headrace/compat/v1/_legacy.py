@@ -142,34 +142,6 @@ def fused_batch_norm(
         return y, hr.identity(mean), hr.identity(reported)
 
 
-def accuracy(
-    labels: Any, predictions: Any, weights: Any = None, name: str | None = None
-) -> tuple[hr.Tensor, hr.Tensor]:
-    """The share of right predictions so far, and an op that counts a batch in and gives the new share."""
-    labels, predictions = hr.convert_to_tensor(labels), hr.convert_to_tensor(predictions)
-    ranks = [len(x.dims) for x in (labels, predictions) if x.dims is not None]
-    if len(ranks) == 2 and ranks[0] != ranks[1]:  # a last axis of 1 that the other lacks is dropped
-        labels, predictions = (
-            hr.squeeze(x, -1) if x.shape.rank == max(ranks) else x for x in (labels, predictions)
-        )
-    predictions.shape.assert_is_compatible_with(labels.shape)
-    return mean(hr.equal(hr.cast(predictions, labels.dtype), labels), weights, name or "accuracy")
-
-
-def mean(values: Any, weights: Any = None, name: str | None = None) -> tuple[hr.Tensor, hr.Tensor]:
-    """The mean so far, and an op that counts a batch in and gives the new mean."""
-    with hr.variable_scope(name, "mean"):
-        keys = [hr.GraphKeys.LOCAL_VARIABLES, hr.GraphKeys.METRIC_VARIABLES]
-        total, count = (hr.Variable(0.0, False, keys, name=label) for label in ("total", "count"))
-        values = hr.to_float(values)
-        weights = hr.broadcast_to(hr.to_float(1 if weights is None else weights), hr.shape(values))
-        after = (
-            total.assign_add(hr.reduce_sum(values * weights)),
-            count.assign_add(hr.reduce_sum(weights)),
-        )
-        return hr.divide_no_nan(total, count), hr.divide_no_nan(*after)
-
-
 def resize_nearest_neighbor(images: Any, size: Any, *, name: str | None = None) -> hr.Tensor:
     """NHWC images at another height and width."""
     for axis in (1, 2):

@@ -12,7 +12,8 @@ ROOT = "headrace.compat.v1"
 
 
 def public_names(module: ModuleType) -> dict[str, Any]:
-    names = getattr(module, "__all__", None) or [name for name in vars(module) if name[0] != "_"]
+    present = dir(module)  # which loads the names that are deferred
+    names = getattr(module, "__all__", None) or [name for name in present if name[0] != "_"]
     return {name: getattr(module, name) for name in names}
 
 

@@ -1,0 +1,1 @@
+"""The ops on sparse tensors that are imported when first used."""
