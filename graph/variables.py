@@ -189,6 +189,11 @@ class Variable(Symbolic):
 
     def is_initialized(self, name: str | None = None) -> Tensor:
         """Whether it has a value in the session that runs this."""
+        if graph_of([self._handle]).outer:
+            raise ValueError(
+                f"a branch, a loop or a function cannot ask whether '{self.name}' is initialized; "
+                "ask outside, and use the answer inside"
+            )
         return emit(VarIsInitializedOp(), self._handle, name=name)
 
     def _write(

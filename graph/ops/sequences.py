@@ -145,18 +145,25 @@ class TopK(NamedTuple):
     indices: Tensor
 
 
-def top_k(input: Any, k: Any = 1, sorted: bool = True, name: str | None = None) -> TopK:
+def top_k(
+    input: Any,
+    k: Any = 1,
+    sorted: bool = True,
+    name: str | None = None,
+    index_type: Any = dtypes.int32,
+) -> TopK:
     """The `k` largest along the last axis, in falling order, and their positions."""
     with name_scope(name, "TopKV2", [input, k]):
         x = convert_to_tensor(input)
         if x.dims is None:
             sizes = ops.shape(x)
-            found = top_k(ops.reshape(x, [ops.reduce_prod(sizes[:-1]), sizes[-1]]), k)
+            rows = ops.reshape(x, [ops.reduce_prod(sizes[:-1]), sizes[-1]])
+            found = top_k(rows, k, index_type=index_type)
             shape = ops.concat([sizes[:-1], ops.shape(found.values)[1:]], 0)
             return TopK(*[ops.reshape(part, shape) for part in found])
         rest = len(x.dims) - 1
         indices = ops.slice(argsort(x, -1, "DESCENDING"), [0] * (rest + 1), [*[-1] * rest, k])
-        return TopK(take_along(x, indices), indices)
+        return TopK(take_along(x, indices), ops.cast(indices, index_type))
 
 
 def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:

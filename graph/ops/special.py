@@ -65,7 +65,7 @@ def _digamma(x: Real) -> Real:
     y = log(z) - 0.5 / z - series - sum([1 / (a + n) for n in range(1, _SHIFT)], 1 / a)
     angle = math.pi * (x - rint(x))
     mirrored = where(angle.equals(0), math.nan, y - math.pi * cos(angle) / sin(angle))
-    return where(x <= 0, mirrored, y)
+    return where(x < 0, mirrored, y)
 
 
 def _zeta_of_positive(s: Real, q: Real) -> Real:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._src.function.scanning import foldl
@@ -11,6 +11,8 @@ from .._src.graph.ops.constants import emit, integers, static_int, static_ints
 from .._src.graph.ops.indexing import GatherV2
 from .._src.graph.ops.scans import Cummin
 from .._src.graph.ops.searching import SearchSorted
+from .._src.graph.ops.sequences import take_along
+from .._src.graph.scopes import name_scope
 from .._src.graph.tensor import Compound, Symbolic, Tensor
 from .._src.shape import algebra, dtypes
 from .._src.shape.tensor_shape import TensorShape, as_dims
@@ -18,9 +20,9 @@ from ..sparse import SparseTensor, to_dense
 from .common import as_integers, checked, index_type, scoped
 
 __all__ = [
-    "broadcast_dynamic_shape", "broadcast_static_shape", "edit_distance", "identity_n",
+    "approx_max_k", "approx_min_k", "broadcast_dynamic_shape", "broadcast_static_shape", "edit_distance", "identity_n",
     "invert_permutation", "is_tensor", "parallel_stack", "repeat", "roll", "searchsorted",
-    "shape_n", "unravel_index",
+    "shape_n", "strided_slice", "unravel_index",
 ]  # fmt: skip
 
 
@@ -60,6 +62,50 @@ def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
     x, y = (ops.concat([ops.ones([rank - ops.size(v)], v.dtype), v], 0) for v in (x, y))
     fits = ops.equal(x, y) | ops.equal(x, 1) | ops.equal(y, 1)
     return checked(ops.where_v2(ops.equal(x, 1), y, x), fits, "the shapes do not broadcast")
+
+
+@scoped
+def strided_slice(
+    input_: Any,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    name: str | None = None,
+) -> Tensor:
+    """`input_[begin[0]:end[0]:strides[0], ...]`.
+
+    Bit i of a mask leaves out item i's begin or end, or makes the item `...`, None or a plain index.
+    """
+
+    def entries(vector: Any) -> list[Any]:
+        x = integers(vector)
+        return ops.unstack(x) if x.spec.constant is None else list(x.spec.constant.tolist())
+
+    starts, stops = entries(begin), entries(end)
+    steps = [1] * len(starts) if strides is None else entries(strides)
+    if not len(starts) == len(stops) == len(steps):
+        raise ValueError("begin, end and strides must have one length")
+
+    def item(n: int) -> Any:
+        for mask, special in (
+            (ellipsis_mask, ...),
+            (new_axis_mask, None),
+            (shrink_axis_mask, starts[n]),
+        ):
+            if mask >> n & 1:
+                return special
+        return slice(
+            None if begin_mask >> n & 1 else starts[n],
+            None if end_mask >> n & 1 else stops[n],
+            steps[n],
+        )
+
+    return ops.subscript(input_, tuple(map(item, range(len(starts)))))
 
 
 @scoped
@@ -108,6 +154,31 @@ def searchsorted(
     ]
     found = emit(SearchSorted(side == "right"), *matrices)
     return ops.cast(ops.reshape(found, ops.shape(wanted)), index_type(out_type))
+
+
+def _extremes(direction: str, doc: str) -> Callable[..., tuple[Tensor, Tensor]]:
+    def function(
+        operand: Any,
+        k: int,
+        reduction_dimension: int = -1,
+        recall_target: float = 0.95,
+        reduction_input_size_override: int = -1,
+        aggregate_to_topk: bool = True,
+        name: str | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        with name_scope(name, "ApproxTopK", [operand]):
+            x, axis = ops.convert_to_tensor(operand), reduction_dimension
+            indices = ops.gather(ops.argsort(x, axis, direction), ops.range(k), axis=axis)
+            return take_along(x, indices, axis), indices
+
+    function.__doc__ = (
+        f"The `k` {doc} along an axis, and their positions. It is exact, which meets any target."
+    )
+    return function
+
+
+approx_max_k = _extremes("DESCENDING", "largest")
+approx_min_k = _extremes("ASCENDING", "smallest")
 
 
 @scoped

@@ -88,18 +88,23 @@ def lbeta(x: Any, name: str | None = None) -> Tensor:
     return ops.reduce_sum(lgamma(x), -1) - lgamma(ops.reduce_sum(x, -1))
 
 
+def _times_unless_zero(x: Tensor, y: Tensor) -> Tensor:
+    """Only a y that would spoil the zero is hidden, so that x keeps its gradient at 0."""
+    return x * ops.where_v2(ops.equal(x, 0) & ~ops.is_finite(y), 0, y)
+
+
 @scoped
 def xlogy(x: Any, y: Any, name: str | None = None) -> Tensor:
     """x * log(y), or 0 where x is 0."""
     x, y = ops.tensors(x, y)
-    return ops.where_v2(ops.equal(x, 0), 0, x * ops.log(y))
+    return _times_unless_zero(x, ops.log(y))
 
 
 @scoped
 def xlog1py(x: Any, y: Any, name: str | None = None) -> Tensor:
     """x * log1p(y), or 0 where x is 0."""
     x, y = ops.tensors(x, y)
-    return ops.where_v2(ops.equal(x, 0), 0, x * ops.log1p(y))
+    return _times_unless_zero(x, ops.log1p(y))
 
 
 @scoped
@@ -113,7 +118,7 @@ def xdivy(x: Any, y: Any, name: str | None = None) -> Tensor:
 def multiply_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
     """x * y, or 0 where y is 0, even if x is infinite or NaN."""
     x, y = ops.tensors(x, y)
-    return ops.where_v2(ops.equal(y, 0) & ~ops.is_finite(x), 0, x) * y
+    return _times_unless_zero(y, x)
 
 
 def reciprocal_no_nan(x: Any, name: str | None = None) -> Tensor:
@@ -211,8 +216,8 @@ def cumprod(
 def cumulative_logsumexp(
     x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
 ) -> Tensor:
-    """log(cumsum(exp(x))), without overflow. With `exclusive`, the first is the lowest float."""
+    """log(cumsum(exp(x))), without overflow. With `exclusive`, the first is -inf."""
     x = ops.convert_to_tensor(x)
     if not x.dtype.is_floating:
         raise TypeError(f"cumulative_logsumexp needs floats, but got {x.dtype}")
-    return _running(scans.CumulativeLogsumexp, x, axis, exclusive, reverse, x.dtype.min)
+    return _running(scans.CumulativeLogsumexp, x, axis, exclusive, reverse, -math.inf)

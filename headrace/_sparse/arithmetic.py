@@ -34,7 +34,7 @@ def _merged(
 
 
 def add(a: Any, b: Any, threshold: Any = None, thresh: Any = None) -> Any:
-    """a + b, which is dense if either is. A sparse sum drops entries of less than `threshold`."""
+    """a + b, which is dense if either is. Sparse entries that cancel to under `threshold` are dropped."""
     threshold = either("threshold", threshold, "thresh", thresh)
     a, b = (b, a) if isinstance(b, SparseTensor | SparseTensorValue) else (a, b)
     a = as_sparse(a)
@@ -45,8 +45,14 @@ def add(a: Any, b: Any, threshold: Any = None, thresh: Any = None) -> Any:
             places = numbers(a.indices, sizes)[:, None]
             total = ops.tensor_scatter_nd_add(ops.reshape(dense, [-1]), places, a.values)
             return ops.reshape(total, ops.shape(dense))
-        result = _merged(ops.add, as_sparse(b), a)
-        return result if threshold is None else retain(result, ~(abs(result.values) < threshold))
+        b = as_sparse(b)
+        result = _merged(ops.add, b, a)
+        if threshold is None:
+            return result
+        counts = _merged(
+            ops.add, *[x.with_values(ops.ones_like(x.values, dtypes.int32)) for x in (a, b)]
+        )
+        return retain(result, ~((counts.values > 1) & (abs(result.values) < threshold)))
 
 
 @scoped

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._ops.common import as_integers, scoped
+from .._ops.common import as_integers, checked, scoped
 from .._src.graph import ops
 from .._src.graph.gradients import backpropagate
 from .._src.graph.ops.constants import either, emit
@@ -45,6 +45,9 @@ def conv3d(
     # The planes that a window covers become the channels of one image, for one large product.
     span = (taps - 1) * gap + 1
     x = ops.pad(x, [[0, 0], list(margins(ops.shape(x)[1], span, stride, padding)), *[[0, 0]] * 3])
+    x = checked(
+        x, ops.shape(x)[1] + stride >= span, f"a window that spans {span} does not fit the depth"
+    )
     planes = ops.concat(
         [x[:, n * gap : n * gap + 1 - span or None : stride] for n in range(taps)], -1
     )

@@ -20,6 +20,7 @@ from ._functions import log_softmax
 
 __all__ = [
     "collapse_repeated", "ctc_beam_search_decoder", "ctc_greedy_decoder", "ctc_loss", "ctc_loss_v2",
+    "ctc_unique_labels",
 ]  # fmt: skip
 
 _NEVER = -1e30  # the logarithm of 0, kept finite so that no gradient is NaN
@@ -74,6 +75,18 @@ def collapse_repeated(
     keep = _is_change(labels) & ops.sequence_mask(lengths, ops.shape(labels)[1])
     merged, counts = _padded(_packed(labels, keep), ops.shape(labels)[0])
     return merged, ops.cast(counts, lengths.dtype)
+
+
+@scoped
+def ctc_unique_labels(labels: Any, name: str | None = None) -> tuple[Tensor, Tensor]:
+    """`unique` of each row, with the values padded by zeros."""
+    x = ops.ensure_shape(as_integers(labels, int64), [None, None])
+    firsts = ops.argmax(ops.cast(ops.equal(x[:, :, None], x[:, None]), int32), 2)
+    is_first = ops.equal(firsts, ops.range(ops.shape(x)[1], dtype=int64))
+    places = ops.gather(ops.cumsum(ops.cast(is_first, int64), 1) - 1, firsts, batch_dims=1)
+    rows = ops.range(ops.shape(x)[0], dtype=int64)[:, None] + ops.zeros_like(x)
+    values = ops.tensor_scatter_nd_update(ops.zeros_like(x), ops.stack([rows, places], 2), x)
+    return values, ops.cast(places, int32)
 
 
 def _loss(

@@ -16,11 +16,12 @@ from .._src.graph import ops
 from .._src.graph.ops.constants import emit
 from .._src.graph.ops.scattering import LastOccurrence
 from .._src.graph.tensor import Tensor
+from .._src.graph.variables import Variable, scatter_add
 from .._src.shape.dtypes import float32, float64, int32, int64
 
 __all__ = [
     "all_candidate_sampler", "compute_accidental_hits", "fixed_unigram_candidate_sampler",
-    "log_uniform_candidate_sampler", "uniform_candidate_sampler",
+    "learned_unigram_candidate_sampler", "log_uniform_candidate_sampler", "uniform_candidate_sampler",
 ]  # fmt: skip
 
 
@@ -171,6 +172,39 @@ def fixed_unigram_candidate_sampler(
         lambda u: searchsorted(bounds, u, "right"),
         lambda ids: ops.gather(chances, ids),
         true_matrix(true_classes, num_true),
+        num_sampled,
+        unique,
+        range_max,
+        seed,
+    )
+
+
+@scoped
+def learned_unigram_candidate_sampler(
+    true_classes: Any,
+    num_true: int,
+    num_sampled: int,
+    unique: bool,
+    range_max: int,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Candidates:
+    """`uniform_candidate_sampler` by one more than how often each class was true in earlier runs.
+
+    The counts are a global variable, so they must be initialized, and a `Saver` keeps them.
+    """
+    true = true_matrix(true_classes, num_true)
+    tally = Variable(lambda: ops.ones([range_max], float64), False, name="counts")
+    counts = tally.read_value()
+    with true.graph.control_dependencies([counts]):
+        learning = scatter_add(tally, true, 1.0)
+    with true.graph.control_dependencies([learning]):
+        counts = ops.identity(counts)
+    totals = ops.cumsum(counts)
+    return _sample(
+        lambda u: searchsorted(totals, u * totals[-1], "right"),
+        lambda ids: ops.gather(counts, ids) / totals[-1],
+        true,
         num_sampled,
         unique,
         range_max,

@@ -66,4 +66,5 @@ def _knows_more_sizes(actual, expected):
     """Static shapes must be at least as good as TensorFlow's. The real shape stands before the bar."""
     if not (isinstance(actual, str) and isinstance(expected, str) and "|" in expected):
         return False
-    return re.fullmatch(re.escape(expected).replace("None", r"(None|\d+)"), actual) is not None
+    pattern = re.escape(expected).replace(r"\?", r"(\?|\[.*\])").replace("None", r"(None|\d+)")
+    return re.fullmatch(pattern, actual) is not None

@@ -49,7 +49,7 @@ executing_eagerly = _legacy.executing_eagerly
 half, double = _hr.float16, _hr.float64
 to_double, to_int32, to_int64 = map(_legacy.caster, (_hr.float64, _hr.int32, _hr.int64))
 div_no_nan, realdiv, floor_div, rint = _hr.divide_no_nan, _hr.truediv, _hr.floordiv, _hr.round
-scalar_mul, accumulate_n, numpy_function = _hr.multiply, _hr.add_n, _hr.py_func
+numpy_function = _hr.py_func
 tensor_scatter_update, tensor_scatter_add = _hr.tensor_scatter_nd_update, _hr.tensor_scatter_nd_add
 initialize_all_variables = _hr.global_variables_initializer
 initialize_local_variables = _hr.local_variables_initializer
@@ -93,7 +93,7 @@ math = _namespace(
     **_pick(
         """argmax argmin atanh cosh count_nonzero cumsum divide divide_no_nan log_sigmoid mod
         reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean reduce_min reduce_prod
-        reduce_std reduce_sum reduce_variance scalar_mul segment_sum sinh tan unsorted_segment_mean
+        reduce_std reduce_sum reduce_variance segment_sum sinh tan unsorted_segment_mean
         unsorted_segment_sum"""
     ),
     **{

@@ -122,19 +122,23 @@ def average_precision_at_k(
     updates_collections: Any = None,
     name: str | None = None,
 ) -> Metric:
-    """The mean over rows of the precisions at each right one of the top `k`. Labels that are no class are dropped."""
+    """The mean over rows of the precisions at each right one of the top `k`."""
     if k < 1:
         raise ValueError(f"k must be 1 or more, but is {k}")
     with hr.name_scope(name, _suffixed("average_precision", k)):
         top = hr.cast(hr.nn.top_k(predictions, k).indices, hr.int64)
-        labels, present = _sets(labels, top)
+        given, (labels, present) = labels, _sets(labels, top)
+        if isinstance(
+            given, hr.SparseTensor | hr.SparseTensorValue
+        ):  # only then do repeats count once
+            present = _is_first(labels, present)
         present &= (labels >= 0) & (labels < hr.shape(predictions, out_type=hr.int64)[-1])
         is_right = hr.cast(_is_in(top, labels, present[..., None, :]), hr.float64)
         precisions = hr.cumsum(is_right, -1) / hr.range(1, k + 1, dtype=hr.float64)
         relevant = hr.minimum(hr.count_nonzero(present, -1, dtype=hr.float64), k)
         averages = hr.reduce_sum(precisions * is_right, -1) / relevant
         amounts = {
-            "max": _total(hr.ones_like(averages), weights),
+            "max_1": _total(hr.ones_like(averages), weights),
             "total": _total(averages, weights),
         }
         return streamed(

@@ -13,8 +13,10 @@ from ..._ops.common import as_integers, checked, index_type, scoped
 from ..._sparse.conversions import at_ids, is_among
 from ..._sparse.entries import numbers
 from ..._src.graph import variables
-from ..._src.graph.ops.constants import either
+from ..._src.graph.ops.constants import either, emit, tensors
+from ..._src.graph.ops.images import _sliding, _window
 from ..._src.graph.ops.views import known_rank
+from ..._src.graph.ops.windows import Windows
 from ...nn._convolutions import transposed
 from ...nn._layouts import Layout
 
@@ -194,6 +196,69 @@ def _of_any_rank(kind: str) -> Callable[..., hr.Tensor]:
     return pool
 
 
+@scoped
+def extract_image_patches(
+    images: Any,
+    ksizes: Any = None,
+    strides: Any = None,
+    rates: Any = None,
+    padding: Any = None,
+    name: str | None = None,
+    sizes: Any = None,
+) -> hr.Tensor:
+    """Each window of NHWC images, with its rows, columns and channels on the last axis."""
+    x = hr.convert_to_tensor(images)
+    windows = Windows(
+        _window(either("sizes", sizes, "ksizes", ksizes), "NHWC"),
+        _sliding(strides, padding, rates, "NHWC"),
+    )
+    patches = emit(windows, x, hr.zeros([], x.dtype))
+    *outer, taps, channels = hr.unstack(hr.shape(patches))
+    return hr.reshape(patches, [*outer, taps * channels])
+
+
+@scoped
+def accumulate_n(
+    inputs: Any, shape: Any = None, tensor_dtype: Any = None, name: str | None = None
+) -> hr.Tensor:
+    return hr.ensure_shape(hr.convert_to_tensor(hr.add_n(inputs), tensor_dtype), shape)
+
+
+def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
+    """`IndexedSlices` stay so."""
+    hr.convert_to_tensor(scalar).shape.assert_has_rank(0)
+    if isinstance(x, hr.IndexedSlices):
+        return x.with_values(hr.multiply(scalar, x.values, name))
+    return hr.multiply(scalar, x, name)
+
+
+@scoped
+def clip_by_average_norm(t: Any, clip_norm: Any, name: str | None = None) -> hr.Tensor:
+    x = hr.convert_to_tensor(t)
+    clipped: hr.Tensor = hr.clip_by_norm(x, clip_norm * hr.cast(hr.size(x), x.dtype))
+    return clipped
+
+
+@scoped
+def cross(a: Any, b: Any, name: str | None = None) -> hr.Tensor:
+    """The cross products of vectors of three along the last axis."""
+    (x, y, z), (u, v, w) = (hr.unstack(vector, 3, -1) for vector in tensors(a, b))
+    return hr.stack([y * w - z * v, z * u - x * w, x * v - y * u], -1)
+
+
+def sparse_matmul(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    name: str | None = None,
+) -> hr.Tensor:
+    """The float32 product of dense matrices. That they have many zeros is a hint."""
+    return hr.matmul(hr.to_float(a), hr.to_float(b), transpose_a, transpose_b, name=name)
+
+
 def relu_layer(x: Any, weights: Any, biases: Any, name: str | None = None) -> hr.Tensor:
     return hr.nn.relu(hr.nn.xw_plus_b(x, weights, biases), name)
 
@@ -262,6 +327,13 @@ TOP = {
     "batch_gather": batch_gather,
     "batch_scatter_update": batch_scatter_update,
     "is_variable_initialized": is_variable_initialized,
+    "accumulate_n": accumulate_n,
+    "clip_by_average_norm": clip_by_average_norm,
+    "cross": cross,
+    "extract_image_patches": extract_image_patches,
+    "lin_space": hr.linspace,
+    "scalar_mul": scalar_mul,
+    "sparse_matmul": sparse_matmul,
     "reverse_v2": hr.reverse,
     "setdiff1d": setdiff1d,
     "sparse_to_dense": sparse_to_dense,
@@ -270,12 +342,14 @@ TOP = {
 }
 MATH = {
     **_from(hr, " ".join([*maths.__all__, *segments.__all__, *incomplete.__all__])),
-    **_from(hr, "bincount confusion_matrix invert_permutation"),
-    "accumulate_n": hr.add_n,
+    **_from(hr, "approx_max_k approx_min_k bincount confusion_matrix invert_permutation"),
+    "accumulate_n": accumulate_n,
+    "scalar_mul": scalar_mul,
     "rint": hr.round,
     "softsign": hr.nn.softsign,
 }
 NN = {
+    **_from(hr, "approx_max_k approx_min_k"),
     "avg_pool_v2": _of_any_rank("avg"),
     "max_pool_v2": _of_any_rank("max"),
     "conv2d_backprop_filter": conv2d_backprop_filter,

@@ -65,6 +65,12 @@ def raises(kind, function, *arguments, **options):
     return "passes"
 
 
+def fails(build):
+    """Whether building the ops or running them is refused."""
+    kinds = ValueError, TypeError, tf.errors.InvalidArgumentError
+    return raises(kinds, lambda: started().run(build(), feeds))
+
+
 def names(items):
     return [item.name for item in items]
 
