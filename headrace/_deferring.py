@@ -9,18 +9,17 @@ def defer(
     names: dict[str, Any], source: str
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """A `__getattr__` and a `__dir__` that give the module of `names` the public ones of `source`."""
+    listed = names.pop("__all__", None)  # it would hide the rest from `import *`
 
     def load() -> None:
         found = vars(importlib.import_module(source))
-        for name in found.get("__all__") or [name for name in found if name[0] != "_"]:
-            names.setdefault(name, found[name])
-            if "__all__" in names and name not in names["__all__"]:
-                names["__all__"].append(name)
+        more = found.get("__all__") or [name for name in found if name[0] != "_"]
+        names.update({name: found[name] for name in more if name not in names})
+        if listed is not None:
+            names["__all__"] = [*listed, *more]
 
     def get(name: str) -> Any:
-        if name == "__all__":  # as `import *` asks
-            return [name for name in listing() if name[0] != "_"]
-        if name[0] != "_":
+        if name[0] != "_" or name == "__all__":
             load()
         if name not in names:
             raise AttributeError(f"module {names['__name__']!r} has no attribute {name!r}")

@@ -50,8 +50,8 @@ def _search(steps: Array, width: int) -> list[tuple[Labels, float]]:
             row, new = divmod(place, longer.shape[1])
             if longer[row, new] > -np.inf:
                 after[*prefixes[row], new][1] = longer[row, new]
-        beam = dict(heapq.nlargest(width, after.items(), key=lambda item: np.logaddexp(*item[1])))
-    return [(prefix, float(np.logaddexp(*ends))) for prefix, ends in beam.items()]
+        beam = dict(heapq.nlargest(width, after.items(), key=lambda item: np.logaddexp.reduce(item[1])))
+    return [(prefix, float(np.logaddexp.reduce(ends))) for prefix, ends in beam.items()]
 
 
 @primitive(Case(np.float32(-np.arange(18).reshape(3, 2, 3) % 5 - 6), [3, 2], width=3, paths=2))

@@ -111,7 +111,7 @@ class SegmentReduce(Primitive):
 
 
 _HOWS = ("update", "add", "sub", "div", *_COMBINE)
-_UPDATES = np.float32([[2, 3], [4, 5], [-1, 2]])
+_UPDATES = np.array([[2, 3], [4, 5], [-1, 2]], np.float32)
 
 
 @primitive(*[Case(np.ones((2, 2, 2), np.float32), [3, 0, 3], _UPDATES, how=how) for how in _HOWS])

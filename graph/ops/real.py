@@ -45,7 +45,7 @@ class Real:
 
 def apply(op: Pointwise, *operands: Real | float) -> Real:
     xp = next(x.xp for x in operands if isinstance(x, Real))
-    values = [
+    values: list[Any] = [
         x.value if isinstance(x, Real) else np.float64(x) if xp else expr.literal(x, dtypes.float64)
         for x in operands
     ]

@@ -20,9 +20,9 @@ from ..sparse import SparseTensor, to_dense
 from .common import as_integers, checked, index_type, scoped
 
 __all__ = [
-    "approx_max_k", "approx_min_k", "broadcast_dynamic_shape", "broadcast_static_shape", "edit_distance", "identity_n",
-    "invert_permutation", "is_tensor", "parallel_stack", "repeat", "roll", "searchsorted",
-    "shape_n", "strided_slice", "unravel_index",
+    "approx_max_k", "approx_min_k", "broadcast_dynamic_shape", "broadcast_static_shape",
+    "edit_distance", "identity_n", "invert_permutation", "is_tensor", "parallel_stack", "repeat",
+    "roll", "searchsorted", "shape_n", "strided_slice", "unravel_index",
 ]  # fmt: skip
 
 

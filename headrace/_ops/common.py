@@ -12,7 +12,8 @@ from .._src.graph.scopes import name_scope
 from .._src.graph.tensor import Compound, Tensor
 from .._src.shape import dtypes
 
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def scoped(function: Callable[_P, _R]) -> Callable[_P, _R]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .._src.graph import ops
@@ -87,13 +88,13 @@ def by_sorted_ids(
 @scoped
 def segment_max(data: Any, segment_ids: Any, name: str | None = None) -> Tensor:
     """Row i is the maximum of the rows whose id is i, or zeros. The ids must be sorted."""
-    return by_sorted_ids(lambda *args: _reduced("max", *args, empty=0), data, segment_ids)
+    return by_sorted_ids(partial(_reduced, "max", empty=0), data, segment_ids)
 
 
 @scoped
 def segment_min(data: Any, segment_ids: Any, name: str | None = None) -> Tensor:
     """Row i is the minimum of the rows whose id is i, or zeros. The ids must be sorted."""
-    return by_sorted_ids(lambda *args: _reduced("min", *args, empty=0), data, segment_ids)
+    return by_sorted_ids(partial(_reduced, "min", empty=0), data, segment_ids)
 
 
 @scoped

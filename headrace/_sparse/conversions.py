@@ -33,7 +33,7 @@ def eye(
         as_integers(n, dtypes.int64)
         for n in (num_rows, num_rows if num_columns is None else num_columns)
     ]
-    places = ops.range(ops.minimum(*sizes))
+    places = ops.range(ops.minimum(sizes[0], sizes[1]))
     return SparseTensor(ops.stack([places, places], 1), ops.ones_like(places, dtype), sizes)
 
 

@@ -57,9 +57,8 @@ def weighted_moments(
     weights = ops.cast(frequency_weights, wide.dtype) + ops.zeros_like(wide)
 
     def mean(values: Tensor, keeps: bool | None) -> Tensor:
-        return ops.divide_no_nan(
-            *[ops.reduce_sum(v, axes, keeps) for v in (values * weights, weights)]
-        )
+        total, count = (ops.reduce_sum(v, axes, keeps) for v in (values * weights, weights))
+        return ops.divide_no_nan(total, count)
 
     variance = mean(ops.square(wide - mean(wide, True)), keep)
     return ops.cast(mean(wide, keep), x.dtype), ops.cast(variance, x.dtype)

@@ -26,7 +26,7 @@ def running(amounts: Mapping[str, hr.Tensor]) -> tuple[list[Any], list[Any]]:
     """A local variable for each name, and the same after this batch's amount is added."""
     keys = [hr.GraphKeys.LOCAL_VARIABLES, hr.GraphKeys.METRIC_VARIABLES]
     totals = [
-        hr.Variable(lambda x=x: hr.zeros(x.shape, x.dtype), False, keys, name=name)  # type: ignore[misc]
+        hr.Variable(lambda x=x: hr.zeros(x.shape, x.dtype), False, keys, name=name)
         for name, x in amounts.items()
     ]
     return totals, [total.assign_add(x) for total, x in zip(totals, amounts.values(), strict=True)]

@@ -143,7 +143,8 @@ def auc(
 ) -> Metric:
     """The area under the "ROC" or the "PR" curve, from its points at the thresholds."""
     heights: dict[str, Callable[..., hr.Tensor]] = {
-        **dict.fromkeys(("trapezoidal", "careful_interpolation"), lambda a, b: (a + b) / 2),
+        "trapezoidal": lambda a, b: (a + b) / 2,
+        "careful_interpolation": lambda a, b: (a + b) / 2,
         "minoring": hr.minimum,
         "majoring": hr.maximum,
     }
@@ -180,7 +181,7 @@ def _at_nearest(
     if not 0 <= target <= 1:
         raise ValueError(f"the rate to aim at must be in [0, 1], but is {target}")
 
-    def rate(tp: Any, fn: Any, tn: Any, fp: Any) -> hr.Tensor:
+    def rate(tp: Any, fn: Any, tn: Any, fp: Any) -> Any:
         sensitivity, specificity = tp / (tp + fn + _EPSILON), tn / (tn + fp + _EPSILON)
         if is_specificity:  # of equally near thresholds, the last
             return specificity[::-1][hr.argmin(abs(sensitivity - target)[::-1])]
