@@ -107,7 +107,9 @@ class CPrinter(Printer):
             lines = []
             if not is_known or whole:
                 lines += loop("start", whole, ["INDEPENDENT", *loop("lane", lanes, body)], 0, lanes)
-            if not is_whole and (not has_masks or (is_known and rest in (1, 2, 4, 8, 16, 32))):
+            # GCC 12 merges several checks into one reduction, whose masked loads take the wrong lanes.
+            may_mask = has_masks and sum(isinstance(x, Require) for x in statements) < 2
+            if not is_whole and (not may_mask or (is_known and rest in (1, 2, 4, 8, 16, 32))):
                 lines += turn(whole, rest, body)
             elif not is_whole:
                 masked = turn(whole, lanes, block("if ((i32)lane < rest)", body))

@@ -122,3 +122,14 @@ def test_float64_functions_are_within_three_ulp_and_right_at_the_edges(native, n
     np.testing.assert_array_equal(found[~is_finite], expected[~is_finite])
     np.testing.assert_array_equal(np.signbit(found[is_finite]), np.signbit(expected[is_finite]))
     np.testing.assert_array_max_ulp(found[is_finite], expected[is_finite], 3)
+
+
+def test_two_checks_of_interleaved_indices_see_only_their_own():
+    """GCC 12 merges the two checks, and then loads the wrong lanes under the mask of a short loop."""
+    pairs, table = hr.placeholder(hr.int32, [32, 2]), hr.placeholder(hr.float32, [3, 2])
+    picked = hr.gather_nd(table, pairs[:3])
+    feeds = {pairs: [[2, 1], [0, 0], [2, 1], *[[99, 99]] * 29], table: [[1, 2], [3, 4], [5, 6]]}
+    with hr.Session(device="cpu", compile="always") as session:
+        assert session.run(picked, feeds).tolist() == [6, 1, 6]
+        feeds[pairs][2] = [2, 2]
+        pytest.raises(hr.errors.InvalidArgumentError, session.run, picked, feeds)
