@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import headrace as hr
-import headrace._src.graph.ops.deferred  # so that the generic tests see every op
 from headrace._src.engine import fallback
 from headrace._src.engine.cuda import routes
 from headrace._src.engine.cuda.device import CudaDevice
@@ -16,6 +15,7 @@ from headrace._src.engine.native.device import CpuDevice
 from headrace._src.engine.runtime import segment, tiering
 from tests import gpusim, stubdriver
 from tests.support import BACKENDS
+from tests.support.cases import is_costly
 from tests.support.validation import compile_and_validate
 
 os.environ.setdefault("HEADRACE_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "kernels"))
@@ -46,9 +46,15 @@ def pytest_ignore_collect(collection_path, config):
 
 
 @pytest.hookimpl(tryfirst=True)
+def _builds_a_costly_case(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return params.get("name") in ("native", "cuda") and is_costly(params.get("primitive"))
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        items[:] = [item for item in items if not _builds_a_costly_case(item)]
     if not config.option.stub_driver:
         items[:] = [item for item in items if "stub" not in item.fixturenames]
     for item in items:

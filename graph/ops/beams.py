@@ -50,7 +50,9 @@ def _search(steps: Array, width: int) -> list[tuple[Labels, float]]:
             row, new = divmod(place, longer.shape[1])
             if longer[row, new] > -np.inf:
                 after[*prefixes[row], new][1] = longer[row, new]
-        beam = dict(heapq.nlargest(width, after.items(), key=lambda item: np.logaddexp.reduce(item[1])))
+        beam = dict(
+            heapq.nlargest(width, after.items(), key=lambda item: np.logaddexp.reduce(item[1]))
+        )
     return [(prefix, float(np.logaddexp.reduce(ends))) for prefix, ends in beam.items()]
 
 

@@ -17,7 +17,7 @@ from headrace._src.engine.runtime import segment
 from headrace._src.graph.primitive import EXAMPLES
 from tests import gpusim
 from tests.support import open_session, quickly
-from tests.support.cases import build, dtypes_of, operand_values
+from tests.support.cases import build, dtypes_of, is_costly, operand_values
 from tests.support.models import MODELS, losses, training
 from tests.support.signatures import parameter_names
 
@@ -29,7 +29,7 @@ ARCHITECTURES = ["sm_80", "sm_90"]
 
 
 @pytest.mark.parametrize("arch", quickly(ARCHITECTURES, "sm_90"))
-def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch):
+def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch, pytestconfig):
     sources, compile_region = set(), segment.compile_region
 
     def record(*args):
@@ -40,6 +40,8 @@ def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch):
     monkeypatch.setattr(segment, "compile_region", record)
     with gpusim.installed(), open_session("cuda") as session:
         for primitive, case in EXAMPLES:
+            if is_costly(primitive) and not pytestconfig.getoption("--full"):
+                continue
             built = [build(primitive, operand_values(case, dtype)) for dtype in dtypes_of(case)]
             session.explain(
                 [y for y, _ in built], {x: v for _, feeds in built for x, v in feeds.items()}

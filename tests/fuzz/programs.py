@@ -11,10 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import headrace as hr
-from headrace._src.graph.ops import (
-    deferred,  # noqa: F401 (its cases are drawn too)
-    pointwise,
-)
+from headrace._src.graph.ops import pointwise
 from headrace._src.graph.ops.attention import LowerTriangle
 from headrace._src.graph.ops.constants import emit
 from headrace._src.graph.ops.scattering import LastOccurrence

@@ -5,7 +5,7 @@ import pytest
 
 import headrace as hr
 import headrace.compat.v1 as tf
-from tests.support import assert_same, floats, initialized, open_session, python, quickly
+from tests.support import assert_same, floats, initialized, open_session, python
 
 
 def test_importing_headrace_leaves_them_until_a_saved_model_needs_one(tmp_path):
@@ -25,7 +25,7 @@ assert roll is hr.roll and reorder is hr.sparse.reorder and not hasattr(hr.nn, "
     np.testing.assert_allclose(found, np.cumprod(np.log([2, 6, 24]))[1:], 1e-6)
 
 
-@pytest.mark.parametrize("backend", quickly(["native", "cuda"], "native"))
+@pytest.mark.parametrize("backend", ["native", "cuda"])
 def test_a_step_of_them_is_compiled_whole(backend, gpu):
     x, ids = floats([4, 3]), hr.placeholder(hr.int32, [4])
     volume = hr.reshape(x, [1, 2, 2, 3, 1])

@@ -109,7 +109,8 @@ REFUSED_IF_EMPTY = {
         "BroadcastTo": [0], "Conv2D": [0, 1, 2, 3, 4, 5], "Conv2DBackpropInput": [0, 1, 2, 3],
         "Flatten": [0], "GatherGrad": [0, 1, 3], "GatherV2": [0, 2],
         "MatMul": [0, 1, 3, 4, 5, 6, 8], "Reshape": [1], "ScatterRows": [0, 1], "SelectV2": [0],
-        "Slice": [0], "SparseSoftmaxCrossEntropyWithLogits": [0, 1], "Split": [1],
+        "SegmentReduce": [0, 1, 2], "Slice": [0], "SparseSoftmaxCrossEntropyWithLogits": [0, 1],
+        "Split": [1],
         "StridedSliceGrad": [0, 1], "SumTo": [1], "WindowsGrad": [0, 1, 2, 3, 4],
     },
     -1: {

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace._src.graph.ops import deferred  # noqa: F401 (its cases count too)
 from headrace._src.graph.primitive import EXAMPLES, as_tuple
+
+
+def is_costly(primitive):
+    """Whether its kernels take long to build. Only `make test-full` builds them for each case."""
+    return type(primitive).__module__.rpartition(".")[2] in ("real", "scans", "combining")
 
 
 def examples(wanted=lambda primitive, case: True):
