@@ -136,7 +136,7 @@ def truncatemod(x: Any, y: Any, name: str | None = None) -> Tensor:
     """The remainder of `truncatediv`, with the sign of x."""
     x, y = ops.tensors(x, y)
     if x.dtype.is_floating:
-        return ops.sign(x) * (abs(x) % abs(y))
+        return ops.sign(x) * ops.floormod(abs(x), abs(y))
     rest = x % y
     return ops.where_v2(ops.not_equal(rest, 0) & ((x < 0) ^ (y < 0)), rest - y, rest)
 
@@ -147,7 +147,7 @@ def truncatediv(x: Any, y: Any, name: str | None = None) -> Tensor:
     x, y = ops.tensors(x, y)
     if x.dtype.is_floating:
         return ops.where_v2(x / y < 0, ops.ceil(x / y), x // y)
-    return (x - truncatemod(x, y)) // y
+    return ops.floordiv(x - truncatemod(x, y), y)
 
 
 @scoped

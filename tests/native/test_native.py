@@ -126,14 +126,12 @@ def test_float64_functions_are_within_three_ulp_and_right_at_the_edges(native, n
 
 def test_two_checks_of_interleaved_indices_see_only_their_own():
     """GCC 12 merges the two checks, and then loads the wrong lanes under the mask of a short loop."""
-    pairs, table = hr.placeholder(hr.int32, [3, 2]), hr.placeholder(hr.float32, [3, 2])
-    y = hr.tensor_scatter_nd_update(table, pairs, [1.0, 2.0, 3.0])
-    good, zeros = np.int32([[2, 1], [0, 0], [1, 1]]), np.zeros((3, 2))
+    pairs, table = hr.placeholder(hr.int32, [3, 2]), hr.Variable(hr.zeros([3, 2]))
+    y, good = table.scatter_nd_update(pairs, [1.0, 2.0, 3.0]), np.int32([[2, 1], [0, 0], [1, 1]])
     with hr.Session(device="cpu", compile="always") as session:
-        assert session.run(y, {pairs: good, table: zeros}).tolist() == [[2, 0], [0, 3], [0, 1]]
+        session.run(table.initializer)
+        assert session.run(y, {pairs: good}).tolist() == [[2, 0], [0, 3], [0, 1]]
         for place in np.ndindex(3, 2):
             bad = good.copy()
             bad[place] = 3
-            pytest.raises(
-                hr.errors.InvalidArgumentError, session.run, y, {pairs: bad, table: zeros}
-            )
+            pytest.raises(hr.errors.InvalidArgumentError, session.run, y, {pairs: bad})
