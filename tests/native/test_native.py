@@ -122,3 +122,16 @@ def test_float64_functions_are_within_three_ulp_and_right_at_the_edges(native, n
     np.testing.assert_array_equal(found[~is_finite], expected[~is_finite])
     np.testing.assert_array_equal(np.signbit(found[is_finite]), np.signbit(expected[is_finite]))
     np.testing.assert_array_max_ulp(found[is_finite], expected[is_finite], 3)
+
+
+def test_two_checks_of_interleaved_indices_see_only_their_own():
+    """GCC 12 merges the two checks, and then loads the wrong lanes under the mask of a short loop."""
+    pairs, table = hr.placeholder(hr.int32, [3, 2]), hr.Variable(hr.zeros([3, 2]))
+    y, good = table.scatter_nd_update(pairs, [1.0, 2.0, 3.0]), np.int32([[2, 1], [0, 0], [1, 1]])
+    with hr.Session(device="cpu", compile="always") as session:
+        session.run(table.initializer)
+        assert session.run(y, {pairs: good}).tolist() == [[2, 0], [0, 3], [0, 1]]
+        for place in np.ndindex(3, 2):
+            bad = good.copy()
+            bad[place] = 3
+            pytest.raises(hr.errors.InvalidArgumentError, session.run, y, {pairs: bad})

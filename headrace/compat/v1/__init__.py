@@ -14,8 +14,12 @@ from . import (
     _flags,
     _hooks,
     _legacy,
+    _metrics,
+    _metrics_binary,
+    _metrics_ranking,
     _mnist,
     _monitored,
+    _ops,
     _queue_runners,
     _queues,
     _readers,
@@ -26,7 +30,7 @@ from ._namespaces import public_names as _public_names
 from ._namespaces import refuse as _refuse
 
 _this = _sys.modules[__name__]
-globals().update(_public_names(_hr))
+globals().update(_public_names(_hr), **_ops.TOP)
 
 
 def __getattr__(name: str) -> _Any:
@@ -52,7 +56,7 @@ executing_eagerly = _legacy.executing_eagerly
 half, double = _hr.float16, _hr.float64
 to_double, to_int32, to_int64 = map(_legacy.caster, (_hr.float64, _hr.int32, _hr.int64))
 div_no_nan, realdiv, floor_div, rint = _hr.divide_no_nan, _hr.truediv, _hr.floordiv, _hr.round
-scalar_mul, accumulate_n, numpy_function = _hr.multiply, _hr.add_n, _hr.py_func
+numpy_function = _hr.py_func
 tensor_scatter_update, tensor_scatter_add = _hr.tensor_scatter_nd_update, _hr.tensor_scatter_nd_add
 initialize_all_variables = _hr.global_variables_initializer
 initialize_local_variables = _hr.local_variables_initializer
@@ -68,7 +72,12 @@ errors, layers, losses, distributions = (
 summary = _namespace(
     "summary", _hr.summary, Summary=_hr.Summary, FileWriterCache=_hooks.FileWriterCache
 )
-sparse = _namespace("sparse", _hr.sparse, matmul=_hr.sparse.sparse_dense_matmul)
+sparse = _namespace("sparse", _hr.sparse, matmul=_hr.sparse.sparse_dense_matmul, **_ops.SPARSE)
+bitwise = _namespace("bitwise", _hr.bitwise)
+manip = _namespace(
+    "manip",
+    **_pick("batch_to_space_nd gather_nd reshape reverse roll scatter_nd space_to_batch_nd tile"),
+)
 nn = _namespace(
     "nn",
     _hr.nn,
@@ -76,6 +85,7 @@ nn = _namespace(
     fused_batch_norm=_legacy.fused_batch_norm,
     max_pool2d=_hr.nn.max_pool,
     avg_pool2d=_hr.nn.avg_pool,
+    **_ops.NN,
 )
 train = _namespace(
     "train",
@@ -91,11 +101,13 @@ train = _namespace(
 )
 math = _namespace(
     "math",
+    **_ops.MATH,
+    special=_namespace("math.special", **_pick("bessel_i0 bessel_i0e bessel_i1 bessel_i1e")),
     **{name: getattr(_hr, name) for name in _arithmetic.__all__ if not name.startswith("where")},
     **_pick(
         """argmax argmin atanh cosh count_nonzero cumsum divide divide_no_nan log_sigmoid mod
         reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean reduce_min reduce_prod
-        reduce_std reduce_sum reduce_variance scalar_mul segment_sum sinh tan unsorted_segment_mean
+        reduce_std reduce_sum reduce_variance segment_sum sinh tan unsorted_segment_mean
         unsorted_segment_sum"""
     ),
     **{
@@ -114,6 +126,7 @@ math = _namespace(
 linalg = _namespace(
     "linalg",
     **_pick("einsum eye global_norm matmul matrix_transpose norm tensordot trace"),
+    LinearOperatorLowerTriangular=_ops.LinearOperatorLowerTriangular,
     band_part=_hr.matrix_band_part,
     diag=_hr.matrix_diag,
     diag_part=_hr.matrix_diag_part,
@@ -129,6 +142,7 @@ random = _namespace(
     normal=_hr.random_normal,
     uniform=_hr.random_uniform,
     shuffle=_hr.random_shuffle,
+    **_ops.SAMPLERS,
 )
 initializers = _namespace(
     "initializers",
@@ -146,9 +160,7 @@ dtypes = _namespace(
         "DType as_dtype cast bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8"
     ),
 )
-debugging = _namespace(
-    "debugging", **_pick("Assert assert_equal check_numerics is_finite is_inf is_nan")
-)
+debugging = _namespace("debugging", **_ops.DEBUGGING)
 nest = _namespace("nest", flatten=_legacy.flatten, map_structure=_legacy.map_structure)
 image = _namespace("image", resize_nearest_neighbor=_legacy.resize_nearest_neighbor)
 data = _namespace(
@@ -160,7 +172,7 @@ data = _namespace(
 queue = _namespace("queue", _queues)
 globals().update(_public_names(_queues), **_public_names(_readers))
 TensorSpec, SparseTensorSpec = data.TensorSpec, data.SparseTensorSpec
-metrics = _namespace("metrics", accuracy=_legacy.accuracy, mean=_legacy.mean)
+metrics = _namespace("metrics", _metrics, _metrics_binary, _metrics_ranking)
 test = _namespace("test", is_gpu_available=_legacy.is_gpu_available)
 gfile = _namespace("gfile", **_legacy.FILES)
 logging = _namespace("logging", **_legacy.logging_members())
