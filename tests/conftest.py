@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 import headrace as hr
 from headrace._src.engine import fallback
+from headrace._src.engine.compiler.chain_costs import ChainCosts
 from headrace._src.engine.cuda import routes
 from headrace._src.engine.cuda.device import CudaDevice
 from headrace._src.engine.cuda.libraries import cudnn
@@ -15,6 +17,7 @@ from headrace._src.engine.native.device import CpuDevice
 from headrace._src.engine.runtime import segment, tiering
 from tests import gpusim, stubdriver
 from tests.support import BACKENDS
+from tests.support.cases import is_costly
 from tests.support.validation import compile_and_validate
 
 os.environ.setdefault("HEADRACE_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "kernels"))
@@ -27,6 +30,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
     if config.option.stub_driver and not stubdriver.why_not():
         stubdriver.install()
         cudnn.Cudnn.plan = property(
@@ -45,9 +49,15 @@ def pytest_ignore_collect(collection_path, config):
 
 
 @pytest.hookimpl(tryfirst=True)
+def _builds_a_costly_case(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return params.get("name") in ("native", "cuda") and is_costly(params.get("primitive"))
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        items[:] = [item for item in items if not _builds_a_costly_case(item)]
     if not config.option.stub_driver:
         items[:] = [item for item in items if "stub" not in item.fixturenames]
     for item in items:
@@ -80,6 +90,12 @@ def impatient(monkeypatch):
 @pytest.fixture
 def patient(impatient, monkeypatch):
     monkeypatch.setattr(segment, "WAITING_RUNS", tiering.WAITING_RUNS)
+
+
+@pytest.fixture
+def unchained(monkeypatch):
+    """For tests of the kernels that a chain would hold."""
+    monkeypatch.setattr(ChainCosts, "gain", lambda *_: 0)
 
 
 @pytest.fixture

@@ -7,13 +7,32 @@ import headrace as _hr
 
 from ..._src.graph import initializers as _initializers
 from ..._src.graph.ops import arithmetic as _arithmetic
-from . import _contrib_layers, _contrib_training, _data, _files_and_text, _flags, _legacy, _mnist
+from . import (
+    _contrib_layers,
+    _contrib_training,
+    _data,
+    _files_and_text,
+    _flags,
+    _hooks,
+    _legacy,
+    _metrics,
+    _metrics_binary,
+    _metrics_ranking,
+    _mnist,
+    _monitored,
+    _ops,
+    _queue_runners,
+    _queues,
+    _readers,
+    _supervisor,
+)
 from ._namespaces import namespace as _namespace
 from ._namespaces import public_names as _public_names
 from ._namespaces import refuse as _refuse
 
 _this = _sys.modules[__name__]
-globals().update(_public_names(_hr) | _files_and_text.TOP_LEVEL)
+globals().update(_public_names(_hr), **_ops.TOP)
+globals().update(_files_and_text.TOP_LEVEL)
 
 
 def __getattr__(name: str) -> _Any:
@@ -39,7 +58,7 @@ executing_eagerly = _legacy.executing_eagerly
 half, double = _hr.float16, _hr.float64
 to_double, to_int32, to_int64 = map(_legacy.caster, (_hr.float64, _hr.int32, _hr.int64))
 div_no_nan, realdiv, floor_div, rint = _hr.divide_no_nan, _hr.truediv, _hr.floordiv, _hr.round
-scalar_mul, accumulate_n, numpy_function = _hr.multiply, _hr.add_n, _hr.py_func
+numpy_function = _hr.py_func
 tensor_scatter_update, tensor_scatter_add = _hr.tensor_scatter_nd_update, _hr.tensor_scatter_nd_add
 initialize_all_variables = _hr.global_variables_initializer
 initialize_local_variables = _hr.local_variables_initializer
@@ -52,8 +71,15 @@ get_logger = _legacy.get_logger
 errors, layers, losses, distributions = (
     _namespace(name, getattr(_hr, name)) for name in ("errors", "layers", "losses", "distributions")
 )
-summary = _namespace("summary", _hr.summary, Summary=_hr.Summary)
-sparse = _namespace("sparse", _hr.sparse, matmul=_hr.sparse.sparse_dense_matmul)
+summary = _namespace(
+    "summary", _hr.summary, Summary=_hr.Summary, FileWriterCache=_hooks.FileWriterCache
+)
+sparse = _namespace("sparse", _hr.sparse, matmul=_hr.sparse.sparse_dense_matmul, **_ops.SPARSE)
+bitwise = _namespace("bitwise", _hr.bitwise)
+manip = _namespace(
+    "manip",
+    **_pick("batch_to_space_nd gather_nd reshape reverse roll scatter_nd space_to_batch_nd tile"),
+)
 nn = _namespace(
     "nn",
     _hr.nn,
@@ -61,21 +87,29 @@ nn = _namespace(
     fused_batch_norm=_legacy.fused_batch_norm,
     max_pool2d=_hr.nn.max_pool,
     avg_pool2d=_hr.nn.avg_pool,
+    **_ops.NN,
 )
 train = _namespace(
     "train",
     _hr.train,
+    _hooks,
+    _monitored,
+    _queue_runners,
+    queue_runner=_namespace("train.queue_runner", _queue_runners),
+    Supervisor=_supervisor.Supervisor,
     SaverDef=_namespace("train.SaverDef", V1=1, V2=2),
     NewCheckpointReader=_legacy.NewCheckpointReader,
     piecewise_constant_decay=_hr.train.piecewise_constant,
 )
 math = _namespace(
     "math",
+    **_ops.MATH,
+    special=_namespace("math.special", **_pick("bessel_i0 bessel_i0e bessel_i1 bessel_i1e")),
     **{name: getattr(_hr, name) for name in _arithmetic.__all__ if not name.startswith("where")},
     **_pick(
         """argmax argmin atanh cosh count_nonzero cumsum divide divide_no_nan log_sigmoid mod
         reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean reduce_min reduce_prod
-        reduce_std reduce_sum reduce_variance scalar_mul segment_sum sinh tan unsorted_segment_mean
+        reduce_std reduce_sum reduce_variance segment_sum sinh tan unsorted_segment_mean
         unsorted_segment_sum"""
     ),
     **{
@@ -94,6 +128,7 @@ math = _namespace(
 linalg = _namespace(
     "linalg",
     **_pick("einsum eye global_norm matmul matrix_transpose norm tensordot trace"),
+    LinearOperatorLowerTriangular=_ops.LinearOperatorLowerTriangular,
     band_part=_hr.matrix_band_part,
     diag=_hr.matrix_diag,
     diag_part=_hr.matrix_diag_part,
@@ -109,6 +144,7 @@ random = _namespace(
     normal=_hr.random_normal,
     uniform=_hr.random_uniform,
     shuffle=_hr.random_shuffle,
+    **_ops.SAMPLERS,
 )
 initializers = _namespace(
     "initializers",
@@ -126,9 +162,7 @@ dtypes = _namespace(
         "DType as_dtype cast bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8"
     ),
 )
-debugging = _namespace(
-    "debugging", **_pick("Assert assert_equal check_numerics is_finite is_inf is_nan")
-)
+debugging = _namespace("debugging", **_ops.DEBUGGING)
 nest = _namespace("nest", flatten=_legacy.flatten, map_structure=_legacy.map_structure)
 data = _namespace(
     "data",
@@ -136,8 +170,10 @@ data = _namespace(
     experimental=_namespace("data.experimental", **_data.EXPERIMENTAL),
     **_data.VIEWS,
 )
+queue = _namespace("queue", _queues)
+globals().update(_public_names(_queues), **_public_names(_readers))
 TensorSpec, SparseTensorSpec = data.TensorSpec, data.SparseTensorSpec
-metrics = _namespace("metrics", accuracy=_legacy.accuracy, mean=_legacy.mean)
+metrics = _namespace("metrics", _metrics, _metrics_binary, _metrics_ranking)
 test = _namespace("test", is_gpu_available=_legacy.is_gpu_available)
 gfile = _files_and_text.TOP_LEVEL["gfile"]
 logging = _namespace("logging", **_legacy.logging_members())
