@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import glob as patterns
 import os
 import shutil
@@ -38,12 +39,25 @@ _ERRORS: dict[type, type[errors.OpError]] = {
 }
 
 
+@functools.cache
+def _also(cause: type[OSError]) -> type[Any]:
+    """An error that a script can catch as TensorFlow's or as Python's."""
+    kind = _ERRORS.get(cause, errors.UnknownError)
+
+    def __reduce__(error: errors.OpError) -> tuple[Any, ...]:
+        return kind, (None, None, error.message)
+
+    return type(kind.__name__, (kind, cause), {"__reduce__": __reduce__})
+
+
 @contextlib.contextmanager
 def _translated() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise _ERRORS.get(type(error), errors.UnknownError)(None, None, str(error)) from error
+        translated = _also(type(error))(None, None, str(error))
+        translated.errno, translated.filename = error.errno, error.filename
+        raise translated from error
 
 
 def _local(path: Any) -> str:

@@ -360,3 +360,12 @@ def test_a_checkpoint_that_is_named_by_a_folder_is_found_and_read(tmp_path):
 def test_a_histogram_takes_any_range(values):
     found = open_session("numpy").run(tf.summary.histogram("h", values))
     assert sum(tf.summary.Summary.FromString(found).value[0].histo.bucket) == 2
+
+
+def test_gfile_takes_pythons_arguments_and_raises_its_errors_too(tmp_path):
+    with tf.gfile.GFile(tmp_path / "text", "w", encoding="latin-1") as file:
+        file.write("\xe9")
+    assert tf.gfile.Open(tmp_path / "text", "rb").read() == b"\xe9"
+    for kind in (FileNotFoundError, tf.errors.NotFoundError):
+        with pytest.raises(kind, match="absent"):
+            tf.gfile.Remove(tmp_path / "absent")

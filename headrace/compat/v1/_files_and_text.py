@@ -68,8 +68,15 @@ class TFRecordCompressionType:
     NONE, ZLIB, GZIP = range(3)
 
 
+class _GFile(gfile.GFile):
+    """With any of `open`'s further arguments, it is `open`."""
+
+    def __new__(cls, name: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        return open(name, mode, *args, **kwargs) if args or kwargs else super().__new__(cls)
+
+
 _GFILE = {
-    **dict.fromkeys(["GFile", "FastGFile", "Open"], gfile.GFile),
+    **dict.fromkeys(["GFile", "FastGFile", "Open"], _GFile),
     # Scripts pass these arguments by their old names.
     "Copy": lambda oldpath, newpath, overwrite=False: gfile.copy(oldpath, newpath, overwrite),
     "Rename": lambda oldname, newname, overwrite=False: gfile.rename(oldname, newname, overwrite),
