@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import runpy
 import sys
@@ -19,12 +20,29 @@ _MISTAKES = (OpError, CompileError, ImportError, MemoryError, OSError, RuntimeEr
 def _run(options: argparse.Namespace) -> None:
     from .compat.v1._importer import install
 
-    if not os.path.isfile(options.script):
+    if not options.module and not os.path.isfile(options.script):
         raise SystemExit(f"headrace run: there is no script {options.script}")
     install()
     sys.argv = [options.script, *options.arguments]
-    sys.path[0] = os.path.dirname(os.path.realpath(options.script))
-    runpy.run_path(options.script, run_name="__main__")
+    if options.module:
+        _run_module(options.script)
+    else:
+        sys.path[0] = os.path.dirname(os.path.realpath(options.script))
+        runpy.run_path(options.script, run_name="__main__")
+
+
+def _run_module(name: str) -> None:
+    """As `python -m` does, so that relative imports work."""
+    sys.path[0] = os.getcwd()
+    try:
+        found = not name.startswith(".") and importlib.util.find_spec(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):  # a package's own import failed
+            raise
+        found = None
+    if not found:
+        raise SystemExit(f"headrace run: there is no module {name}")
+    runpy.run_module(name, run_name="__main__", alter_sys=True)
 
 
 def _positive(text: str) -> int:
@@ -67,6 +85,9 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command("run", _run, "run a TensorFlow 1 script, unedited")
     run.add_argument("script", help="a Python file, in which `tensorflow` is headrace.compat.v1")
+    run.add_argument(
+        "-m", dest="module", action="store_true", help="the script is a module, as for python -m"
+    )
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
     check = command(
         "doctor", doctor, "check the devices, compilers and libraries, and say what to install"

@@ -183,7 +183,7 @@ flags = _namespace(
     FLAGS=_flags.Flags(),
     **{
         f"DEFINE_{kind}": _flags.flag_definer(kind)
-        for kind in ("bool", "boolean", "float", "integer", "string")
+        for kind in ("bool", "boolean", "enum", "float", "integer", "list", "string")
     },
 )
 app = _namespace("app", flags=flags, run=_flags.run_app)
