@@ -53,3 +53,11 @@ class RunOptions:
 
 class RunMetadata:
     """Accepted, and left empty."""
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceAttributes:
+    """A device, by TensorFlow's name for it."""
+
+    name: str
+    device_type: str

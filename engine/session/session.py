@@ -25,7 +25,7 @@ from ..native.device import CpuDevice
 from ..runtime.executor import Executor
 from ..runtime.out_of_memory import exhausted
 from ..runtime.resources import Resources, closed_error
-from .config import ConfigProto, RunMetadata, RunOptions
+from .config import ConfigProto, DeviceAttributes, RunMetadata, RunOptions
 from .explain import Explanation, explain
 from .options import choose_options, open_device
 from .partial_run import PartialRun
@@ -102,6 +102,13 @@ class Session:
     def device(self) -> str:
         """Where the session runs: "cpu" or "cuda:N"."""
         return self._device_name
+
+    def list_devices(self) -> list[DeviceAttributes]:
+        """The CPU, and the session's GPU if it has one, each with a `name` and a `device_type`."""
+        kinds = ["CPU"] if self.device == "cpu" else ["CPU", "GPU"]
+        # TensorFlow numbers a session's GPUs from 0, whichever of the machine's they are.
+        host = "/job:localhost/replica:0/task:0"
+        return [DeviceAttributes(f"{host}/device:{kind}:0", kind) for kind in kinds]
 
     @property
     def loss_scale(self) -> float | None:

@@ -2,6 +2,7 @@
 
 import pytest
 
+import headrace.compat.v1 as tf
 from tests.support import python
 
 RUN = ("-m", "headrace", "run")
@@ -42,3 +43,9 @@ def test_a_script_may_define_the_flags_that_absl_has(tmp_path):
     (tmp_path / "script.py").write_text(FLAGS)
     done = python(*RUN, tmp_path / "script.py", "--log_dir=mine", "rest")
     assert done.stdout.splitlines() == ["twice", "mine 7 ['1abc'] ['rest']"]
+
+
+def test_a_session_lists_its_devices():
+    with tf.Session(device="cpu") as session:
+        [cpu] = session.list_devices()
+    assert (cpu.name, cpu.device_type) == ("/job:localhost/replica:0/task:0/device:CPU:0", "CPU")
