@@ -55,7 +55,8 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        translated = _also(type(error))(None, None, str(error))
+        kind: Any = type(error)
+        translated = _also(kind)(None, None, str(error))
         translated.errno, translated.filename = error.errno, error.filename
         raise translated from error
 
