@@ -37,6 +37,7 @@ fuzz: $(VENV)/.dev$(CUDA)
 # Holds headrace, real TensorFlow and the stored values against one another.
 test-oracle: $(VENV)/.dev$(CUDA) $(ORACLE)/.done
 	$(BIN)/python -m tests.oracle $(ORACLE)/bin/python $(ORACLE_FLAGS)
+	$(BIN)/python -m pytest -q tests/tensorflow_files --tensorflow-python $(ORACLE)/bin/python
 
 $(ORACLE)/.done:
 	$(PYTHON) -m venv $(ORACLE)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import networkx as nx
 
@@ -84,6 +84,7 @@ class Graph(EdgeStore):
     outer: Graph | None = None  # for the body of a function, the graph that it is traced in
     has_implicit_feeds = False
     _lock: threading.RLock
+    _describe: ClassVar[Callable[[Graph], Any]]  # set by the layer that knows `GraphDef`
 
     def __init__(self) -> None:
         super().__init__()
@@ -130,9 +131,9 @@ class Graph(EdgeStore):
         if self._finalized:
             raise RuntimeError("the graph is finalized and cannot be changed")
 
-    def as_graph_def(self, add_shapes: bool = False) -> Self:
-        """There is no `GraphDef`. What takes one, `summary.FileWriter`, takes the graph itself."""
-        return self
+    def as_graph_def(self, add_shapes: bool = False) -> Any:
+        """The ops so far as TensorFlow's `GraphDef`, which is made when it is first looked into."""
+        return Graph._describe(self)
 
     def as_default(self) -> AbstractContextManager[Self]:
         """Make this the graph that new ops join, in this thread."""
@@ -190,6 +191,16 @@ class Graph(EdgeStore):
                 self._collections.clear()
                 self._collections.update(collections)
                 raise
+
+    def _rename(self, op: Operation, name: str) -> None:
+        """Give a free name to an op that no session has seen."""
+        store = self._store
+        edges = [(source, name, data) for source, _, data in store.in_edges(op.name, data=True)]
+        edges += [(name, target, data) for _, target, data in store.out_edges(op.name, data=True)]
+        store.add_node(self._names.take(name), **op._node)
+        store.remove_node(op.name)
+        store.add_edges_from(edges)
+        op._name, op._node = name, store.nodes[name]
 
     def adopt(self, tensor: Tensor) -> Tensor:
         """The tensor by which an op of this graph reads `tensor`."""
@@ -434,6 +445,9 @@ class Graph(EdgeStore):
             yield
             # A cycle needs an edge against creation order, and any later edge may close it.
             self._may_have_cycle |= bool(new_sources)
+
+    def _is_seen(self, op: Operation) -> bool:
+        return any(op.id < watch.seen for watch in self._watches)
 
     def _watch(self) -> Watch:
         watch = Watch()

@@ -70,7 +70,7 @@ class Primitive:
     # Operands whose values decide the result's shape. They are read on the host, and compiled
     # code is specialised on them.
     static_operands: ClassVar[slice] = slice(0)
-    # The result is the first operand, so no work is planned for it.
+    # The results are the operands, so no work is planned for it.
     forwards: ClassVar[bool] = False
     # The reference may return memory that it shares with an operand.
     is_view: ClassVar[bool] = False

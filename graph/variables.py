@@ -84,10 +84,34 @@ class Variable(Symbolic):
     @classmethod
     def _of(cls, initializer: Operation, trainable: bool = False) -> Variable:
         """The variable whose ops exist already."""
-        variable = cls.__new__(cls)
-        variable._handle, variable.initial_value = initializer.inputs
-        variable.initializer, variable.trainable, variable.constraint = initializer, trainable, None
+        variable = cls._named(initializer.inputs[0])
+        variable.initializer, variable.trainable = initializer, trainable
+        variable.initial_value = initializer.inputs[1]
         return variable
+
+    @classmethod
+    def _named(cls, handle: Tensor) -> Variable:
+        """A variable that is yet to be given its initializer."""
+        variable = cls.__new__(cls)
+        variable._handle, variable.trainable, variable.constraint = handle, False, None
+        return variable
+
+    def _start_from(self, value: Any) -> None:
+        """Replace the initial value. An initializer that a session has seen must stay as it is."""
+        graph, old = self._handle.graph, getattr(self, "initializer", None)
+        with (
+            graph.as_default(),
+            graph.control_dependencies(None),
+            graph.name_scope(f"{self._handle.op.name}/"),
+        ):
+            self.initial_value = ops.convert_to_tensor(value, self.dtype, "stored_value")
+            if old and not graph._is_seen(old):
+                old.update_input(1, self.initial_value)
+            else:
+                first_write = AssignVariableOp(initializes=True)
+                self.initializer = graph.add_op(
+                    first_write, [self._handle, self.initial_value], "Assign"
+                )
 
     @property
     def handle(self) -> Tensor:

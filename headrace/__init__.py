@@ -2,9 +2,21 @@
 
 import typing as _typing
 
-from . import distribute, distributions, errors, layers, lite, losses, nn, sparse, summary, train
+from . import (
+    distribute,
+    distributions,
+    errors,
+    graph_util,
+    layers,
+    lite,
+    losses,
+    nn,
+    sparse,
+    summary,
+    train,
+)
 from ._deferring import defer as _defer
-from ._models.loading import load
+from ._models.formats import load
 from ._models.model import Model
 from ._models.saving import save
 from ._src.engine.session.config import (
@@ -96,6 +108,7 @@ from ._src.shape.dtypes import (
 from ._src.shape.dtypes import bool_ as bool
 from ._src.shape.tensor_shape import Dimension, TensorShape
 from ._src.shape.version import VERSION as __version__
+from .graph_util import GraphDef, MetaGraphDef, NodeDef, import_graph_def
 from .sparse import SparseTensor, SparseTensorValue
 from .sparse import placeholder as sparse_placeholder
 from .sparse import retain as sparse_retain
@@ -107,7 +120,7 @@ if _typing.TYPE_CHECKING:
     from ._ops.public import *
 
 # Most scripts use none of them, and some need an extra.
-_LAZY_MODULES = ("data", "image", "io", "lookup", "onnx", "strings")
+_LAZY_MODULES = ("data", "image", "io", "lookup", "onnx", "saved_model", "strings")
 
 divide = truediv
 mod = floormod

@@ -4,7 +4,7 @@ import os as _os
 from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 
-from ._models.loading import load as _load
+from ._models.formats import load as _load
 from ._src.engine.cuda.device import CudaDevice as _CudaDevice
 from ._src.engine.lite.handles import BufferHandle
 from ._src.engine.lite.interpreter import Interpreter as _Interpreter

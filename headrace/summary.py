@@ -20,6 +20,7 @@ from typing import Any, Self
 import numpy as np
 
 from . import _media
+from ._io.messages import LazyGraphDef, LazyMessage
 from ._io.records import tf_records
 from ._src.graph import ops
 from ._src.graph.graph import Graph, GraphKeys
@@ -40,19 +41,9 @@ def _tensorboard(module: str) -> Any:
     return require(f"tensorboard.{module}", "tensorboard", "a summary")
 
 
-class _SummaryMessage:
-    """TensorBoard's `Summary` message class, which is imported when it is first used."""
-
-    def __call__(self, **fields: Any) -> Any:
-        return _tensorboard("compat.proto.summary_pb2").Summary(**fields)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(type(self()), name)
-
-
-Summary = _SummaryMessage()
+Summary = LazyMessage(
+    lambda: _tensorboard("compat.proto.summary_pb2").Summary, "TensorBoard's `Summary` message."
+)
 # A tag, its value, and how to record both in a message.
 Entry = tuple[str, Tensor, Callable[[Any, str, Array], None]]
 
@@ -108,6 +99,9 @@ def _record_histogram(message: Any, tag: str, values: Array) -> None:
     found.num, found.sum, found.sum_squares = values.size, values.sum(), np.square(values).sum()
     found.bucket_limit.extend(edges[1:].tolist())
     found.bucket.extend(counts.tolist())
+
+
+SAVED_KINDS = {"scalar": _record_scalar, "histogram": _record_histogram}  # that a `.meta` holds
 
 
 def scalar(name: str, tensor: Any, collections: Any = None, family: str | None = None) -> Any:
@@ -189,10 +183,10 @@ class FileWriter:
     def __init__(
         self,
         logdir: str | os.PathLike[str],
-        graph: Graph | None = None,
+        graph: Any = None,
         max_queue: int = 10,
         flush_secs: float = 120,
-        graph_def: Graph | None = None,
+        graph_def: Any = None,
         filename_suffix: str | None = None,
     ) -> None:
         self._event = _tensorboard("compat.proto.event_pb2").Event
@@ -235,11 +229,14 @@ class FileWriter:
             self._event(wall_time=time.time(), step=int(global_step or 0), summary=message)
         )
 
-    def add_graph(self, graph: Graph, global_step: Any = None) -> None:
+    def add_graph(self, graph: Any, global_step: Any = None) -> None:
         """Store the ops and their edges, for TensorBoard's graph view."""
-        message = _tensorboard("compat.proto.graph_pb2").GraphDef()
-        for op in graph.get_operations():
-            message.node.add(name=op.name, op=op.type, input=op.node_def.input, device=op.device)
+        message = graph
+        if isinstance(graph, Graph | LazyGraphDef):
+            message = _tensorboard("compat.proto.graph_pb2").GraphDef()
+            for op in graph.get_operations():
+                inputs = op.node_def.input
+                message.node.add(name=op.name, op=op.type, input=inputs, device=op.device)
         self.add_event(self._event(wall_time=time.time(), graph_def=message.SerializeToString()))
 
     def add_run_metadata(self, run_metadata: Any, tag: str, global_step: Any = None) -> None:

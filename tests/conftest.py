@@ -27,6 +27,7 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use the real GPU, not the simulator")
     parser.addoption("--stub-driver", action="store_true", help="use the real CuPy, with no GPU")
     parser.addoption("--full", action="store_true", help="also run the long sweeps")
+    parser.addoption("--tensorflow-python", help="a Python with real TensorFlow, for its files")
 
 
 def pytest_configure(config):
@@ -58,6 +59,8 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
         items[:] = [item for item in items if not _builds_a_costly_case(item)]
+    if not config.option.tensorflow_python:
+        items[:] = [item for item in items if not item.get_closest_marker("oracle")]
     if not config.option.stub_driver:
         items[:] = [item for item in items if "stub" not in item.fixturenames]
     for item in items:

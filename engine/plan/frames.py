@@ -143,11 +143,12 @@ class FramePlanner:
         for kind in type(primitive).__mro__:
             if kind in _RULES:
                 return _RULES[kind](self, primitive, visit)
-        if primitive.forwards and isinstance(tape := visit.frame.values[visit.op.inputs[0]], dict):
-            return [tape]
-        operands = self._operands(visit)
         if primitive.forwards:
-            return operands
+            values = [visit.frame.values[x] for x in visit.op.inputs]
+            return [
+                x if isinstance(x, dict) else self.number(x, visit.op, visit.writes) for x in values
+            ]
+        operands = self._operands(visit)
         if self.mixed and self.mixed.takes(primitive, visit.op):
             return self.mixed.product(primitive, visit.op, operands)
         if primitive.can_fail([x.dtype for x in visit.op.inputs]):

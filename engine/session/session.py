@@ -96,7 +96,10 @@ class Session:
     def graph(self) -> Graph:
         return self._graph
 
-    graph_def = graph
+    @property
+    def graph_def(self) -> Any:
+        """`graph.as_graph_def()`."""
+        return self._graph.as_graph_def()
 
     @property
     def device(self) -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
+from ...shape.spec import Spec
 from .. import nest
 from ..operation import Operation
-from ..primitive import Primitive, primitive
+from ..primitive import CheckFailed, Gradients, Primitive, Vjp, primitive
 from ..scopes import graph_of, name_scope
 from ..tensor import Compound, Symbolic
 from .views import identity
@@ -20,6 +21,39 @@ __all__ = ["group", "no_op", "tuple"]
 class NoOp(Primitive):
     def infer(self) -> builtins.tuple[()]:
         return ()
+
+
+@primitive()
+class IdentityN(Primitive):
+    """Gives several tensors one op's name."""
+
+    forwards = True
+
+    def infer(self, *operands: Spec) -> builtins.tuple[Spec, ...]:
+        return operands
+
+    def gradient(self, vjp: Vjp) -> Gradients:
+        return vjp.dys
+
+
+@primitive()
+class Unavailable(Primitive):
+    """Stands in a loaded graph for an op that a file cannot hold, such as one that ran Python."""
+
+    kind: str
+    results: builtins.tuple[Spec, ...] = ()
+    why_not_lowered = "it is not available"
+
+    @property
+    def is_stateful(self) -> bool:
+        return True
+
+    def infer(self) -> builtins.tuple[Spec, ...]:
+        return self.results
+
+    def reference(self, xp: Any) -> NoReturn:
+        advice = "; feed its results, or replace them by input_map" if self.results else ""
+        raise CheckFailed(f"stands for a {self.kind}, which is not loaded from a file{advice}")
 
 
 def no_op(name: str | None = None) -> Operation:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,11 +63,22 @@ def op_seed(seed: int | None) -> int | None:
     return None if graph.seed is None else mix(graph.seed, "op", graph.next_random_op())
 
 
-def _bits(shape: Any, seed: int | None, draws: int = 1) -> list[Tensor]:
+class Drawn(NamedTuple):
+    """In the place of a seed, it makes an op repeat the values of another that has the same."""
+
+    key: Tensor
+    runs: Tensor
+
+
+def new_stream(seed: int | None) -> Drawn:
+    return Drawn(*get_default_graph().add_op(RandomState(op_seed(seed))).outputs)
+
+
+def _bits(shape: Any, seed: int | Drawn | None, draws: int = 1) -> list[Tensor]:
     """Independent arrays of 64 random bits."""
     shape = integers(shape)
     shape.spec.as_shape()
-    state = get_default_graph().add_op(RandomState(op_seed(seed))).outputs
+    state = seed if isinstance(seed, Drawn) else new_stream(seed)
     numbers = ops.range(ops.reduce_prod(cast(shape, dtypes.int64)))
     elements = ops.reshape(cast(numbers, dtypes.uint64), shape)
     return [PHILOX(*state, elements + np.uint64(n << 56) if n else elements) for n in range(draws)]

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from .._io.atomic import replacing
-from .._models.loading import load
+from .._models.formats import load, load_any
 from .._models.model import Model
 from .._models.saving import needed_ops, save
 from .._src.engine.runtime.tiering import HOT_STREAK
@@ -131,12 +131,11 @@ def convert(options: Namespace) -> None:
     source, target = Path(options.model), Path(options.target)
     if source.resolve() == target.resolve():
         raise ValueError("the target is the model itself")
-    if options.trainable or target.suffix.lower() == ".onnx":
-        from .. import onnx
-    is_onnx = source.is_file() and source.suffix.lower() != ".json"
-    model = onnx.load(source, True) if options.trainable and is_onnx else load(source)
+    model = load_any(source, None, options.trainable)
     with model.session(device="cpu", compile="never") as session:
         if target.suffix.lower() == ".onnx":
+            from .. import onnx
+
             tensors = {name: y for name, y in model.outputs.items() if isinstance(y, Tensor)}
             onnx.export(target, model.inputs, tensors or model.outputs, session)
             for name in model.outputs.keys() - tensors.keys():

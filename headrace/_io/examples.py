@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from .._src.shape.extras import require
+from .messages import LazyMessage
 
 _PACKAGE = "tensorflow"
 
@@ -47,32 +48,16 @@ def message_class(name: str) -> Any:
     return factory.GetMessageClass(_pool().FindMessageTypeByName(f"{_PACKAGE}.{name}"))
 
 
-class _Message:
-    """Stands for a message class, so that protobuf is imported only when one is used."""
-
-    def __init__(self, name: str, doc: str) -> None:
-        self._name, self.__doc__ = name, doc
-
-    def __call__(self, **fields: Any) -> Any:
-        return message_class(self._name)(**fields)
-
-    def __instancecheck__(self, value: Any) -> bool:
-        return isinstance(value, message_class(self._name))
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(message_class(self._name), name)
+def _lazy(name: str, doc: str) -> LazyMessage:
+    return LazyMessage(functools.partial(message_class, name), doc)
 
 
-BytesList = _Message("BytesList", "A message whose `value` is a list of bytes.")
-FloatList = _Message("FloatList", "A message whose `value` is a list of float32.")
-Int64List = _Message("Int64List", "A message whose `value` is a list of int64.")
-Feature = _Message("Feature", "A message with a `bytes_list`, a `float_list` or an `int64_list`.")
-Features = _Message("Features", "A message whose `feature` maps names to `Feature`s.")
-FeatureList = _Message("FeatureList", "A message whose `feature` is a list of `Feature`s.")
-FeatureLists = _Message(
-    "FeatureLists", "A message whose `feature_list` maps names to `FeatureList`s."
-)
-Example = _Message("Example", "A message with `features`: the usual record of a TFRecord file.")
-SequenceExample = _Message("SequenceExample", "A message with a `context` and `feature_lists`.")
+BytesList = _lazy("BytesList", "A message whose `value` is a list of bytes.")
+FloatList = _lazy("FloatList", "A message whose `value` is a list of float32.")
+Int64List = _lazy("Int64List", "A message whose `value` is a list of int64.")
+Feature = _lazy("Feature", "A message with a `bytes_list`, a `float_list` or an `int64_list`.")
+Features = _lazy("Features", "A message whose `feature` maps names to `Feature`s.")
+FeatureList = _lazy("FeatureList", "A message whose `feature` is a list of `Feature`s.")
+FeatureLists = _lazy("FeatureLists", "A message whose `feature_list` maps names to `FeatureList`s.")
+Example = _lazy("Example", "A message with `features`: the usual record of a TFRecord file.")
+SequenceExample = _lazy("SequenceExample", "A message with a `context` and `feature_lists`.")

@@ -10,9 +10,11 @@ from typing import Any, NoReturn
 
 import networkx as nx
 
-from .._io.checkpoint import Checkpoint, PathLike
+from .._importing.building import importing
+from .._importing.refusals import MALFORMED
+from .._io.checkpoint import Checkpoint
 from .._src.function.function import Caller, Function
-from .._src.graph.graph import Graph, GraphKeys, get_default_graph
+from .._src.graph.graph import Graph, GraphKeys
 from .._src.graph.operation import Operation
 from .._src.graph.ops.state import VarHandleOp, is_initializer
 from .._src.graph.primitive import Primitive
@@ -20,20 +22,12 @@ from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
 from .._src.shape.errors import DataLossError, NotFoundError, OpError, UnimplementedError
 from .._src.shape.spec import Array, frozen_array
+from .._src.shape.strings import as_strings
 from .attributes import decode, decode_primitive
 from .model import DEEPEST_NESTING, DEFAULT_SIGNATURE, MOST_OPS, Model, Signature, signature_of
 from .saving import DESCRIPTION, FORMAT, VERSION, WEIGHTS
 
 MOST_BYTES = 256 << 20  # of JSON
-MALFORMED = (
-    ArithmeticError,
-    AssertionError,
-    AttributeError,
-    LookupError,
-    RecursionError,
-    TypeError,
-    ValueError,
-)
 Ops = dict[str, Operation]  # by their names in the file
 
 
@@ -46,7 +40,7 @@ def _within(what: str) -> Iterator[None]:
         raise ValueError(f"{what}: {problem.partition('  built at')[0].strip()}") from None
 
 
-def _element(ops: Ops, name: str) -> Any:
+def element_of(ops: Ops, name: str) -> Any:
     op_name, colon, index = name.partition(":")
     if op_name not in ops:
         raise ValueError(f"there is no op '{op_name}'")
@@ -56,7 +50,7 @@ def _element(ops: Ops, name: str) -> Any:
 
 
 def _tensor(ops: Ops, name: str) -> Tensor:
-    if not isinstance(found := _element(ops, name), Tensor):
+    if not isinstance(found := element_of(ops, name), Tensor):
         raise TypeError(f"'{name}' is no tensor")
     return found
 
@@ -104,16 +98,21 @@ def _lost_gradient(*arguments: Any) -> NoReturn:
     raise LookupError("this function's gradient was Python code, which a saved model cannot hold")
 
 
-class _Reader:
+class Reader:
     def __init__(self, description: Mapping[str, Any], weights: Checkpoint) -> None:
         self._description, self._weights = description, weights
         self._bodies: list[tuple[Graph, Ops]] = []
         self._functions: dict[int, Function] = {}
         self._variables: dict[int, Primitive] = {}
+        self._replaced: Mapping[str, Tensor] = {}
 
     def _fetch(self, tag: str, content: Any) -> Array | Tensor | Function:
         if tag == "array":
             return frozen_array(self._weights.read(content))
+        if tag == "strings":
+            return frozen_array(
+                as_strings(list(map(bytes.fromhex, content[1]))).reshape(content[0])
+            )
         if tag == "tensor":
             return _tensor(_entry(self._bodies, content[0], "body")[1], content[1])
         if tag == "function":
@@ -142,6 +141,9 @@ class _Reader:
     def _add(self, graph: Graph, record: Mapping[str, Any], ops: Ops, scope: str) -> Operation:
         primitive = decode_primitive(record, self._fetch)
         inputs = [_tensor(ops, name) for name in record.get("inputs", ())]
+        for position, name in enumerate(record.get("inputs", ())):
+            if name in self._replaced and self._replaced[name].graph is graph:
+                inputs[position] = self._replaced[name]
         if isinstance(primitive, VarHandleOp):
             primitive = self._variables.setdefault(record["variable"], primitive)
         if isinstance(primitive, Caller):
@@ -167,24 +169,26 @@ class _Reader:
                 ops[record["name"]] = self._add(graph, record, ops, scope)
         return ops
 
-    def read(self, graph: Graph, scope: str) -> Model:
-        description = self._description
+    def read(
+        self, graph: Graph, scope: str, replaced: Mapping[str, Tensor]
+    ) -> tuple[Ops, dict[Tensor, Variable]]:
+        """The ops, and the variables by their handles. Ops read `replaced` tensors for the file's."""
+        description, self._replaced = self._description, replaced
         _check_size(description)
         for number, records in enumerate(description["bodies"]):
             with _within(f"body {number}"):
                 self._bodies.append((body := Graph(), self._ops(body, records)))
         ops = self._ops(graph, description["ops"], scope)
+        for name in replaced:
+            _tensor(ops, name)
         for number, gradient in description["library"]:
             graph.add_function(
                 self._function(number), None if gradient is None else self._function(gradient)
             )
-        signatures = {
-            key: _signature(graph, ops, record) for key, record in description["signatures"].items()
-        }
         for name in description["unfeedable"]:
             graph.prevent_feeding(_tensor(ops, name))
         collections = {
-            key: [_element(ops, name) for name in names]
+            key: [element_of(ops, name) for name in names]
             for key, names in description["collections"].items()
         }
         trained = set(collections.get(GraphKeys.TRAINABLE_VARIABLES, ()))
@@ -195,14 +199,15 @@ class _Reader:
         }
         for key, items in collections.items():
             graph.get_collection_ref(key).extend(variables.get(item, item) for item in items)
-        model = Model(graph, signatures, list(variables.values()))
         if graph.seed is None and (seed := decode(description["seed"], self._fetch)) is not None:
             graph.seed = int(seed)
-        return model
+        return ops, variables
 
 
 def _signature(graph: Graph, ops: Ops, record: Mapping[str, Any]) -> Signature:
-    sides = [{key: _element(ops, name) for key, name in record[side]} for side in Signature._fields]
+    sides = [
+        {key: element_of(ops, name) for key, name in record[side]} for side in Signature._fields
+    ]
     return signature_of(graph, *sides)
 
 
@@ -228,38 +233,27 @@ def _description(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def importing(name: str | None) -> Iterator[tuple[Graph, str]]:
-    """The default graph and a prefix for new ops. A failure leaves the graph as it was."""
-    graph = get_default_graph()
-    if graph.outer:
-        raise ValueError("a model cannot be loaded inside a function, a branch or a loop")
-    with (
-        graph._all_or_nothing(),
-        graph.control_dependencies(None),
-        graph.name_scope(name or graph._scopes.names[-1]) as scope,
-    ):
-        yield graph, scope
+def reading(location: Path) -> Iterator[None]:
+    try:
+        yield
+    except (UnimplementedError, NotFoundError, DataLossError):
+        raise
+    except (*MALFORMED, OpError) as error:
+        problem = f"it lacks {error}" if type(error) is KeyError else error
+        raise DataLossError(None, None, f"cannot load {location}: {problem}") from None
 
 
-def load(path: PathLike, name: str | None = None) -> Model:
-    """Add the model that `save` wrote, or an ONNX file, to the default graph, in the name scope `name`."""
-    location = Path(path)
-    if location.is_file() and location.suffix != ".json":
-        from .. import onnx
-
-        return onnx.load(location, name=name)
+def load_own(location: Path, name: str | None) -> Model:
     location = (
         location if location.suffix == ".json" and not location.is_dir() else location / DESCRIPTION
     )
-    with importing(name) as (graph, scope):
-        try:
-            description = _description(location)
-            weights = Checkpoint(location.with_name(description["weights"]))
-            if DEFAULT_SIGNATURE not in description["signatures"]:
-                raise ValueError(f"it lacks the signature '{DEFAULT_SIGNATURE}'")
-            return _Reader(description, weights).read(graph, scope)
-        except (UnimplementedError, NotFoundError, DataLossError):
-            raise
-        except (*MALFORMED, OpError) as error:
-            problem = f"it lacks {error}" if type(error) is KeyError else error
-            raise DataLossError(None, None, f"cannot load {location}: {problem}") from None
+    with importing(name) as (graph, scope), reading(location):
+        description = _description(location)
+        weights = Checkpoint(location.with_name(description["weights"]))
+        if DEFAULT_SIGNATURE not in description["signatures"]:
+            raise ValueError(f"it lacks the signature '{DEFAULT_SIGNATURE}'")
+        ops, variables = Reader(description, weights).read(graph, scope, {})
+        signatures = {
+            key: _signature(graph, ops, record) for key, record in description["signatures"].items()
+        }
+        return Model(graph, signatures, list(variables.values()))

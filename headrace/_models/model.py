@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._src.engine.plan.dependencies import order_ops
 from .._src.engine.session.session import Session
 from .._src.graph import nest
 from .._src.graph.graph import Graph
 from .._src.graph.operation import Operation
+from .._src.graph.ops.constants import Placeholder
+from .._src.graph.ops.control import Unavailable
+from .._src.graph.ops.state import AssignVariableOp
 from .._src.graph.scopes import graph_of
 from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
+from .._src.shape.errors import DataLossError
 from .._src.shape.spec import Array
 
 DEFAULT_SIGNATURE = "serving_default"
 MOST_OPS = 2_000_000  # with every call written out
 DEEPEST_NESTING = 32  # of functions, branches and loops
+_TRAINING = re.compile(r"(^|/)gradients(_\d+)?/")
 
 
 class Signature(NamedTuple):
@@ -53,6 +61,35 @@ def signature_of(graph: Graph, inputs: Any, outputs: Any) -> Signature:
     return signature
 
 
+def open_signature(ops: Sequence[Operation], prefix: str, path: Path) -> Signature:
+    """For a graph that names no inputs or outputs: its placeholders, and the last results that follow
+    from them with no write or gradient.
+    """
+    fed = {op for op in ops if type(op.primitive) is Placeholder}
+    driven, effects = set(fed), set()
+    for op in ops[0].graph.get_operations() if ops else ():
+        sources = [*[x.op for x in op.inputs], *op.control_inputs]
+        if isinstance(op.primitive, AssignVariableOp | Unavailable) or not effects.isdisjoint(
+            sources
+        ):
+            effects.add(op)
+        elif not driven.isdisjoint(sources):
+            driven.add(op)
+    ends = [op for op in ops if op.outputs and op not in effects and (op in driven or not fed)]
+    ends = [
+        op for op in ends if not _TRAINING.search(op.name) and not op.outputs[0].dtype.is_host_only
+    ]
+    used = {x.op for op in order_ops(ends, ()) for x in op.inputs}
+    outputs = [y for op in ends if op not in used for y in op.outputs]
+    if not outputs:
+        raise DataLossError(None, None, f"{path} is empty, or its graph computes nothing")
+    needed = order_ops(outputs, ())
+    sides = [op.results[0] for op in ops if op in fed and op in needed], outputs
+    return Signature(
+        *[{x.name.removeprefix(prefix).removesuffix(":0"): x for x in side} for side in sides]
+    )
+
+
 class Model:
     """A loaded model: ordinary ops of `graph`, with `inputs` and `outputs` by name.
 
@@ -60,8 +97,13 @@ class Model:
     """
 
     def __init__(
-        self, graph: Graph, signatures: Mapping[str, Signature], variables: Sequence[Variable]
+        self,
+        graph: Graph,
+        signatures: Mapping[str, Signature],
+        variables: Sequence[Variable],
+        setup: Sequence[Operation] = (),
     ) -> None:
+        self._setup = list(setup)  # what fills its tables
         self.graph, self.signatures, self.variables = graph, dict(signatures), list(variables)
         self.inputs, self.outputs = signatures[DEFAULT_SIGNATURE]
         self._session: Session | None = None
@@ -71,6 +113,8 @@ class Model:
         session = Session(graph=self.graph, **options)
         if self.variables:
             session.run([variable.initializer for variable in self.variables])
+        if self._setup:
+            session.run(self._setup)
         return session
 
     def run(self, inputs: Mapping[str, Any], session: Session | None = None) -> dict[str, Array]:

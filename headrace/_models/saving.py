@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from .._io.atomic import ABANDONED_SECONDS, replacing
-from .._io.checkpoint import PathLike, write_checkpoint
+from .._io.checkpoint import PathLike, write_arrays
 from .._src.engine.plan.dependencies import order_ops
 from .._src.engine.session.session import Session
 from .._src.engine.session.snapshot import is_initialized, read_state
@@ -56,12 +56,12 @@ def _holds_python(function: Function) -> bool:
     return any(_runs_python(op.primitive) for op in function.operations)
 
 
-def _ordered(graph: Graph) -> list[Operation]:
+def ordered(graph: Graph) -> list[Operation]:
     ops = graph.get_operations()
     return in_order({op: [*[x.op for x in op.inputs], *op.control_inputs] for op in ops})
 
 
-class _Writer:
+class Writer:
     """Bodies and functions are numbered so that each comes after all that it refers to."""
 
     def __init__(self) -> None:
@@ -72,7 +72,7 @@ class _Writer:
         self._variables: dict[Primitive, int] = {}
         self._names: dict[int, str] = {}  # of arrays, by identity
 
-    def _array(self, value: Array, name: str) -> dict[str, str]:
+    def _array(self, value: Array, name: str) -> dict[str, Any]:
         if id(value) not in self._names:
             name = f"{name}#{len(self.arrays)}" if name in self.arrays else name
             self._names[id(value)], self.arrays[name] = name, value
@@ -80,7 +80,7 @@ class _Writer:
 
     def _body(self, body: Graph) -> int:
         if body not in self._numbers:
-            self.bodies.append([self.op(op) for op in _ordered(body)])
+            self.bodies.append([self.op(op) for op in ordered(body)])
             self._numbers[body] = len(self.bodies) - 1
         return self._numbers[body]
 
@@ -146,7 +146,7 @@ def needed_ops(signature: Signature) -> list[Operation]:
 def _savable(graph: Graph, needed: set[Operation]) -> dict[Operation, None]:
     """All ops but those that run Python or depend on one that does."""
     kept: dict[Operation, None] = {}
-    for op in _ordered(graph):
+    for op in ordered(graph):
         if _handles_strings(op) and op in needed:
             raise op.error(UnimplementedError, "handles strings, which a saved model cannot hold")
         if _runs_python(op.primitive) and op in needed:
@@ -181,7 +181,7 @@ def variable_values(
 
 
 def _op_records(
-    writer: _Writer, ops: Iterable[Operation], values: Mapping[Operation, Array], named: set[Any]
+    writer: Writer, ops: Iterable[Operation], values: Mapping[Operation, Array], named: set[Any]
 ) -> list[Any]:
     """A variable's stored value takes the place of its initial one, so that no initializer loses it."""
     records: dict[str, Any] = {}
@@ -205,10 +205,13 @@ def _op_records(
     return list(records.values())
 
 
-def _describe(
-    graph: Graph, signatures: Mapping[str, Signature], ops: dict[Operation, None], values: Any
-) -> tuple[dict[str, Any], dict[str, Array]]:
-    writer = _Writer()
+def describe(
+    writer: Writer,
+    graph: Graph,
+    signatures: Mapping[str, Signature],
+    ops: dict[Operation, None],
+    values: Any,
+) -> dict[str, Any]:
     collections = {
         key: [x for x in items if isinstance(x, Symbolic | Operation) and _op_of(x) in ops]
         for key, items in graph._collections.items()
@@ -239,7 +242,7 @@ def _describe(
             and not ((gradient := graph._library.gradient_of(name)) and _holds_python(gradient))
         ],
     }
-    return description | {"functions": writer.functions, "bodies": writer.bodies}, writer.arrays
+    return description | {"functions": writer.functions, "bodies": writer.bodies}
 
 
 def _op_of(element: Symbolic | Operation) -> Operation:
@@ -266,7 +269,7 @@ def _write(folder: Path, description: dict[str, Any], arrays: Mapping[str, Array
     earlier = stored.decode(json.detect_encoding(stored), "replace")
     if earlier and FORMAT not in earlier:
         raise FileExistsError(f"{target} is not headrace's, so it is not replaced")
-    write_checkpoint(weights, {name: np.asarray(x, order="C") for name, x in arrays.items()}, {})
+    write_arrays(weights, {name: np.asarray(x, order="C") for name, x in arrays.items()}, {})
     with replacing(target) as temporary:
         try:
             temporary.write_text(_text(description | {"weights": weights.name}) + "\n", "utf-8")
@@ -301,4 +304,6 @@ def save(
     values = variable_values(graph, needed, session)
     needed.update(x.op for signature in resolved.values() for x in signature.inputs.values())
     needed.update(values)
-    _write(Path(path), *_describe(graph, resolved, _savable(graph, needed), values))
+    writer = Writer()
+    description = describe(writer, graph, resolved, _savable(graph, needed), values)
+    _write(Path(path), description, writer.arrays)

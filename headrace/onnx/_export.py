@@ -14,6 +14,7 @@ import onnx
 
 from .._io.atomic import replacing
 from .._models.model import graph_for, signature_of
+from .._models.rewrites import REWRITES
 from .._models.saving import needed_ops, variable_values
 from .._src.engine.plan.dependencies import order_ops
 from .._src.engine.session.session import Session
@@ -29,7 +30,6 @@ from .._src.shape.spec import Array, Spec
 from .._src.shape.version import VERSION
 from ._control_flow import CONTROL_FLOW
 from ._files import CODES, MOST_BYTES
-from ._rewrites import REWRITES
 from ._translations import TRANSLATIONS as ORDINARY
 
 TRANSLATIONS = ORDINARY | CONTROL_FLOW

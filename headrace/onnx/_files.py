@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import os
 from pathlib import Path
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from .._importing.refusals import unsupported
 from .._src.shape import dtypes
 from .._src.shape.dtypes import DType
-from .._src.shape.errors import DataLossError, NotFoundError, UnimplementedError
+from .._src.shape.errors import DataLossError, NotFoundError
 from .._src.shape.spec import Array
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -23,10 +24,6 @@ CODES: dict[DType, int] = {
     for dtype in dtypes.ALL
 }
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
-
-
-def unsupported(what: str) -> NoReturn:
-    raise UnimplementedError(None, None, what)
 
 
 def dtype_of(code: int) -> DType:

@@ -5,16 +5,23 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-import re
 import warnings
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from .._models.loading import MALFORMED, importing
+from .._importing.building import Trainable, Weights, importing, valid_name
+from .._importing.refusals import (
+    MALFORMED,
+    REFUSED,
+    Refusals,
+    check_count,
+    invalid,
+    unsupported,
+)
 from .._models.model import DEEPEST_NESTING, DEFAULT_SIGNATURE, Model, Signature
 from .._src.graph import ops
 from .._src.graph.graph import get_default_graph
@@ -25,19 +32,10 @@ from .._src.shape.algebra import Dims
 from .._src.shape.errors import InvalidArgumentError, UnimplementedError
 from .._src.shape.spec import Array, Spec
 from . import _survey as survey
-from ._files import CODES, Source, array_of, dtype_of, read_model, unsupported
-from ._operators import CONVERTERS, Node, NotStatic
+from ._files import CODES, Source, array_of, dtype_of, read_model
+from ._operators import CONVERTERS, Node
 
-Trainable = bool | Callable[[str], bool] | Iterable[str]
-_REFUSED = object()  # stands for a value that an unsupported op would have made
 _signature = functools.cache(inspect.signature)
-
-
-def _valid(name: Any) -> str:
-    return (
-        re.sub(r"^[^A-Za-z0-9]+|/+$", "", re.sub(r"[^\w./-]", "_", str(name), flags=re.ASCII))
-        or "unnamed"
-    )
 
 
 def _dims(value: onnx.ValueInfoProto) -> Dims:
@@ -79,19 +77,14 @@ class _Scope:
 class Importer:
     def __init__(self, model: onnx.ModelProto, path: Path | None, trainable: Trainable) -> None:
         survey.check_size(model)
-        self._model, self._path, self._trainable = model, path, trainable
+        self._model, self._path = model, path
         self._functions = {survey.function_key(function): function for function in model.functions}
         self._untrained = survey.untrained_names(model)
-        self._variables: dict[bytes | str, Variable] = {}
-        self._refusals = dict.fromkeys(survey.unsupported_ops(model))
-        self._not_static: list[Tensor] = []
+        self._refusals = Refusals(survey.unsupported_ops(model))
         self._count = 0
-        if not (isinstance(trainable, bool) or callable(trainable)):
-            names = {trainable} if isinstance(trainable, str) else set(trainable)
-            graphs = [x.g for node in survey.walk(model.graph.node) for x in node.attribute]
-            if unknown := names - {x.name for g in (model.graph, *graphs) for x in g.initializer}:
-                raise ValueError(f"the model has no initializer {sorted(unknown)[0]!r} to train")
-            self._trainable = names.__contains__
+        graphs = [x.g for node in survey.walk(model.graph.node) for x in node.attribute]
+        names = {x.name for graph in (model.graph, *graphs) for x in graph.initializer}
+        self._weights = Weights(trainable, names, "initializer")
 
     def convert(self, given: Mapping[str, Any]) -> Model:
         """`given` has a tensor, or a spec for a placeholder, for any of the inputs."""
@@ -104,30 +97,25 @@ class Importer:
             unsupported(f"the model has {versions}, which need a newer `onnx` package")
         scope = _Scope(ChainMap(), opsets)
         inputs = {
-            x.name: self._or_refused(self._input, x, given.get(x.name))
+            x.name: self._refusals.attempt(self._input, x, given.get(x.name))
             for x in fed_inputs(graph, given)
         }
         results = self._graph(graph, scope, inputs)
-        if self._refusals:
-            message = f"headrace cannot import {'; '.join(self._refusals)}"
-            is_only_dynamic = self._not_static and all("is imported" in x for x in self._refusals)
-            raise (
-                NotStatic(message, self._not_static)
-                if is_only_dynamic
-                else UnimplementedError(None, None, message)
-            )
+        self._refusals.check()
         self._warn_of_ties(graph)
         outputs = {
-            y.name: ops.identity(x, _valid(y.name))
+            y.name: ops.identity(x, valid_name(y.name))
             for y, x in zip(graph.output, results, strict=True)
         }
         signatures = {DEFAULT_SIGNATURE: Signature(inputs, outputs)}
-        return Model(get_default_graph(), signatures, list(self._variables.values()))
+        return Model(get_default_graph(), signatures, list(self._weights.variables.values()))
 
     def _warn_of_ties(self, graph: onnx.GraphProto) -> None:
         """PyTorch's exporter stores equal weights once, whether they were tied or only untrained."""
         copies = [
-            x for x in graph.node if x.op_type == "Identity" and x.input[0] in self._variables
+            x
+            for x in graph.node
+            if x.op_type == "Identity" and x.input[0] in self._weights.variables
         ]
         if copies:
             example = f"'{copies[0].output[0]}' is '{copies[0].input[0]}'"
@@ -137,41 +125,27 @@ class Importer:
                 stacklevel=4,
             )
 
-    def _or_refused(self, make: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            return make(*arguments)
-        except UnimplementedError as error:
-            self._refusals[error.message] = None
-            return _REFUSED
-
     def _input(self, value: onnx.ValueInfoProto, given: Any) -> Tensor:
         spec = given if isinstance(given, Spec) else spec_of(value)
         if given is None or given is spec:
-            return ops.placeholder(spec.dtype, spec.shape, _valid(value.name))
+            return ops.placeholder(spec.dtype, spec.shape, valid_name(value.name))
         return ops.ensure_shape(
-            ops.convert_to_tensor(given, spec.dtype), spec.shape, _valid(value.name)
+            ops.convert_to_tensor(given, spec.dtype), spec.shape, valid_name(value.name)
         )
 
     def _weight(self, tensor: onnx.TensorProto, scope: _Scope) -> Tensor | Variable:
-        value = array_of(tensor, self._path)
-        if callable(self._trainable):
-            is_trained = self._trainable(tensor.name)
-        else:
-            is_trained = bool(self._trainable and value.ndim and tensor.name not in self._untrained)
-        if not (is_trained and dtype_of(tensor.data_type).is_floating):
-            return ops.constant(value, name=_valid(tensor.name))
+        value, name = array_of(tensor, self._path), tensor.name
+        is_trained = self._weights.picks(name, value.ndim > 0 and name not in self._untrained)
         # A loop's body may be traced more than once, and two bodies may use one name.
-        key = tensor.SerializeToString() if scope.depth else tensor.name
-        if key not in self._variables:
-            self._variables[key] = Variable(lambda: ops.constant(value), name=_valid(tensor.name))
-        return self._variables[key]
+        key = tensor.SerializeToString() if scope.depth and is_trained else name
+        return self._weights.make(name, value, is_trained, key)
 
     def _graph(self, graph: onnx.GraphProto, scope: _Scope, inputs: Mapping[str, Any]) -> list[Any]:
         if graph.sparse_initializer:
             unsupported("sparse initializers")
         scope.values.update(
             {
-                x.name: self._or_refused(self._weight, x, scope)
+                x.name: self._refusals.attempt(self._weight, x, scope)
                 for x in graph.initializer
                 if x.name not in inputs
             }
@@ -200,7 +174,7 @@ class Importer:
 
         for node in nodes:
             self._count += 1
-            survey.check_count(self._count)
+            check_count(self._count)
             results = self._node(node, [value(name) for name in node.input], scope)
             for name, y in zip(node.output, results, strict=False):
                 if (
@@ -214,28 +188,24 @@ class Importer:
 
     def _node(self, node: onnx.NodeProto, inputs: list[Any], scope: _Scope) -> Sequence[Any]:
         label, function = survey.label_of(node), self._functions.get(survey.function_key(node))
-        refused = [_REFUSED] * len(node.output)
+        refused = [REFUSED] * len(node.output)
         if not function and (problem := survey.refusal(node, scope.opsets)):
-            self._refusals[problem] = None
+            self._refusals.add(problem)
             return refused
-        if any(x is _REFUSED for x in inputs):
+        if any(x is REFUSED for x in inputs):
             return refused
         try:
-            with name_scope(_valid(node.name or node.op_type)):
+            with name_scope(valid_name(node.name or node.op_type)):
                 inputs = [x if x is None else ops.convert_to_tensor(x) for x in inputs]
                 attributes = _attributes(node, scope)
                 if function:
                     return self._call(function, attributes, inputs, scope)
                 return self._operator(node, attributes, inputs, scope)
         except UnimplementedError as error:
-            self._not_static += error.tensors if isinstance(error, NotStatic) else []
-            self._refusals.update({f"{label} with {error}": None} if error.message else {})
+            self._refusals.note(error, label)
             return refused
         except MALFORMED as error:
-            problem = str(error).partition("  built at")[0].strip()
-            raise InvalidArgumentError(
-                None, None, f"the {label} node '{node.name}' is invalid: {problem}"
-            ) from None
+            raise invalid(f"the {label} node '{node.name}'", error) from None
 
     def _operator(
         self,
@@ -302,7 +272,7 @@ class Importer:
     def _subgraph(self, graph: onnx.GraphProto, scope: _Scope, *arguments: Tensor) -> list[Tensor]:
         inputs = dict(zip([x.name for x in graph.input], arguments, strict=True))
         results = self._graph(graph, scope.inner(values=scope.values.new_child()), inputs)
-        if any(y is _REFUSED for y in results):
+        if any(y is REFUSED for y in results):
             unsupported("")  # the cause has been noted
         return [ops.convert_to_tensor(y) for y in results]
 

@@ -6,12 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import onnx
 
-from .._models.model import DEEPEST_NESTING
-from .._src.shape.errors import InvalidArgumentError
+from .._importing import refusals
 from ._operators import CONVERTERS
 
 OLDEST_OPSET, NEWEST_OPSET = 11, 29  # of those whose ops the converters were written against
-MOST_NODES = 500_000  # with every call written out
 Opsets = Mapping[str, int]
 # Inputs that hold statistics or settings, which are not for an optimizer to change.
 _UNTRAINED_INPUTS = {
@@ -84,29 +82,13 @@ def unsupported_ops(model: onnx.ModelProto) -> Iterator[str]:
 
 
 def check_size(model: onnx.ModelProto) -> None:
-    """A few functions that each call the last twice would otherwise take for ever."""
     functions = {function_key(function): function for function in model.functions}
-    sizes: dict[tuple[str, str, str], int] = {}
 
-    def size(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
-        if depth > DEEPEST_NESTING:
-            raise InvalidArgumentError(
-                None, None, f"functions nest past the limit of {DEEPEST_NESTING}"
-            )
-        keys = list(map(function_key, walk(nodes)))
-        for key in keys:
-            if key in functions and key not in sizes:
-                sizes[key] = size(functions[key].node, depth + 1)
-        return sum(sizes.get(key, 0) + 1 for key in keys)
+    def calls(key: tuple[str, str, str] | None) -> tuple[int, list[tuple[str, str, str]]]:
+        keys = list(map(function_key, walk((functions[key] if key else model.graph).node)))
+        return len(keys), [x for x in keys if x in functions]
 
-    check_count(size(model.graph.node, 0))
-
-
-def check_count(nodes: int) -> None:
-    if nodes > MOST_NODES:
-        raise InvalidArgumentError(
-            None, None, f"the model is past the limit of {MOST_NODES:,} nodes"
-        )
+    refusals.check_size(None, calls)
 
 
 def refusal(node: onnx.NodeProto, opsets: Opsets) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from .._importing.refusals import NotStatic
 from .._models.model import Model
 from .._src.engine.cuda.gpu import count_gpus
 from .._src.engine.session.session import Session
@@ -20,7 +21,6 @@ from .._src.shape.errors import UnimplementedError
 from .._src.shape.spec import Array, Spec
 from ._files import CODES, Source, read_model
 from ._import import Importer, fed_inputs, spec_of
-from ._operators import NotStatic
 
 __all__ = [
     "Backend",

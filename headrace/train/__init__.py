@@ -1,12 +1,10 @@
 """Optimizers, schedules, moving averages and checkpoints."""
 
-from .._io.checkpoint import (
+from .._io.checkpoint_folders import (
     CheckpointState,
     checkpoint_exists,
     get_checkpoint_state,
     latest_checkpoint,
-    list_variables,
-    load_variable,
 )
 from .._io.examples import (
     BytesList,
@@ -19,9 +17,11 @@ from .._io.examples import (
     Int64List,
     SequenceExample,
 )
+from ..graph_util import write_graph
 from ..summary import summary_iterator
 from ._averages import ExponentialMovingAverage
 from ._coordinator import Coordinator
+from ._meta_graphs import export_meta_graph, import_meta_graph
 from ._optimizer import Optimizer
 from ._optimizers import (
     AdadeltaOptimizer,
@@ -31,6 +31,13 @@ from ._optimizers import (
     GradientDescentOptimizer,
     MomentumOptimizer,
     RMSPropOptimizer,
+)
+from ._reading import (
+    NewCheckpointReader,
+    init_from_checkpoint,
+    list_variables,
+    load_checkpoint,
+    load_variable,
 )
 from ._saver import Saver
 from ._schedules import (

@@ -18,7 +18,7 @@ from ._optimizer import Optimizer, wide
 Slots = dict[str, Tensor]
 
 
-def _flushed(average: Tensor) -> Tensor:
+def flushed(average: Tensor) -> Tensor:
     """Zero for a float32 below 2**-100.
 
     The running average of a gradient that has died would otherwise settle among the subnormals, on
@@ -103,7 +103,7 @@ class MomentumOptimizer(_Formula):
 
     def _step(self, var: Variable, grad: Tensor, slots: Slots) -> Tensor:
         momentum = wide(self._momentum, var)
-        velocity = slots["momentum"] = _flushed(slots["momentum"] * momentum + grad)
+        velocity = slots["momentum"] = flushed(slots["momentum"] * momentum + grad)
         direction = grad + velocity * momentum if self._use_nesterov else velocity
         return direction * wide(self._learning_rate, var)
 
@@ -147,11 +147,11 @@ class AdadeltaOptimizer(_Formula):
 
     def _step(self, var: Variable, grad: Tensor, slots: Slots) -> Tensor:
         rho, epsilon = wide(self._rho, var), wide(self._epsilon, var)
-        slots["accum"] = _flushed(slots["accum"] * rho + ops.square(grad) * (1 - rho))
+        slots["accum"] = flushed(slots["accum"] * rho + ops.square(grad) * (1 - rho))
         step = (
             ops.sqrt(slots["accum_update"] + epsilon) * ops.rsqrt(slots["accum"] + epsilon) * grad
         )
-        slots["accum_update"] = _flushed(slots["accum_update"] * rho + ops.square(step) * (1 - rho))
+        slots["accum_update"] = flushed(slots["accum_update"] * rho + ops.square(step) * (1 - rho))
         return step * wide(self._learning_rate, var)
 
 
@@ -174,12 +174,12 @@ class RMSPropOptimizer(_Formula):
 
     def _step(self, var: Variable, grad: Tensor, slots: Slots) -> Tensor:
         share = 1 - wide(self._decay, var)
-        spread = slots["rms"] = _flushed(slots["rms"] + (ops.square(grad) - slots["rms"]) * share)
+        spread = slots["rms"] = flushed(slots["rms"] + (ops.square(grad) - slots["rms"]) * share)
         if "mg" in slots:
-            slots["mg"] = _flushed(slots["mg"] + (grad - slots["mg"]) * share)
+            slots["mg"] = flushed(slots["mg"] + (grad - slots["mg"]) * share)
             spread -= ops.square(slots["mg"])
         step = grad * wide(self._learning_rate, var) / ops.sqrt(spread + wide(self._epsilon, var))
-        slots["momentum"] = _flushed(slots["momentum"] * wide(self._momentum, var) + step)
+        slots["momentum"] = flushed(slots["momentum"] * wide(self._momentum, var) + step)
         return slots["momentum"]
 
 
@@ -219,7 +219,7 @@ class AdamOptimizer(_Formula):
             shares = [1 - wide(beta, var) for beta in self._betas.values()]
             self._factors[var.dtype] = rate, *shares, wide(self._epsilon, var)
         rate, share1, share2, epsilon = self._factors[var.dtype]
-        slots["m"] = _flushed(slots["m"] + (grad - slots["m"]) * share1)
+        slots["m"] = flushed(slots["m"] + (grad - slots["m"]) * share1)
         slots["v"] += (ops.square(grad) - slots["v"]) * share2
         return slots["m"] * rate / (ops.sqrt(slots["v"]) + epsilon)
 

@@ -5,6 +5,7 @@ from typing import Any as _Any
 
 import headrace as _hr
 
+from ..._ops import printing as _printing
 from ..._src.graph import initializers as _initializers
 from ..._src.graph.ops import arithmetic as _arithmetic
 from . import (
@@ -19,6 +20,7 @@ from . import (
     _metrics_binary,
     _metrics_ranking,
     _mnist,
+    _model_files,
     _monitored,
     _ops,
     _queue_runners,
@@ -65,7 +67,7 @@ initialize_local_variables = _hr.local_variables_initializer
 initialize_variables, all_variables = _hr.variables_initializer, _hr.global_variables
 sparse_reduce_sum = _hr.sparse.reduce_sum
 uniform_unit_scaling_initializer = _legacy.uniform_unit_scaling_initializer
-Print, OpError = _legacy.Print, _hr.errors.OpError
+Print, OpError = _printing.Print, _hr.errors.OpError
 get_logger = _legacy.get_logger
 
 errors, layers, losses, distributions = (
@@ -98,7 +100,6 @@ train = _namespace(
     queue_runner=_namespace("train.queue_runner", _queue_runners),
     Supervisor=_supervisor.Supervisor,
     SaverDef=_namespace("train.SaverDef", V1=1, V2=2),
-    NewCheckpointReader=_legacy.NewCheckpointReader,
     piecewise_constant_decay=_hr.train.piecewise_constant,
 )
 math = _namespace(
@@ -170,6 +171,7 @@ data = _namespace(
     experimental=_namespace("data.experimental", **_data.EXPERIMENTAL),
     **_data.VIEWS,
 )
+graph_util, saved_model = _model_files.GRAPH_UTIL, _model_files.SAVED_MODEL
 queue = _namespace("queue", _queues)
 globals().update(_public_names(_queues), **_public_names(_readers))
 TensorSpec, SparseTensorSpec = data.TensorSpec, data.SparseTensorSpec
@@ -245,7 +247,18 @@ python = _namespace(
             "python.client.device_lib", list_local_devices=_legacy.list_local_devices
         ),
     ),
-    framework=_namespace("python.framework", ops=_this, dtypes=dtypes),
+    framework=_namespace(
+        "python.framework",
+        ops=_this,
+        dtypes=dtypes,
+        graph_util=graph_util,
+        graph_io=train,
+        importer=graph_util,
+    ),
+    pywrap_tensorflow=_namespace(
+        "python.pywrap_tensorflow", NewCheckpointReader=train.NewCheckpointReader
+    ),
+    saved_model=saved_model,
     ops=_namespace(
         "python.ops",
         **dict.fromkeys(

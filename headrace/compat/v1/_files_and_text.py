@@ -10,6 +10,7 @@ from ... import image, io, lookup, strings
 from ..._building import one_of, scalar, scoped, text
 from ..._src.graph.ops.constants import either
 from ..._src.shape.strings import as_bytes as encoded
+from ...graph_util import write_graph
 from ...io import gfile
 from ...sparse import SparseTensor
 from ...strings._splitting import pieces
@@ -105,7 +106,9 @@ _PREFIXED = "join strip to_hash_bucket to_hash_bucket_fast to_hash_bucket_strong
 TOP_LEVEL: dict[str, Any] = {
     "gfile": namespace("gfile", **_GFILE),
     "image": namespace("image", image, **_images.NAMES),
-    "io": namespace("io", io, gfile=namespace("io.gfile", gfile), **_RECORDS),
+    "io": namespace(
+        "io", io, gfile=namespace("io.gfile", gfile), write_graph=write_graph, **_RECORDS
+    ),
     "lookup": namespace(
         "lookup",
         lookup,

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import logging
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-import numpy as np
-
 import headrace as hr
 
-from ..._io.checkpoint import Checkpoint
 from ..._src.engine.cuda.gpu import count_gpus
 from ..._src.graph import nest
 from ..._src.shape.tensor_shape import UnknownDimension
@@ -63,34 +59,6 @@ def caster(dtype: hr.DType) -> Callable[..., hr.Tensor]:
     return lambda x, name=None: hr.cast(x, dtype, name)
 
 
-def Print(
-    input_: Any,
-    data: Sequence[Any],
-    message: str | None = None,
-    first_n: int | None = None,
-    summarize: int | None = None,
-    name: str | None = None,
-) -> hr.Tensor:
-    """`input_`, with the first elements of each of `data` printed to stderr on the way."""
-    left, shown = -1 if first_n is None else first_n, 3 if summarize is None else summarize
-
-    def show(*values: Any) -> None:
-        nonlocal left
-        if left:
-            left -= 1
-            parts = [
-                " ".join(map(str, np.ravel(x)[: shown if shown >= 0 else None]))
-                + ("..." if 0 <= shown < np.size(x) else "")
-                for x in values
-            ]
-            print((message or "") + "".join(f"[{part}]" for part in parts), file=sys.stderr)
-
-    with hr.control_dependencies(
-        [hr.py_func(show, [x for x in data if not isinstance(x, str)], None)]
-    ):
-        return hr.identity(input_, name or "Print")
-
-
 def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any = None) -> bool:
     return count_gpus(required=False) > 0
 
@@ -98,18 +66,6 @@ def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any =
 def list_local_devices() -> list[SimpleNamespace]:
     kinds = [("CPU", 0), *[("GPU", n) for n in range(count_gpus(required=False))]]
     return [SimpleNamespace(name=f"/device:{kind}:{n}", device_type=kind) for kind, n in kinds]
-
-
-class NewCheckpointReader:
-    def __init__(self, filepattern: str) -> None:
-        self._checkpoint = Checkpoint(filepattern)
-        self.get_tensor = self._checkpoint.read
-
-    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
-        return dict(self._checkpoint.shapes)
-
-    def has_tensor(self, name: str) -> bool:
-        return name in self._checkpoint.shapes
 
 
 def fused_batch_norm(

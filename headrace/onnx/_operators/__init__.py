@@ -11,6 +11,6 @@ from . import (
     reductions,
     resizing,
 )
-from .common import CONVERTERS, Node, NotStatic
+from .common import CONVERTERS, Node
 
-__all__ = ["CONVERTERS", "Node", "NotStatic"]
+__all__ = ["CONVERTERS", "Node"]

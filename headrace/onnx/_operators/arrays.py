@@ -7,19 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._src.graph import ops
-from ..._src.graph.ops.constants import emit
-from ..._src.graph.ops.views import ExpandDims
-from ..._src.graph.tensor import Tensor
-from ..._src.shape import dtypes
-from ..._src.shape.spec import MOST_ENTRIES, Array
-from .._files import dtype_of
-from .common import (
-    Node,
+from ..._importing.sizes import (
     as_matrix,
     axis_of,
     choose,
-    converts,
     entries,
     ints,
     is_equal,
@@ -32,6 +23,14 @@ from .common import (
     vector,
     wide,
 )
+from ..._src.graph import ops
+from ..._src.graph.ops.constants import emit
+from ..._src.graph.ops.views import ExpandDims
+from ..._src.graph.tensor import Tensor
+from ..._src.shape import dtypes
+from ..._src.shape.spec import MOST_ENTRIES, Array
+from .._files import dtype_of
+from .common import Node, converts
 
 
 @converts("Constant")

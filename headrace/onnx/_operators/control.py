@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..._importing.sizes import axis_of, rank, scalar
 from ..._src.function.branch import cond
 from ..._src.function.sweeping import gather_while, sweep
 from ..._src.graph import ops
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
-from .common import Node, Subgraph, axis_of, converts, rank, scalar
+from .common import Node, Subgraph, converts
 
 
 @converts("If")

@@ -6,19 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..._src.graph import ops
-from ..._src.graph.ops.constants import emit
-from ..._src.graph.ops.convolution import Conv2D, Conv2DBackpropInput
-from ..._src.graph.ops.matrices import root
-from ..._src.graph.ops.windows import FirstMax, Sliding, Windows
-from ..._src.graph.tensor import Tensor
-from ..._src.shape import dtypes
-from .._files import unsupported
-from .common import (
-    Node,
+from ..._importing.refusals import unsupported
+from ..._importing.sizes import (
     Size,
     choose,
-    converts,
     larger,
     lowest,
     positions,
@@ -29,6 +20,14 @@ from .common import (
     vector,
     wide,
 )
+from ..._src.graph import ops
+from ..._src.graph.ops.constants import emit
+from ..._src.graph.ops.convolution import Conv2D, Conv2DBackpropInput
+from ..._src.graph.ops.matrices import root
+from ..._src.graph.ops.windows import FirstMax, Sliding, Windows
+from ..._src.graph.tensor import Tensor
+from ..._src.shape import dtypes
+from .common import Node, converts
 
 _MOST_PARTS = 1024  # of a convolution that is written out group by group, or layer by layer
 Ints = Sequence[int] | None

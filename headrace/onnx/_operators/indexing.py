@@ -4,23 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..._importing.refusals import unsupported
+from ..._importing.sizes import axis_of, entries, positions, rank, require, sizes, spread, vector
 from ..._src.graph import ops
 from ..._src.graph.ops.sequences import along
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
-from .._files import unsupported
-from .common import (
-    Node,
-    axis_of,
-    converts,
-    entries,
-    positions,
-    rank,
-    require,
-    sizes,
-    spread,
-    vector,
-)
+from .common import Node, converts
 
 
 def _from_start(indices: Tensor, size: Any) -> Tensor:

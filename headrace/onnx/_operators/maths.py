@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ... import nn
+from ..._importing.refusals import unsupported
+from ..._importing.sizes import rank, scalar, value_of, wide
 from ..._src.graph import ops
 from ..._src.graph.ops.pointwise import BITWISE_AND
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
-from .._files import dtype_of, unsupported
-from .common import CONVERTERS, Node, converts, rank, scalar, value_of, wide
+from .._files import dtype_of
+from .common import CONVERTERS, Node, converts
 
 
 def _magnitude(x: Tensor) -> Tensor:

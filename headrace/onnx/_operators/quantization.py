@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..._importing.sizes import positions, sizes, spread, wide
 from ..._src.graph import ops
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from .._files import dtype_of
-from .common import CONVERTERS, Node, converts, positions, sizes, spread, wide
+from .common import CONVERTERS, Node, converts
 from .images import convolution
 
 

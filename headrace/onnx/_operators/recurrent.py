@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import nn
+from ..._importing.refusals import unsupported
+from ..._importing.sizes import positions, sizes, vector
 from ..._src.function.sweeping import sweep
 from ..._src.graph import ops
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
-from .._files import unsupported
-from .common import Node, converts, positions, sizes, vector
+from .common import Node, converts
 
 Activation = Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Activation] = {

@@ -6,19 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import nn
-from ..._src.graph import ops
-from ..._src.graph.operation import Operation
-from ..._src.graph.ops.matrices import root
-from ..._src.graph.ops.sequences import along, take_along
-from ..._src.graph.tensor import Tensor
-from ..._src.shape import dtypes
-from .._files import dtype_of
-from .common import (
-    CONVERTERS,
-    Node,
+from ..._importing.sizes import (
     as_matrix,
     axis_of,
-    converts,
     entries,
     ints,
     rank,
@@ -28,6 +18,14 @@ from .common import (
     spread,
     wide,
 )
+from ..._src.graph import ops
+from ..._src.graph.operation import Operation
+from ..._src.graph.ops.matrices import root
+from ..._src.graph.ops.sequences import along, take_along
+from ..._src.graph.tensor import Tensor
+from ..._src.shape import dtypes
+from .._files import dtype_of
+from .common import CONVERTERS, Node, converts
 
 
 def _real(x: Tensor) -> Tensor:

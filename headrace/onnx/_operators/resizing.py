@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..._importing.refusals import unsupported
+from ..._importing.sizes import axis_of, entries, positions, rank, sizes, spread, value_of, wide
 from ..._src.graph import ops
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
-from .._files import unsupported
-from .common import Node, axis_of, converts, entries, positions, rank, sizes, spread, value_of, wide
+from .common import Node, converts
 
 _MOST_TAPS = 512
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from .._importing.sizes import larger, sizes, vector
 from .._src.graph import ops
+from .._src.graph.gradients import backpropagate
 from .._src.graph.ops.composite import ON_TENSORS
 from .._src.graph.ops.constants import emit
 from .._src.graph.ops.slicing import StridedSlice
 from .._src.graph.ops.softmax import LogSoftmax
 from .._src.graph.tensor import Tensor
 from .._src.shape import dtypes
-from ._operators.common import larger, sizes, vector
 
 
 def _log1p(_: Any, x: Tensor) -> Tensor:
@@ -39,6 +40,13 @@ def _windows(windows: Any, x: Tensor, fill: Tensor) -> Tensor:
         )
     padded = ops.pad(x, ops.reshape(vector([0, 0, *margins, 0, 0]), [4, 2]), constant_values=fill)
     return ops.stack([padded[:, down, across] for down in keys[0] for across in keys[1]], 3)
+
+
+def _unwindow(windows: Any, dy: Tensor, shape: Tensor) -> Tensor:
+    x = ops.zeros(ops.ensure_shape(shape, [4]), dy.dtype)
+    (dx,) = backpropagate([(_windows(windows, x, ops.zeros([], dy.dtype)), dy)], [x], [x])
+    assert dx is not None
+    return dx
 
 
 def _lower_triangle(triangle: Any, x: Tensor, fill: Tensor) -> Tensor:
@@ -72,4 +80,5 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "Square": lambda _, x: x * x,
     "StridedSliceGrad": _unslice,
     "Windows": _windows,
+    "WindowsGrad": _unwindow,
 }

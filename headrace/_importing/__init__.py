@@ -1,0 +1,1 @@
+"""What the importers of ONNX's, TensorFlow's, LiteRT's and PyTorch's models share."""

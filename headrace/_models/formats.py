@@ -1,0 +1,53 @@
+"""`load`, which tells the formats of models apart."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .._importing.building import Trainable
+from .._io.checkpoint import PathLike
+from .loading import load_own
+from .model import Model
+from .saving import DESCRIPTION
+
+
+def format_of(path: Path) -> str:
+    """Binary files go by their first bytes, since `.pb` is used for several."""
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        is_foreign = not (path / DESCRIPTION).exists() and any(path.glob("saved_model.pb*"))
+        return "SavedModel" if is_foreign else "headrace"
+    if suffix == ".json":
+        return "headrace"
+    if path.name in ("saved_model.pb", "saved_model.pbtxt"):
+        return "SavedModel"
+    with path.open("rb") as file:
+        head = file.read(8)
+    if head.startswith(b"\x08") or suffix == ".onnx":  # ONNX starts with its version
+        return "ONNX"
+    if suffix == ".meta":
+        return "MetaGraphDef"
+    return "GraphDef" if suffix in (".pb", ".pbtxt") or head.startswith(b"\n") else "ONNX"
+
+
+def load_any(path: Path, name: str | None, trainable: Trainable) -> Model:
+    """`trainable` is for the formats whose weights are not variables already."""
+    match format_of(path):
+        case "headrace":
+            return load_own(path, name)
+        case "ONNX":
+            from .. import onnx
+
+            return onnx.load(path, trainable, name=name)
+        case kind:
+            from .._tensorflow.models import load_model
+
+            return load_model(kind, path, name)
+
+
+def load(path: PathLike, name: str | None = None) -> Model:
+    """Add a model to the default graph, in the name scope `name`.
+
+    It is what `save` wrote, or a model in any of the formats of models.md.
+    """
+    return load_any(Path(path), name, False)

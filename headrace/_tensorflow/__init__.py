@@ -1,0 +1,1 @@
+"""TensorFlow's checkpoints, graphs and SavedModels, read and written without TensorFlow."""
