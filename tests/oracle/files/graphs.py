@@ -53,39 +53,193 @@ def cases(tf, x, m, n):
     return {
         "unary": lambda: [getattr(math, name)(m) for name in unary.split()],
         "binary": lambda: [getattr(math, name)(m, m[:1] + 0.3) for name in binary.split()],
-        "integers": lambda: [(n - 2) // 2, (n - 2) % 3, tf.truncatediv(n - 3, 2), tf.div(n - 3, 2), tf.raw_ops.Div(x=n - 3, y=2), tf.bitwise.bitwise_xor(n, 5), tf.bitwise.left_shift(n, 2)],
-        "comparisons": lambda: [(m > 0.5) & ~(m >= 0.7) | tf.equal(m, 0.0), tf.is_nan(m), tf.reduce_any(m < 0.2, 1), tf.reduce_all(m <= 0.8)],
-        "selects": lambda: [tf.where(n > 1, m, m * m), tf.where_v2(m > 0.5, m, m[:1]), tf.where(m > 0.5), tf.clip_by_value(m, 0.3, 0.6)],
-        "activations": lambda: [f(x * 4) for f in (nn.relu, nn.relu6, nn.elu, nn.selu, nn.leaky_relu, nn.softmax, nn.log_softmax, nn.swish)],
-        "reductions": lambda: [f(x, a, keepdims=k) for f in (tf.reduce_sum, tf.reduce_mean, tf.reduce_max, tf.reduce_min, tf.reduce_prod, tf.reduce_logsumexp) for a, k in (([0, -1], False), (1, True))],
-        "whole": lambda: [tf.reduce_mean(tf.placeholder_with_default(m, None)), tf.norm(x), nn.l2_loss(x), tf.argmax(m, 1), tf.argmin(x, -1, output_type=tf.int32)],
-        "scans": lambda: [tf.cumsum(m, 1, True, True), tf.cumprod(m, 0), *nn.top_k(m, 2), tf.sort(m), *tf.unique(n // 2)],
-        "products": lambda: [tf.matmul(m, m, True), tf.matmul(x, x, adjoint_b=True), tf.matmul(x, fixed(2, 3)), tf.einsum("bi,bijk->kb", m, x), tf.tensordot(x, m, [[0, 1], [0, 1]])],
-        "shapes": lambda: [tf.reshape(x, [tf.shape(x)[0], -1]), tf.squeeze(m[:, :1], [1]), tf.transpose(x, [1, 3, 0, 2]), tf.tile(m, [2, 3]), tf.broadcast_to(m[:, None], [3, 2, 4]), tf.size(x), tf.fill(tf.shape(m), m[0, 0])],
-        "slices": lambda: [x[1:, ::-2, None, ..., 0], x[n[0]], m[:, n[1] : n[2]], tf.slice(x, [1, 0, 2, 0], [-1, 2, 3, 1]), tf.reverse(x, [1, 2]), tf.roll(m, 1, 1), tf.reverse_sequence(m, n, 1)],
-        "joins": lambda: [tf.concat([m, m[:, :2] * 2], -1), tf.concat([m, m * m], 0), tf.stack([m, m * m], 1), *tf.unstack(m, axis=1), *tf.split(x, 2, 2), *tf.split(m, [1, -1], 1)],
-        "pads": lambda: [tf.pad(m, [[1, 0], [2, 1]], mode) for mode in ("CONSTANT", "REFLECT", "SYMMETRIC")],
-        "indexing": lambda: [tf.gather(m, n, axis=1), tf.gather(m, n % 3), tf.gather(m, n, batch_dims=1), tf.gather_nd(m, tf.stack([n % 3, n], 1)), tf.scatter_nd(n[:, None], m, [5, 4]), tf.one_hot(n, 4), tf.boolean_mask(m, n > 0), tf.sequence_mask(n)],
-        "segments": lambda: [tf.unsorted_segment_sum(m, n // 2, 3), tf.segment_mean(m, [0, 0, 1]), *tf.dynamic_partition(m, n % 2, 2), tf.linalg.band_part(x, 1, 0), tf.matrix_diag(m)],
-        "convolutions": lambda: [nn.conv2d(x, w, [1, 2, 1, 1], "SAME"), nn.conv2d(x, w, 1, [[0, 0], [1, 2], [0, 1], [0, 0]]), nn.atrous_conv2d(x, w, 2, "SAME"), nn.depthwise_conv2d(x, w, [1, 2, 2, 1], "SAME"), nn.conv2d_transpose(x, w[..., :2], [tf.shape(x)[0], 8, 12, 2], 2), nn.conv1d(x[:, 0], w[0], 1, "VALID"), nn.conv3d(x[:, None], w[None], [1] * 5, "SAME")],
-        "pools": lambda: [nn.max_pool(x, 3, 2, "SAME"), nn.avg_pool(x, 3, 2, "SAME"), nn.max_pool3d(x[:, None], [1, 1, 2, 2, 1], 1, "VALID"), nn.lrn(x, 1), tf.space_to_depth(x, 2), tf.depth_to_space(tf.tile(x, [1, 1, 1, 2]), 2)],
-        "norms": lambda: [*nn.fused_batch_norm(x, m[0, :2], m[1, :2]), nn.fused_batch_norm(x, m[0, :2], m[1, :2], fixed(2), [1.0, 2.0], is_training=False)[0], *nn.moments(x, [0, 2]), nn.l2_normalize(m, 1)],
-        "losses": lambda: [nn.softmax_cross_entropy_with_logits_v2(nn.softmax(m), m * 3), nn.sparse_softmax_cross_entropy_with_logits(labels=n, logits=m), nn.sigmoid_cross_entropy_with_logits(labels=m, logits=m - 0.5), tf.losses.huber_loss(m, m * m), nn.in_top_k(m, n, 2)],
-        "resizes": lambda: [image.resize_bilinear(x, [7, 5]), image.resize_bilinear(x, [7, 5], True), image.resize_nearest_neighbor(x, [8, 9], half_pixel_centers=True)],
-        "constants": lambda: [tf.constant(2.5, shape=[30, 4]), tf.constant([1, 2], shape=[100]), tf.cast(m, tf.float16) * tf.constant(1.5, tf.float16), tf.cast(m * 9, tf.uint8), tf.range(n[2]), tf.linspace(0.0, 1.0, 5)],
+        "integers": lambda: [
+            (n - 2) // 2,
+            (n - 2) % 3,
+            tf.truncatediv(n - 3, 2),
+            tf.div(n - 3, 2),
+            tf.raw_ops.Div(x=n - 3, y=2),
+            tf.bitwise.bitwise_xor(n, 5),
+            tf.bitwise.left_shift(n, 2),
+        ],
+        "comparisons": lambda: [
+            (m > 0.5) & ~(m >= 0.7) | tf.equal(m, 0.0),
+            tf.is_nan(m),
+            tf.reduce_any(m < 0.2, 1),
+            tf.reduce_all(m <= 0.8),
+        ],
+        "selects": lambda: [
+            tf.where(n > 1, m, m * m),
+            tf.where_v2(m > 0.5, m, m[:1]),
+            tf.where(m > 0.5),
+            tf.clip_by_value(m, 0.3, 0.6),
+        ],
+        "activations": lambda: [
+            f(x * 4)
+            for f in (
+                nn.relu,
+                nn.relu6,
+                nn.elu,
+                nn.selu,
+                nn.leaky_relu,
+                nn.softmax,
+                nn.log_softmax,
+                nn.swish,
+            )
+        ],
+        "reductions": lambda: [
+            f(x, a, keepdims=k)
+            for f in (
+                tf.reduce_sum,
+                tf.reduce_mean,
+                tf.reduce_max,
+                tf.reduce_min,
+                tf.reduce_prod,
+                tf.reduce_logsumexp,
+            )
+            for a, k in (([0, -1], False), (1, True))
+        ],
+        "whole": lambda: [
+            tf.reduce_mean(tf.placeholder_with_default(m, None)),
+            tf.norm(x),
+            nn.l2_loss(x),
+            tf.argmax(m, 1),
+            tf.argmin(x, -1, output_type=tf.int32),
+        ],
+        "scans": lambda: [
+            tf.cumsum(m, 1, True, True),
+            tf.cumprod(m, 0),
+            *nn.top_k(m, 2),
+            tf.sort(m),
+            *tf.unique(n // 2),
+        ],
+        "products": lambda: [
+            tf.matmul(m, m, True),
+            tf.matmul(x, x, adjoint_b=True),
+            tf.matmul(x, fixed(2, 3)),
+            tf.einsum("bi,bijk->kb", m, x),
+            tf.tensordot(x, m, [[0, 1], [0, 1]]),
+        ],
+        "shapes": lambda: [
+            tf.reshape(x, [tf.shape(x)[0], -1]),
+            tf.squeeze(m[:, :1], [1]),
+            tf.transpose(x, [1, 3, 0, 2]),
+            tf.tile(m, [2, 3]),
+            tf.broadcast_to(m[:, None], [3, 2, 4]),
+            tf.size(x),
+            tf.fill(tf.shape(m), m[0, 0]),
+        ],
+        "slices": lambda: [
+            x[1:, ::-2, None, ..., 0],
+            x[n[0]],
+            m[:, n[1] : n[2]],
+            tf.slice(x, [1, 0, 2, 0], [-1, 2, 3, 1]),
+            tf.reverse(x, [1, 2]),
+            tf.roll(m, 1, 1),
+            tf.reverse_sequence(m, n, 1),
+        ],
+        "joins": lambda: [
+            tf.concat([m, m[:, :2] * 2], -1),
+            tf.concat([m, m * m], 0),
+            tf.stack([m, m * m], 1),
+            *tf.unstack(m, axis=1),
+            *tf.split(x, 2, 2),
+            *tf.split(m, [1, -1], 1),
+        ],
+        "pads": lambda: [
+            tf.pad(m, [[1, 0], [2, 1]], mode) for mode in ("CONSTANT", "REFLECT", "SYMMETRIC")
+        ],
+        "indexing": lambda: [
+            tf.gather(m, n, axis=1),
+            tf.gather(m, n % 3),
+            tf.gather(m, n, batch_dims=1),
+            tf.gather_nd(m, tf.stack([n % 3, n], 1)),
+            tf.scatter_nd(n[:, None], m, [5, 4]),
+            tf.one_hot(n, 4),
+            tf.boolean_mask(m, n > 0),
+            tf.sequence_mask(n),
+        ],
+        "segments": lambda: [
+            tf.unsorted_segment_sum(m, n // 2, 3),
+            tf.segment_mean(m, [0, 0, 1]),
+            *tf.dynamic_partition(m, n % 2, 2),
+            tf.linalg.band_part(x, 1, 0),
+            tf.matrix_diag(m),
+        ],
+        "convolutions": lambda: [
+            nn.conv2d(x, w, [1, 2, 1, 1], "SAME"),
+            nn.conv2d(x, w, 1, [[0, 0], [1, 2], [0, 1], [0, 0]]),
+            nn.atrous_conv2d(x, w, 2, "SAME"),
+            nn.depthwise_conv2d(x, w, [1, 2, 2, 1], "SAME"),
+            nn.conv2d_transpose(x, w[..., :2], [tf.shape(x)[0], 8, 12, 2], 2),
+            nn.conv1d(x[:, 0], w[0], 1, "VALID"),
+            nn.conv3d(x[:, None], w[None], [1] * 5, "SAME"),
+        ],
+        "pools": lambda: [
+            nn.max_pool(x, 3, 2, "SAME"),
+            nn.avg_pool(x, 3, 2, "SAME"),
+            nn.max_pool3d(x[:, None], [1, 1, 2, 2, 1], 1, "VALID"),
+            nn.lrn(x, 1),
+            tf.space_to_depth(x, 2),
+            tf.depth_to_space(tf.tile(x, [1, 1, 1, 2]), 2),
+        ],
+        "norms": lambda: [
+            *nn.fused_batch_norm(x, m[0, :2], m[1, :2]),
+            nn.fused_batch_norm(x, m[0, :2], m[1, :2], fixed(2), [1.0, 2.0], is_training=False)[0],
+            *nn.moments(x, [0, 2]),
+            nn.l2_normalize(m, 1),
+        ],
+        "losses": lambda: [
+            nn.softmax_cross_entropy_with_logits_v2(nn.softmax(m), m * 3),
+            nn.sparse_softmax_cross_entropy_with_logits(labels=n, logits=m),
+            nn.sigmoid_cross_entropy_with_logits(labels=m, logits=m - 0.5),
+            tf.losses.huber_loss(m, m * m),
+            nn.in_top_k(m, n, 2),
+        ],
+        "resizes": lambda: [
+            image.resize_bilinear(x, [7, 5]),
+            image.resize_bilinear(x, [7, 5], True),
+            image.resize_nearest_neighbor(x, [8, 9], half_pixel_centers=True),
+        ],
+        "constants": lambda: [
+            tf.constant(2.5, shape=[30, 4]),
+            tf.constant([1, 2], shape=[100]),
+            tf.cast(m, tf.float16) * tf.constant(1.5, tf.float16),
+            tf.cast(m * 9, tf.uint8),
+            tf.range(n[2]),
+            tf.linspace(0.0, 1.0, 5),
+        ],
         "checked": checked,
-        "cond": lambda: tf.cond(n[0] > 1, lambda: [tf.sin(m) * m, m[0]], lambda: [m + 1, tf.ones([4])]),
+        "cond": lambda: tf.cond(
+            n[0] > 1, lambda: [tf.sin(m) * m, m[0]], lambda: [m + 1, tf.ones([4])]
+        ),
         "same condition twice": twice,
-        "nested cond": lambda: tf.cond(n[1] < 1, lambda: tf.cond(n[0] > 5, lambda: m, lambda: m * m), lambda: -m),
-        "case": lambda: [tf.case([(n[0] > 2, lambda: m), (n[0] > 1, lambda: m * m)], lambda: -m), tf.switch_case(n[2], [lambda: m, lambda: m * 3])],
+        "nested cond": lambda: tf.cond(
+            n[1] < 1, lambda: tf.cond(n[0] > 5, lambda: m, lambda: m * m), lambda: -m
+        ),
+        "case": lambda: [
+            tf.case([(n[0] > 2, lambda: m), (n[0] > 1, lambda: m * m)], lambda: -m),
+            tf.switch_case(n[2], [lambda: m, lambda: m * 3]),
+        ],
         "untaken check": lambda: tf.cond(n[0] > 3, lambda: tf.gather(m, 9), lambda: m[0]),
-        "while": lambda: tf.while_loop(lambda i, y: i < n[2], lambda i, y: (i + 1, tf.sin(y) * m), [0, m])[1],
-        "no turns": lambda: tf.while_loop(lambda i, y: i < n[1], lambda i, y: (i + 1, y * m), [0, m])[1],
-        "loop in cond": lambda: tf.cond(n[0] > 1, lambda: tf.foldl(lambda a, b: a * b, m), lambda: m[0]),
+        "while": lambda: tf.while_loop(
+            lambda i, y: i < n[2], lambda i, y: (i + 1, tf.sin(y) * m), [0, m]
+        )[1],
+        "no turns": lambda: tf.while_loop(
+            lambda i, y: i < n[1], lambda i, y: (i + 1, y * m), [0, m]
+        )[1],
+        "loop in cond": lambda: tf.cond(
+            n[0] > 1, lambda: tf.foldl(lambda a, b: a * b, m), lambda: m[0]
+        ),
         "cond in loop": collatz,
-        "cond in loop, differentiated": lambda: tf.map_fn(lambda r: tf.cond(r[0] > 0.5, lambda: r * r, lambda: tf.sin(r)), m),
+        "cond in loop, differentiated": lambda: tf.map_fn(
+            lambda r: tf.cond(r[0] > 0.5, lambda: r * r, lambda: tf.sin(r)), m
+        ),
         "growing": growing,
         "collecting": collecting,
-        "map and scan": lambda: [tf.map_fn(lambda row: row * row, m), tf.scan(lambda a, b: a * b + 1, m)],
+        "map and scan": lambda: [
+            tf.map_fn(lambda row: row * row, m),
+            tf.scan(lambda a, b: a * b + 1, m),
+        ],
         "nested maps": lambda: tf.map_fn(lambda row: tf.map_fn(lambda v: v * row[0], row), m),
-    }  # fmt: skip
+    }

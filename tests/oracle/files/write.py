@@ -93,9 +93,17 @@ def write_checkpoints(folder):
         session.run(tf.global_variables_initializer())
         for name, variables, options in [
             ("sharded", None, {"sharded": True}),
-            ("oldest", [typed["float32"], typed["int64"], typed["float16"], *others[2:], *many], {"write_version": 1}),
-            ("oldest-sharded", [typed["float32"], typed["float64"], *others[2:]], {"write_version": 1, "sharded": True}),
-        ]:  # fmt: skip
+            (
+                "oldest",
+                [typed["float32"], typed["int64"], typed["float16"], *others[2:], *many],
+                {"write_version": 1},
+            ),
+            (
+                "oldest-sharded",
+                [typed["float32"], typed["float64"], *others[2:]],
+                {"write_version": 1, "sharded": True},
+            ),
+        ]:
             saver = tf.train.Saver(variables, save_relative_paths=True, **options)
             saver.save(session, str(folder / name), write_meta_graph=False)
 
