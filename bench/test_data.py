@@ -23,15 +23,16 @@ images = pixels / np.float32(127.5) - 1
 dataset = tf.data.Dataset.from_tensor_slices((pixels, labels)).shuffle(len(labels))
 dataset = dataset.map(lambda x, y: (tf.cast(x, tf.float32) / 127.5 - 1, y)).batch(batch).prefetch(2)
 iterator = tf.data.make_initializable_iterator(dataset)
-x, y = iterator.get_next()
+x, y = tf.placeholder(tf.float32, [None, *shape]), tf.placeholder(labels.dtype, [None])
 weights = {name: tf.Variable(value) for name, value in model.weights.items()}
-train = tf.train.AdamOptimizer().minimize(model.loss(graph_mode_ops(tf), weights, x, y))
+optimizer, F = tf.train.AdamOptimizer(), graph_mode_ops(tf)
+fed, train = (optimizer.minimize(model.loss(F, weights, *z)) for z in [(x, y), iterator.get_next()])
 session = tf.Session()
 session.run(tf.global_variables_initializer())
 
 def arrays():
     for start in range(0, len(labels), batch):
-        session.run(train, {x: images[start : start + batch], y: labels[start : start + batch]})
+        session.run(fed, {x: images[start : start + batch], y: labels[start : start + batch]})
 
 def piped():
     session.run(iterator.initializer)

@@ -54,7 +54,7 @@ def _release(*names: str | None) -> None:
     _absl("app")  # which defines them now, so that no later import clashes with the script's
     flags = _absl("flags").FLAGS
     for name in names:
-        if name in flags and flags.find_module_defining_flag(name, "").startswith("absl."):
+        if name and name in flags and flags.find_module_defining_flag(name, "").startswith("absl."):
             delattr(flags, name)
             _released.add(name)
 
