@@ -45,9 +45,9 @@ def import_graph_def(
 
     if isinstance(return_elements, str):
         raise TypeError("return_elements is a list of names")
-    proto, replaced = _message(graph_def), tensor_names(input_map)
+    proto = _message(graph_def)
     with importing("import" if name is None else name):
-        importer = Importer(proto)
+        importer, replaced = Importer(proto), tensor_names(input_map)
         importer.convert(None, replaced)
         if return_elements is None:
             return None

@@ -101,7 +101,8 @@ def _record_histogram(message: Any, tag: str, values: Array) -> None:
     found.bucket.extend(counts.tolist())
 
 
-SAVED_KINDS = {"scalar": _record_scalar, "histogram": _record_histogram}  # that a `.meta` holds
+# Those that a `.meta` file holds.
+SAVED_KINDS: dict[str, Any] = {"scalar": _record_scalar, "histogram": _record_histogram}
 
 
 def scalar(name: str, tensor: Any, collections: Any = None, family: str | None = None) -> Any:

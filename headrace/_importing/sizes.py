@@ -33,6 +33,11 @@ def ints(x: Any, what: str) -> list[int]:
     return [] if is_empty else [int(n) for n in value_of(x, what).reshape(-1)]
 
 
+def integer(x: Any, what: str) -> int:
+    (value,) = ints(x, what)
+    return value
+
+
 def rank(x: Tensor) -> int:
     return len(require(x.dims, "a rank", x))
 

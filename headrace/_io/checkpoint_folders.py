@@ -43,7 +43,7 @@ def tensorflow_tables(prefix: PathLike) -> list[Path]:
     text = os.fspath(prefix)
     if (index := Path(f"{text}.index")).is_file():
         return [index]
-    shards = sorted(glob.glob(glob.escape(text.removesuffix(_ANY_SHARD)) + _ANY_SHARD))
+    shards = sorted(glob.glob(glob.escape(re.sub(r"-\?{5}-of-[\d?]{5}$", "", text)) + _ANY_SHARD))
     return list(filter(_is_table, map(Path, [text, *shards])))
 
 

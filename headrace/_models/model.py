@@ -66,7 +66,8 @@ def open_signature(ops: Sequence[Operation], prefix: str, path: Path) -> Signatu
     from them with no write or gradient.
     """
     fed = {op for op in ops if type(op.primitive) is Placeholder}
-    driven, effects = set(fed), set()
+    driven = set(fed)
+    effects: set[Operation] = set()
     for op in ops[0].graph.get_operations() if ops else ():
         sources = [*[x.op for x in op.inputs], *op.control_inputs]
         if isinstance(op.primitive, AssignVariableOp | Unavailable) or not effects.isdisjoint(

@@ -40,7 +40,7 @@ def _part_key(name: str, part: Any) -> bytes:
 
     def signed(number: int) -> bytes:
         size = (~number if number < 0 else number).bit_length() // 7 + 1
-        return (number % 256**size ^ (2**size - 1) << 7 * size).to_bytes(size, "big")
+        return (number % (1 << 8 * size) ^ ((1 << size) - 1) << 7 * size).to_bytes(size, "big")
 
     rank = len(part.extent)
     bounds = [n for x in part.extent for n in (x.start, x.length if x.HasField("length") else -1)]
@@ -64,7 +64,7 @@ def _joined(parts: Sequence[tuple[Any, Array]], shape: Sequence[int], dtype: DTy
     )
     if overlaps or sum(value.size for _, value in parts) != math.prod(shape):
         raise ValueError("a variable's parts do not make up the whole")
-    whole = np.empty(shape, dtype.numpy)
+    whole: Array = np.empty(shape, dtype.numpy)
     for box, (_, value) in zip(boxes, parts, strict=True):
         whole[(*[slice(x.start, x.stop) for x in box], ...)] = value.reshape(list(map(len, box)))
     return whole

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +22,14 @@ from .._src.shape import dtypes
 from .._src.shape.dtypes import DType
 from .messages import CODES, RESOURCE, VARIANT, message, set_dims, set_tensor
 from .signatures import SIGNATURES
+from .translated_control import GRADIENT
 from .translations import KEEPS_HANDLES, TRANSLATIONS, Callee, Shape
 
 PRODUCER = 134  # the version of TensorFlow 1.15's graphs
 
 
-class Ref(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Ref:
     """A node's result. Its dtype is that of the variable if it is a handle."""
 
     node: Any  # a `NodeDef`, or the name of a function's argument
@@ -33,9 +37,16 @@ class Ref(NamedTuple):
     dtype: DType
     is_handle: bool = False
 
+    def at(self, node: Any, number: int = 0) -> Ref:
+        """Another of the same type."""
+        return Ref(node, number, self.dtype, self.is_handle)
+
     @property
     def code(self) -> int:
         return RESOURCE if self.is_handle else CODES.get(self.dtype, VARIANT)
+
+
+Value = Any  # a `Ref`, or for a scan's tape, a dict of them by slot
 
 
 def set_attr(attr: Any, value: Any) -> None:
@@ -69,8 +80,9 @@ class Writer:
         self.nodes: list[Any] = []
         self.library: list[Any] = outer.library if outer else []
         self.shared_names: dict[Primitive, str] = outer.shared_names if outer else {}
-        self.values: dict[Tensor, Ref] = {}
+        self.values: dict[Tensor, Value] = {}
         self.finished: dict[Operation, Any] = {}  # the node that a control input names
+        self.effects: list[Any] = []  # the nodes that a function must run
         self.refusals: dict[Operation, str] = {}
         self._inputs: dict[int, tuple[list[Ref], list[Any]]] = {}  # by the node's identity
         self._names, self._label = NameTable(), "value"
@@ -108,8 +120,9 @@ class Writer:
     def cast(self, x: Ref, dtype: DType) -> Ref:
         return x if x.dtype is dtype else self("Cast", x, to=dtype, DstT=dtype)
 
-    def read(self, x: Ref) -> Ref:
-        return self("ReadVariableOp", x, dtype=x.dtype) if x.is_handle else x
+    def read(self, x: Value) -> Value:
+        is_handle = isinstance(x, Ref) and x.is_handle
+        return self("ReadVariableOp", x, dtype=x.dtype) if is_handle else x
 
     def write(self, order: Iterable[Operation], keeps_names: bool = False) -> None:
         """What cannot be written is noted in `refusals`, and what follows from it is skipped."""
@@ -118,7 +131,7 @@ class Writer:
             sources = [x for x in op.inputs if x not in self.values]
             if sources or not all(x in self.finished for x in op.control_inputs):
                 if any(x.op in self.finished for x in sources):
-                    self.refusals[op] = "the gradient of a function, a branch or a loop"
+                    self.refusals[op] = GRADIENT
                 continue
             self._label = op.name
             self._waits = [*outer[1], *[self.finished[x] for x in op.control_inputs]]
@@ -140,23 +153,22 @@ class Writer:
             made = self.rewritten(lambda *xs: REWRITES[kind](op.primitive, *xs), op.inputs, inputs)
         else:
             raise NotImplementedError(op.type)
-        results = [made] if isinstance(made, Ref) else made if isinstance(made, list) else []
-        node = results[0].node if results else made
+        values: list[Value] = [made] if isinstance(made, Ref | dict) else []
+        values = made if isinstance(made, list) else values
+        results = list(itertools.takewhile(lambda x: isinstance(x, Ref), values))
+        node = results[0].node if results else self.node("NoOp") if values else made
         is_own = any(node is x for x in self.nodes[first:]) and all(
             x.node is node and x.number == n for n, x in enumerate(results)
         )
         if results and not is_own:
-            node = (
-                self.node("IdentityN", *results, T=results)
-                if results[1:]
-                else self.node("Identity", *results)
-            )
-            results = [x._replace(node=node, number=n) for n, x in enumerate(results)]
+            kind, types = ("IdentityN", {"T": results}) if results[1:] else ("Identity", {})
+            node = self.node(kind, *results, **types)
+            values[: len(results)] = [x.at(node, n) for n, x in enumerate(results)]
         node.name = name or node.name
         self.finished[op] = node
-        self.values.update(
-            {y: x for y, x in zip(op.results, results, strict=False) if y not in self.values}
-        )
+        self.values |= {
+            y: x for y, x in zip(op.results, values, strict=False) if y not in self.values
+        }
 
     def rewritten(
         self, build: Callable[..., Any], likes: Sequence[Tensor], inputs: Sequence[Ref]
@@ -175,38 +187,48 @@ class Writer:
         if problems := [self.refusals.pop(op) for op in order if op in self.refusals]:
             raise NotImplementedError("; ".join(dict.fromkeys(problems)))
 
+    def inline(
+        self, function: Function, arguments: Sequence[Value], effects: Sequence[Operation] = ()
+    ) -> list[Value]:
+        """Its outputs. What it must also run joins `effects`."""
+        outer = self.values, self.finished
+        self.values = dict(zip(function.inputs, arguments, strict=True))
+        self.finished = dict.fromkeys([x.op for x in function.inputs], self.node("NoOp"))
+        try:
+            effects = [*function.control_outputs, *effects]
+            self._write_whole(order_ops([*function.outputs, *effects], set(function.inputs)))
+            if not all(y in self.values for y in function.outputs):
+                raise NotImplementedError(GRADIENT)
+            self.effects += [self.finished[op] for op in effects]
+            return [self.read(self.values[y]) for y in function.outputs]
+        finally:
+            self.values, self.finished = outer
+
     def function(
         self,
-        function: Function,
+        name: str,
         inputs: Sequence[Ref],
-        bound: Iterable[int],
-        handed_on: Iterable[int] = (),
-        effects: Sequence[Operation] = (),
+        build: Callable[[Writer, list[Ref]], Sequence[Value]],
     ) -> Callee:
-        """It takes all of `inputs`. Its own are those at `bound`, and it also returns those `handed_on`."""
+        """`build` gets the function's writer and arguments, and returns its results."""
+        if not all(isinstance(x, Ref) for x in inputs):
+            raise NotImplementedError(GRADIENT)
         inner = Writer([f"arg{n}" for n in range(len(inputs))], self)
-        arguments = [x._replace(node=f"arg{n}", number=0) for n, x in enumerate(inputs)]
-        inner.values.update(zip(function.inputs, [arguments[n] for n in bound], strict=True))
-        inner.finished.update(dict.fromkeys([x.op for x in function.inputs], inner.node("NoOp")))
-        effects = [*function.control_outputs, *effects]
-        inner._write_whole(order_ops([*function.outputs, *effects], set(function.inputs)))
-        if not all(y in inner.values for y in function.outputs):
-            raise NotImplementedError("the gradient of a function, a branch or a loop")
-        results = [inner.read(inner.values[y]) for y in function.outputs]
-        results = [inner("Identity", y) for y in results] + [arguments[n] for n in handed_on]
+        arguments = [x.at(f"arg{n}") for n, x in enumerate(inputs)]
+        results = list(build(inner, arguments))
+        if not all(isinstance(y, Ref) for y in results):
+            raise NotImplementedError(GRADIENT)
+        results = [y if y.is_handle else inner("Identity", y) for y in results]
         proto = message("FunctionDef")(node_def=inner.linked())
-        proto.signature.name, proto.signature.is_stateful = (
-            f"{function.name}_{len(self.library)}",
-            True,
-        )
+        proto.signature.name, proto.signature.is_stateful = f"{name}_{len(self.library)}", True
         for x in arguments:
             proto.signature.input_arg.add(name=x.node, type=x.code)
         for number, y in enumerate(results):
             proto.signature.output_arg.add(name=f"result{number}", type=y.code)
             proto.ret[f"result{number}"] = inner.text(y)
-        for name in dict.fromkeys(inner.finished[op].name for op in effects):
-            proto.signature.control_output.append(name)
-            proto.control_ret[name] = name
+        for effect in dict.fromkeys(node.name for node in inner.effects):
+            proto.signature.control_output.append(effect)
+            proto.control_ret[effect] = effect
         self.library.append(proto)
         return Callee(proto.signature.name)
 

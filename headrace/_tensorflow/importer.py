@@ -21,7 +21,7 @@ from .._src.shape import algebra
 from .._src.shape.errors import UnimplementedError
 from .._src.shape.spec import Array
 from .converters import CONVERTERS, RESULTS, Site
-from .converters.host import as_tensors, is_left_out, stand_in
+from .converters.host import LEFT_OUT, as_tensors, stand_in
 from .nodes import Node, Nodes, Output
 from .scopes import FAILED, Done, Scope, done_with
 from .structure import Structure, Unit
@@ -54,7 +54,10 @@ class Importer:
             name: [y.name for y in x.signature.output_arg] for name, x in self._library.items()
         }
         check_count(len(graph_def.node))
-        self.nodes = Nodes(graph_def.node, (), self._results)
+        self._savers = {
+            name for name, x in self._library.items() if any(n.op in _SAVING for n in x.node_def)
+        }
+        self.nodes = self._nodes(graph_def.node, ())
         self._structure, self._count = Structure(self.nodes), 0
         self._refusals, self._idle = Refusals(), _idle(self.nodes)
         self._top = Scope(self, self._structure, None)
@@ -64,6 +67,13 @@ class Importer:
         self.variables: dict[str, Variable] = {}  # by their shared names
         self.initializers = {f"{name}/Assign": name for name in self.nodes}
         self.stored: dict[Node, Array] = {}  # the values that variables are to start from
+
+    def _nodes(self, defs: Sequence[Any], arguments: Iterable[str]) -> Nodes:
+        nodes = Nodes(defs, arguments, self._results)
+        for node in nodes.values():
+            saves = not self._savers.isdisjoint(callees(node.attrs, node.op))
+            node.is_left_out = saves or bool(LEFT_OUT.fullmatch(node.op))
+        return nodes
 
     def convert(self, wanted: Iterable[Node] | None, replaced: Mapping[str, Tensor]) -> None:
         """Add what these nodes need, or else every node."""
@@ -100,7 +110,7 @@ class Importer:
             nodes = [x for x in nodes if x not in self._idle]
             for node in nodes:
                 is_known = node.op in CONVERTERS or node.op in self._library
-                if not (is_known or is_left_out(node) or node.op in _STRUCTURAL):
+                if not (is_known or node.is_left_out or node.op in _STRUCTURAL):
                     self._refusals.add(node.op)
             names = [x for node in nodes for x in callees(node.attrs, node.op)]
             return len(nodes), [x for x in names if x in self._library]
@@ -133,7 +143,7 @@ class Importer:
     # For scopes
 
     def sources(self, unit: Unit) -> Sequence[Node]:
-        return () if isinstance(unit, Node) and is_left_out(unit) else unit.sources
+        return () if isinstance(unit, Node) and unit.is_left_out else unit.sources
 
     def naming(self, scope: Scope, node: Node) -> AbstractContextManager[Any]:
         name = valid_name(node.name)
@@ -142,7 +152,7 @@ class Importer:
     def node(self, scope: Scope, node: Node) -> Done:
         self._count += 1
         check_count(self._count)
-        if is_left_out(node):
+        if node.is_left_out:
             op = stand_in(node)
             return Done(op.results, op)
         if node.op not in CONVERTERS and node.op not in self._library:
@@ -230,9 +240,7 @@ class Importer:
         if name not in self._definitions:
             proto = self._library[name]
             check_count(len(proto.node_def))
-            nodes = Nodes(
-                proto.node_def, [x.name for x in proto.signature.input_arg], self._results
-            )
+            nodes = self._nodes(proto.node_def, [x.name for x in proto.signature.input_arg])
             try:
                 results = [
                     nodes.output(proto.ret.get(y.name, "")) for y in proto.signature.output_arg
@@ -268,6 +276,7 @@ class Importer:
             return (list(map(waiting, results)) if effects else results) or ops.no_op()
 
 
+_SAVING = ("SaveV2", "RestoreV2")
 _STRUCTURAL = {"_Arg", "Exit", "Merge"}
 
 
@@ -276,7 +285,7 @@ def _idle(nodes: Nodes) -> set[Node]:
     idle: set[Node] = set()
     serves: dict[Node, bool] = {}  # whether all its readers so far are idle
     for node in reversed(nodes.values()):
-        if is_left_out(node) or serves.get(node):
+        if node.is_left_out or serves.get(node):
             idle.add(node)
         for source in node.sources:
             serves[source] = serves.get(source, True) and node in idle

@@ -16,8 +16,7 @@ from .._src.shape import dtypes
 from .converters.state import VARIABLES
 from .importer import Importer
 from .messages import elements_of, parse
-from .nodes import Node, Output
-from .structure import unaliased
+from .nodes import Node, Output, unaliased
 
 VARIABLE_KEYS = {
     GraphKeys.GLOBAL_VARIABLES,
@@ -146,12 +145,12 @@ class MetaGraph:
     def restorer(self) -> Restorer:
         parts: Parts = {}
         for node, (name, whole, corner) in self.stored.items():
-            if variable := self._variable(node.name):
+            if (variable := self._variable(node.name)) is not None:
                 parts.setdefault(name, []).append(Part(variable, whole, corner))
         if not self.proto.HasField("saver_def"):
             listed = self._definitions.get(GraphKeys.GLOBAL_VARIABLES, ())
             for name in (x.variable_name.partition(":")[0] for x in listed):
-                if variable := self._variable(name):
+                if (variable := self._variable(name)) is not None:
                     parts[name] = [Part(variable)]
             return Restorer(parts, True, 5)
         return Restorer(parts, True, self.proto.saver_def.max_to_keep)

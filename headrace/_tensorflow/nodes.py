@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._importing.refusals import invalid, unsupported
+from .._importing.refusals import check_depth, invalid, unsupported
 from .._src.graph.ordering import topological_order
 from .messages import RESOURCE, VARIANT, dims_of, dtype_of
 
@@ -22,6 +22,7 @@ class Node:
         self.op = op.removeprefix("Ref") if op in _REFERENCE_TWINS else op
         self.inputs: list[Output] = []
         self.controls: list[Node] = []
+        self.is_left_out = False
 
     @property
     def sources(self) -> list[Node]:
@@ -58,6 +59,18 @@ def _value(attr: Any) -> Any:
     return _plain(kind, getattr(attr, kind))
 
 
+def unaliased(value: Output, passing: Sequence[str] = ("Identity",)) -> Output:
+    seen = set()  # the nodes may not have been checked for cycles yet
+    while value.node.op in passing and value.node.inputs and value.node not in seen:
+        seen.add(value.node)
+        value = value.node.inputs[0]
+    return value
+
+
+def stack_of(node: Node) -> Node:
+    return unaliased(node.inputs[0], ("Enter", "Identity", "Switch")).node
+
+
 class Nodes(dict[str, Node]):
     """By name. Each follows its sources, except that a loop's `Merge` precedes its `NextIteration`."""
 
@@ -82,6 +95,7 @@ class Nodes(dict[str, Node]):
                         node.inputs.append(self.output(text))
             except (ValueError, TypeError) as error:
                 raise invalid(f"the {node.op} node '{node.name}'", error) from None
+        self._hoist_stacks(nodes)
         self._sort()
 
     def output(self, text: str) -> Output:
@@ -93,6 +107,38 @@ class Nodes(dict[str, Node]):
         if len(rest) == 2 and node.op in self._results:
             number += self._results[node.op].index(rest[0])
         return Output(node, number)
+
+    def _add(self, op: str, inputs: Sequence[Output], side: Output | None = None) -> Output:
+        """A node of our own, which is on that `side` of a branch."""
+        controls = [self._add("Identity", [side]).node] if side else []
+        made = self[f"{op}:{len(self)}"] = Node(f"{op}:{len(self)}", op, {})
+        made.inputs, made.controls = list(inputs), controls
+        return Output(made, 0)
+
+    def _hoist_stacks(self, nodes: Sequence[Node]) -> None:
+        """A push or a pop within a branch is made in every turn of its loop, of an optional."""
+        optional, contents = set(), {}
+        for node in (
+            x for kind in ("StackPush", "StackPop") for x in nodes if x.op.startswith(kind)
+        ):
+            sides: list[Output] = []
+            while node.inputs and (side := node.inputs[0]).node.op == "Switch" and side.node.inputs:
+                check_depth(len(sides))
+                sides.append(side)
+                node.inputs[0] = side.node.inputs[0]
+            if sides and "Push" in node.op:
+                value = self._add("OptionalFromValue", node.inputs[1:], sides[0])
+                for side in sides:
+                    nothing = self._add("OptionalNone", [], side._replace(number=1 - side.number))
+                    value = self._add("Merge", [value, nothing])
+                node.inputs[1:] = [value]
+                optional.add(stack_of(node))
+            elif sides and stack_of(node) in optional:
+                contents[Output(node, 0)] = self._add(
+                    "OptionalGetValue", [Output(node, 0)], sides[0]
+                )
+        for node in nodes if contents else ():
+            node.inputs = [contents.get(x, x) for x in node.inputs]
 
     def _sort(self) -> None:
         nodes = list(self.values())

@@ -13,8 +13,8 @@ from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
 from .._src.shape.errors import UnimplementedError
 from .looping import branch, loop
-from .nodes import Node, Output
-from .structure import Branches, Frame, Structure, Unit, stack_of, unaliased
+from .nodes import Node, Output, stack_of, unaliased
+from .structure import Branches, Frame, Structure, Unit
 from .values import Items, waiting
 
 if TYPE_CHECKING:
@@ -51,7 +51,8 @@ class Scope:
         # A gradient's branches convert the forward ones' nodes again, but must not repeat their
         # effects. The scope around them all remembers those.
         self.home: Scope = outer.home if outer and is_branch else self
-        self.effects: dict[Node, Any] = {}
+        self.effects: dict[Node | Frame, Any] = {}
+        self.is_turn = False  # of a loop
 
     def find(self, node: Node) -> Done | None:
         return self.done.get(node) or (self._outer.find(node) if self._outer else None)
@@ -122,10 +123,7 @@ class Scope:
         def side(number: int) -> Callable[[], list[Any]]:
             def convert() -> list[Any]:
                 inner = Scope(self.importer, self.structure, self, True)
-                results = inner.values([sides[number] for sides in group.merges.values()])
-                if inner.stacks != self.stacks:
-                    unsupported("the gradient of a cond within a while_loop")
-                return results
+                return inner.values([sides[number] for sides in group.merges.values()])
 
             return convert
 
@@ -137,7 +135,9 @@ class Scope:
         places = [[merge.inputs.index(x) for x in sides] for merge, sides in group.merges.items()]
         return [
             done_with(
-                [y, ops.where_v2(predicate, *place)] if merge in self.structure.indexed else [y]
+                [y, ops.where_v2(predicate, place[0], place[1])]
+                if merge in self.structure.indexed
+                else [y]
             )
             for merge, y, place in zip(group.merges, results, places, strict=True)
         ]
@@ -148,6 +148,12 @@ class Scope:
         ends = [sorted(x.inputs, key=lambda x: x.node.op == "NextIteration") for x in frame.merges]
         stacks = [stack_of(x) for x in frame.members if x.op.startswith(("StackPush", "StackPop"))]
         stacks, count = list(dict.fromkeys(stacks)), len(frame.merges)
+        if self.home is not self:
+            # The gradient's branch runs the forward loop again, to fill stacks of its own.
+            if stacks and self.home.is_turn:
+                unsupported("the gradient of a loop, within a cond, within another loop")
+            if self.home.effects.setdefault(frame, self) is not self and frame.has_effects:
+                unsupported("the gradient of a loop that draws or writes, within a cond")
 
         def turn(wanted: list[Output], keeps_stacks: bool) -> Callable[[list[Any]], list[Any]]:
             def convert(state: list[Any]) -> list[Any]:
@@ -155,6 +161,7 @@ class Scope:
                     Scope(self.importer, self.structure, self),
                     dict(zip(frame.merges, state, strict=False)),
                 )
+                inner.is_turn = True
                 inner.done |= {merge: Done([x]) for merge, x in now.items()}
                 inner.done |= {x: Done([now[merge]] * 2) for x, merge in frame.switches.items()}
                 inner.stacks |= dict(zip(stacks, state[count:], strict=True))
@@ -171,7 +178,7 @@ class Scope:
             finals = loop(test, step, starts)
         self.stacks |= dict(zip(stacks, finals[count:], strict=True))
         last = dict(zip(frame.merges, finals, strict=False))
-        return [done_with([last[frame.switches[x.inputs[0].node]]]) for x in frame.exits]
+        return [done_with([last[frame.switches[unaliased(x.inputs[0]).node]]]) for x in frame.exits]
 
 
 def _guarded_variable(group: Branches) -> Output | None:

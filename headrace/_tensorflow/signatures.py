@@ -26,7 +26,7 @@ _TABLE = {
     "Cast": ("SrcT", "y"),
     """BatchMatMulV2 ConcatV2 Conv2D Conv2DBackpropFilter EnsureShape Identity MaxPool NextAfter Pack Rank
     Shape Size Squeeze StopGradient""": ("T", "output"),
-    "Const IdentityN If Placeholder PlaceholderWithDefault StatefulPartitionedCall While": (
+    "Const IdentityN If Placeholder PlaceholderWithDefault While": (
         "",
         "output",
     ),

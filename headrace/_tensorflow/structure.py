@@ -6,12 +6,17 @@ it needs. `Switch` and `Enter` add to a context, and `Merge` and `Exit` take awa
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._importing.refusals import check_depth, invalid
-from .nodes import Node, Nodes, Output
+from .nodes import Node, Nodes, Output, unaliased
+
+_EFFECTS = re.compile(
+    "Assign|(Resource)?(Sparse)?Apply|(Resource)?Scatter(?!Nd$)|Random|Truncated|Multinomial"
+)
 
 
 class Outcome(NamedTuple):
@@ -35,6 +40,10 @@ class Frame:
     def sources(self) -> list[Node]:
         return [x for enter in self.enters for x in enter.sources]
 
+    @property
+    def has_effects(self) -> bool:
+        return any(_EFFECTS.match(x.op) for x in self.members)
+
 
 @dataclass(eq=False)
 class Branches:
@@ -51,16 +60,6 @@ class Branches:
 Context = frozenset[Outcome | Frame]
 Unit = Node | Frame | Branches  # what is converted in one go
 _NOWHERE: Context = frozenset()
-
-
-def unaliased(value: Output, passing: Sequence[str] = ("Identity",)) -> Output:
-    while value.node.op in passing and value.node.inputs:
-        value = value.node.inputs[0]
-    return value
-
-
-def stack_of(node: Node) -> Node:
-    return unaliased(node.inputs[0], ("Enter", "Identity", "Switch")).node
 
 
 class Structure:
@@ -117,7 +116,7 @@ class Structure:
         elif node.op == "Switch":
             self._switch(node)
         elif node.op == "Exit":
-            ((switch, _),) = inputs
+            ((switch, _),) = map(unaliased, inputs)
             frame = self.units[node] = self._frame_of(switch)
             frame.exits.append(node)
             context -= {frame}

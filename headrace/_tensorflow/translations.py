@@ -6,17 +6,15 @@ or raises NotImplementedError, saying what it cannot do.
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._src.function.function import Caller
 from .._src.graph.operation import Operation
 from .._src.graph.ops.slicing import GIVEN
-from .._src.graph.ops.state import is_initializer
 from .._src.graph.ops.windows import Sliding, Windows
-from .._src.graph.tensor import Tensor
 from .._src.shape import dtypes
 from .._src.shape.algebra import Dims
 from .._src.shape.dtypes import DType
@@ -45,11 +43,11 @@ def translates(kinds: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]
     return register
 
 
-def _kind(op: Operation) -> Any:
+def kind_of(op: Operation) -> Any:
     return op.primitive
 
 
-def _type(op: Operation) -> DType:
+def type_of(op: Operation) -> DType:
     return op.results[0].dtype
 
 
@@ -69,39 +67,41 @@ def _shape(w: Writer, x: Ref) -> Ref:
 @translates(f"{UNARY} {BINARY} LogicalAnd LogicalNot LogicalOr NextAfter Relu SelectV2 Softplus")
 @translates("StopGradient")
 def _same(w: Writer, op: Operation, *xs: Ref) -> Ref:
-    return w(op.primitive.saved_name, *xs, to=_type(op))
+    return w(op.primitive.saved_name, *xs, to=type_of(op))
 
 
 translates("FlushTiny Identity InRange ReadVariableOp")(lambda w, op, x, *rest: x)
 translates("IdentityN")(lambda w, op, *xs: list(xs))
 translates("NoOp")(lambda w, op: w.node("NoOp"))
 translates("Const")(lambda w, op: w.constant(op.primitive.value))
-translates("Cast")(lambda w, op, x: w.cast(x, _type(op)))
-translates("Shape")(lambda w, op, x: w("Shape", x, to=_type(op), out_type=_type(op)))
+translates("Cast")(lambda w, op, x: w.cast(x, type_of(op)))
+translates("Shape")(lambda w, op, x: w("Shape", x, to=type_of(op), out_type=type_of(op)))
 translates("Reshape")(lambda w, op, x, shape: w("Reshape", x, _sizes(w, shape)))
 translates("Flatten")(lambda w, op, x, shape: w("Reshape", x, [-1]))
 translates("BroadcastTo")(lambda w, op, x, shape: w("BroadcastTo", x, _sizes(w, shape)))
-translates("Squeeze")(lambda w, op, x: w("Squeeze", x, squeeze_dims=list(_kind(op).squeeze_dims)))
-translates("EnsureShape")(lambda w, op, x: w("EnsureShape", x, shape=Shape(_kind(op).shape)))
+translates("Squeeze")(lambda w, op, x: w("Squeeze", x, squeeze_dims=list(kind_of(op).squeeze_dims)))
+translates("EnsureShape")(lambda w, op, x: w("EnsureShape", x, shape=Shape(kind_of(op).shape)))
 translates("Range")(lambda w, op, *xs: w("Range", *xs))
 translates("Where")(lambda w, op, x: w("Where", x, to=dtypes.int64))
-translates("Unique")(lambda w, op, x: w.results(w.node("Unique", x, out_idx=_kind(op).out_idx), op))
+translates("Unique")(
+    lambda w, op, x: w.results(w.node("Unique", x, out_idx=kind_of(op).out_idx), op)
+)
 translates("Slice")(lambda w, op, x, begin, size: w("Slice", x, _sizes(w, begin), _sizes(w, size)))
 translates("Pad")(lambda w, op, x, value, margins: w("PadV2", x, _index(w, margins), value))
-translates("GatherV2")(lambda w, op, x, at: w("GatherV2", x, _index(w, at), _kind(op).axis))
-translates("Cumprod Cumsum CumulativeLogsumexp")(lambda w, op, x: w(op.type, x, _kind(op).axis))
+translates("GatherV2")(lambda w, op, x, at: w("GatherV2", x, _index(w, at), kind_of(op).axis))
+translates("Cumprod Cumsum CumulativeLogsumexp")(lambda w, op, x: w(op.type, x, kind_of(op).axis))
 translates("RandomState")(lambda w, op: [w.constant(np.zeros((), np.uint64))] * 2)
 
 
 @translates("Placeholder PlaceholderWithDefault")
 def _placeholder(w: Writer, op: Operation, *default: Ref) -> Ref:
-    return w(op.type, *default, dtype=_type(op), shape=Shape(op.results[0].dims))
+    return w(op.type, *default, dtype=type_of(op), shape=Shape(op.results[0].dims))
 
 
 @translates("HostOp")
 def _implicit_feed(w: Writer, op: Operation, *inputs: Ref) -> list[Ref]:
     """What a dataset or a queue gives is to be fed."""
-    if not (_kind(op).put_back and op.results):
+    if not (kind_of(op).put_back and op.results):
         raise NotImplementedError(op.type)
     return [w("Placeholder", dtype=y.dtype, shape=Shape(y.dims)) for y in op.results]
 
@@ -117,19 +117,19 @@ def _random_bits(w: Writer, op: Operation, key: Ref, count: Ref, elements: Ref) 
 
 @translates("ConcatV2")
 def _concat(w: Writer, op: Operation, *xs: Ref) -> Ref:
-    return w("ConcatV2", *xs, _kind(op).axis, N=len(xs)) if xs[1:] else xs[0]
+    return w("ConcatV2", *xs, kind_of(op).axis, N=len(xs)) if xs[1:] else xs[0]
 
 
 @translates("Split")
 def _split(w: Writer, op: Operation, x: Ref, *sizes: Ref) -> list[Ref]:
-    axis, count = _kind(op).axis, _kind(op).num_split
+    axis, count = kind_of(op).axis, kind_of(op).num_split
     operands = [x, _sizes(w, sizes[0]), axis] if sizes else [axis, x]
     return w.results(w.node("SplitV" if sizes else "Split", *operands, num_split=count), op)
 
 
 @translates("ExpandDims")
 def _expand(w: Writer, op: Operation, x: Ref) -> Ref:
-    axes, rank = _kind(op).axes, op.results[0].spec.rank
+    axes, rank = kind_of(op).axes, op.results[0].spec.rank
     for axis in sorted(axes, key=abs) if rank is None else sorted(n % rank for n in axes):
         x = w("ExpandDims", x, axis)
     return x
@@ -141,13 +141,13 @@ def _all_axes(w: Writer, x: Ref) -> Ref:
 
 @translates("Transpose")
 def _transpose(w: Writer, op: Operation, x: Ref) -> Ref:
-    if (order := _kind(op).perm) is not None:
+    if (order := kind_of(op).perm) is not None:
         return w("Transpose", x, [axis % len(order) for axis in order])
     return w("Transpose", x, w("Range", w("Sub", w("Rank", x, to=dtypes.int32), 1), -1, -1))
 
 
 def _on_last_axis(w: Writer, op: Operation, x: Ref, apply: Callable[[Ref], Ref]) -> Ref:
-    axis, rank = _kind(op).axis, op.inputs[0].spec.rank
+    axis, rank = kind_of(op).axis, op.inputs[0].spec.rank
     if axis == -1 or axis + 1 == rank:
         return apply(x)
     if rank is None:
@@ -163,27 +163,27 @@ translates("Softmax LogSoftmax")(lambda w, op, x: _on_last_axis(w, op, x, lambda
 @translates("ArgSort")
 def _argsort(w: Writer, op: Operation, x: Ref) -> Ref:
     def sort(x: Ref) -> Ref:
-        keys = x if _kind(op).descending else w("Neg" if x.dtype.is_floating else "Invert", x)
+        keys = x if kind_of(op).descending else w("Neg" if x.dtype.is_floating else "Invert", x)
         count = w("GatherV2", _shape(w, x), w("Sub", w("Rank", x, to=dtypes.int32), 1), 0)
-        return w("TopKV2", keys, count, to=dtypes.int32)._replace(number=1)
+        return count.at(w.node("TopKV2", keys, count), 1)
 
     return _on_last_axis(w, op, x, sort)
 
 
 @translates("SearchSorted")
 def _search(w: Writer, op: Operation, rows: Ref, values: Ref) -> Ref:
-    kind = "UpperBound" if _kind(op).right else "LowerBound"
+    kind = "UpperBound" if kind_of(op).right else "LowerBound"
     return w(kind, rows, values, to=dtypes.int64, out_type=dtypes.int64)
 
 
 @translates("Sum Mean Prod Max Min FirstMax All AnyTrue")
 def _reduce(w: Writer, op: Operation, x: Ref) -> Ref:
-    kind, axes = op.primitive.saved_name, _kind(op).axes
+    kind, axes = op.primitive.saved_name, kind_of(op).axes
     if kind == "FirstMax" and (pooled := _max_pool(w, op.inputs[0].op)):
         return pooled
     kind = {"FirstMax": "Max", "AnyTrue": "Any"}.get(kind, kind)
     return w(
-        kind, x, _all_axes(w, x) if axes is None else axes, keep_dims=bool(_kind(op).keep_dims)
+        kind, x, _all_axes(w, x) if axes is None else axes, keep_dims=bool(kind_of(op).keep_dims)
     )
 
 
@@ -195,12 +195,12 @@ def _sum_to(w: Writer, op: Operation, x: Ref, shape: Ref) -> Ref:
 
 @translates("ArgMax ArgMin")
 def _position(w: Writer, op: Operation, x: Ref) -> Ref:
-    return w.cast(w(op.type, x, _kind(op).axis, to=dtypes.int64), _type(op))
+    return w.cast(w(op.type, x, kind_of(op).axis, to=dtypes.int64), type_of(op))
 
 
 @translates("MatMul")
 def _matmul(w: Writer, op: Operation, a: Ref, b: Ref) -> Ref:
-    flips = bool(_kind(op).transpose_a), bool(_kind(op).transpose_b)
+    flips = bool(kind_of(op).transpose_a), bool(kind_of(op).transpose_b)
     if all(x.spec.rank == 2 for x in op.inputs):
         return w("MatMul", a, b, transpose_a=flips[0], transpose_b=flips[1])
     return w("BatchMatMulV2", a, b, adj_x=flips[0], adj_y=flips[1])
@@ -236,32 +236,32 @@ def _subscript(w: Writer, key: Sequence[Any], given: Sequence[Ref]) -> tuple[lis
 
 @translates("StridedSlice")
 def _strided_slice(w: Writer, op: Operation, x: Ref, *given: Ref) -> Ref:
-    vectors, masks = _subscript(w, _kind(op).key, given)
+    vectors, masks = _subscript(w, kind_of(op).key, given)
     return w("StridedSlice", x, *vectors, **masks)
 
 
 @translates("StridedSliceGrad")
 def _unslice(w: Writer, op: Operation, dy: Ref, shape: Ref, *given: Ref) -> Ref:
-    vectors, masks = _subscript(w, _kind(op).key, given)
+    vectors, masks = _subscript(w, kind_of(op).key, given)
     return w("StridedSliceGrad", w.cast(shape, dtypes.int64), *vectors, dy, to=dy.dtype, **masks)
 
 
 @translates("ScatterRows")
 def _scatter(w: Writer, op: Operation, x: Ref, at: Ref, rows: Ref) -> Ref:
-    kind = "TensorScatterAdd" if _kind(op).adds else "TensorScatterUpdate"
+    kind = "TensorScatterAdd" if kind_of(op).adds else "TensorScatterUpdate"
     return w(kind, x, w("ExpandDims", _index(w, at), -1), rows)
 
 
 @translates("GatherGrad")
 def _scatter_into_zeros(w: Writer, op: Operation, rows: Ref, at: Ref, shape: Ref) -> Ref:
-    if _kind(op).axis:
+    if kind_of(op).axis:
         raise NotImplementedError("the gradient of a gather past the first axis")
     return w("UnsortedSegmentSum", rows, _index(w, at), w("GatherV2", _sizes(w, shape), 0, 0))
 
 
 @translates("SegmentReduce")
 def _segments(w: Writer, op: Operation, x: Ref, ids: Ref, count: Ref) -> Ref:
-    kind = {"mul": "Prod", "min": "Min", "max": "Max"}[_kind(op).how]
+    kind = {"mul": "Prod", "min": "Min", "max": "Max"}[kind_of(op).how]
     return w(f"UnsortedSegment{kind}", x, _index(w, ids), _index(w, count))
 
 
@@ -289,15 +289,15 @@ def _max_pool(w: Writer, windows: Operation) -> Ref | None:
 def _convolution(w: Writer, op: Operation, a: Ref, b: Ref, *shape: Ref) -> Ref:
     sizes = [_sizes(w, x) for x in shape]
     operands = [*sizes, b, a] if op.type.endswith("Input") else [a, *sizes, b]
-    return w(op.type, *operands, to=a.dtype, **_sliding(_kind(op).sliding))
+    return w(op.type, *operands, to=a.dtype, **_sliding(kind_of(op).sliding))
 
 
 @translates("AssertOp")
 def _assert(w: Writer, op: Operation, condition: Ref, *data: Ref) -> Any:
-    shown, texts = iter(data), _kind(op).message or ("",)
+    shown, texts = iter(data), kind_of(op).message or ("",)
     items = [next(shown) if x is None else w.constant(x.encode(), dtypes.string) for x in texts]
     is_met = w("Reshape", condition, [])
-    return w.node("Assert", is_met, *items, T=items, summarize=_kind(op).summarize)
+    return w.node("Assert", is_met, *items, T=items, summarize=kind_of(op).summarize)
 
 
 # Variables
@@ -306,8 +306,8 @@ def _assert(w: Writer, op: Operation, condition: Ref, *data: Ref) -> Any:
 @translates("VarHandleOp")
 def _variable(w: Writer, op: Operation) -> Ref:
     name = w.shared_names.setdefault(op.primitive, op.name)
-    handle = w("VarHandleOp", dtype=_type(op), shape=Shape(_kind(op).shape), shared_name=name)
-    return handle._replace(is_handle=True)
+    handle = w("VarHandleOp", dtype=type_of(op), shape=Shape(kind_of(op).shape), shared_name=name)
+    return dataclasses.replace(handle, is_handle=True)
 
 
 translates("VarIsInitializedOp")(lambda w, op, x: w(op.type, x, to=dtypes.bool_))
@@ -315,7 +315,7 @@ translates("VarIsInitializedOp")(lambda w, op, x: w(op.type, x, to=dtypes.bool_)
 
 @translates("AssignVariableOp")
 def _assign(w: Writer, op: Operation, handle: Ref, *given: Ref) -> Any:
-    update, values = _kind(op).update, list(map(w.read, given))
+    update, values = kind_of(op).update, list(map(w.read, given))
     match update and update.saved_name:
         case None:
             return w.node("AssignVariableOp", handle, *values)
@@ -325,106 +325,3 @@ def _assign(w: Writer, op: Operation, handle: Ref, *given: Ref) -> Any:
             kind = "ResourceScatterAdd" if update.adds else "ResourceScatterUpdate"
             return w.node(kind, handle, _index(w, values[0]), values[1])
     raise NotImplementedError(update.type)
-
-
-# Calls, branches and loops. Their last result, the tape for a gradient, is not written.
-
-
-@translates("Call")
-def _call(w: Writer, op: Operation, *inputs: Ref) -> Any:
-    function = _kind(op).f
-    effects = [x for x in function.operations if x.primitive.is_stateful and not is_initializer(x)]
-    callee = w.function(function, inputs, range(len(inputs)), (), effects)
-    types = w.results(None, op)[:-1]
-    node = w.node("StatefulPartitionedCall", *inputs, Tin=list(inputs), Tout=types, f=callee)
-    return w.results(node, op)[:-1] or node
-
-
-@translates("If")
-def _if(w: Writer, op: Operation, predicate: Ref, *inputs: Ref) -> Any:
-    sides = _kind(op).bindings(range(-1, len(inputs)))
-    first, second = (w.function(function, inputs, bound) for function, bound in sides)
-    is_true = w("Reshape", w.read(predicate), [])
-    node = w.node(
-        "If",
-        is_true,
-        *inputs,
-        Tcond=is_true,
-        Tin=list(inputs),
-        Tout=w.results(None, op)[:-1],
-        then_branch=first,
-        else_branch=second,
-        output_shapes=[Shape(y.dims) for y in op.results[:-1]],
-    )
-    return w.results(node, op)[:-1] or node
-
-
-@translates("While")
-def _while(w: Writer, op: Operation, *given: Ref) -> Any:
-    """TensorFlow's loops carry everything that they read."""
-    loop = _kind(op)
-    if not loop.cond or len(loop.body.outputs) > loop.carried:
-        raise NotImplementedError("a scan, or the gradient of a loop")
-    inputs = [w.read(x) if n < loop.carried else x for n, x in enumerate(given)]
-    (_, of_body), (_, of_cond) = loop.bindings(range(len(inputs)))
-    body = w.function(loop.body, inputs, of_body, range(loop.carried, len(inputs)))
-    likes = [*op.results[: loop.carried], *op.inputs[loop.carried :]]
-    shapes = [Shape(() if x.is_handle else y.dims) for x, y in zip(inputs, likes, strict=True)]
-    test = w.function(loop.cond, inputs, of_cond)
-    node = w.node("While", *inputs, T=inputs, cond=test, body=body, output_shapes=shapes)
-    return w.results(node, op)[: loop.carried]
-
-
-# Tensor arrays are TensorFlow 2's lists.
-
-
-def _element_type(flow: Tensor) -> DType:
-    """A list needs its type from the start, so this looks ahead to what is put in or taken out."""
-    pending = [flow]
-    for x in pending:
-        for op in x.consumers():
-            kind = _kind(op)
-            if op.type in ("ArrayRead", "ArrayStack", "ArrayWrite"):
-                return op.inputs[2].dtype if op.type == "ArrayWrite" else _type(op)
-            bindings = kind.bindings(op.inputs) if isinstance(kind, Caller) else ()
-            pending += [
-                a for f, given in bindings for a, y in zip(f.inputs, given, strict=True) if y is x
-            ]
-            pending += [y for y in op.results if y.dtype is dtypes.tape and y not in pending]
-    return dtypes.float32
-
-
-def _element_shape(dims: Dims) -> Any:
-    return -1 if dims is None else [-1 if size is None else size for size in dims]
-
-
-@translates("ArrayNew")
-def _reserve(w: Writer, op: Operation, size: Ref) -> Ref:
-    size, dtype = w.cast(size, dtypes.int32), _element_type(op.results[0])
-    return w("TensorListReserve", -1, size, to=dtypes.tape, element_dtype=dtype)
-
-
-translates("ArrayOf")(lambda w, op, x: w("TensorListFromTensor", x, -1, to=dtypes.tape))
-translates("ArraySize")(
-    lambda w, op, x: w.cast(w("TensorListLength", x, to=dtypes.int32), _type(op))
-)
-
-
-@translates("ArrayWrite")
-def _write(w: Writer, op: Operation, items: Ref, at: Ref, value: Ref) -> Ref:
-    at = w.cast(at, dtypes.int32)
-    if _kind(op).is_one and not _kind(op).grows:
-        return w("TensorListSetItem", items, at, value)
-    if _kind(op).is_one:
-        at, value = w("ExpandDims", at, 0), w("ExpandDims", value, 0)
-    return w("TensorListScatterIntoExistingList", items, value, at)
-
-
-@translates("ArrayRead ArrayStack")
-def _read(w: Writer, op: Operation, items: Ref, *rest: Ref) -> Ref:
-    is_stack = op.type == "ArrayStack"
-    if len(rest) > (not is_stack):
-        raise NotImplementedError("the gradient of a TensorArray")
-    kind = "Stack" if is_stack else "GetItem" if _kind(op).is_one else "Gather"
-    operands = [items, *[w.cast(at, dtypes.int32) for at in rest], _element_shape(_kind(op).dims)]
-    return w(f"TensorList{kind}", *operands, to=_type(op), element_dtype=_type(op))

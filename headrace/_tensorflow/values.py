@@ -9,9 +9,18 @@ from typing import Any, NamedTuple
 from .._importing.refusals import unsupported
 from .._src.graph import ops
 from .._src.graph.ops.constants import emit
+from .._src.graph.ops.reductions import SumTo
 from .._src.graph.ops.shapes import Shape
 from .._src.graph.ops.tapes import TapeAdd
-from .._src.graph.ops.tensor_arrays import ArrayNew, ArrayRead, ArraySize, ArraySpread, ArrayWrite
+from .._src.graph.ops.tensor_arrays import (
+    ArrayNew,
+    ArrayOf,
+    ArrayRead,
+    ArraySize,
+    ArraySpread,
+    ArrayStack,
+    ArrayWrite,
+)
 from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
 from .._src.shape import algebra, dtypes
@@ -35,6 +44,15 @@ class Unbroadcast(NamedTuple):
     """The axes over which a gradient is summed to get this shape. They are known only at run time."""
 
     shape: Tensor
+    other: Tensor
+
+    def sum(self, x: Tensor) -> Tensor:
+        """A batch of products has only its leading axes in the two shapes."""
+        covered = ops.maximum(ops.size(self.shape), ops.size(self.other))
+        rest = ops.shape(x, out_type=self.shape.dtype)[covered:]
+        return emit(
+            SumTo(), x, self.shape if rest.dims == (0,) else ops.concat([self.shape, rest], 0)
+        )
 
 
 class ArrayHandle(NamedTuple):
@@ -65,6 +83,11 @@ class Items:
         count = size.spec.constant
         return Items(emit(ArrayNew(), size), count=None if count is None else int(count))
 
+    @staticmethod
+    def of(x: Tensor, restore: Callable[[Tensor], Any] | None = None) -> Items:
+        count = x.dims[0] if x.dims else None
+        return Items(emit(ArrayOf(), x), x.dtype, x.dims and x.dims[1:], count, None, restore)
+
     def size(self) -> Tensor:
         if self.length is not None:
             return self.length
@@ -83,10 +106,18 @@ class Items:
         sole, count = (at, value) if is_first else None, None if grows else self.count
         return dataclasses.replace(written, sole=sole, count=count)
 
-    def read(self, at: Tensor, dtype: DType, dims: Dims, is_one: bool = True) -> Tensor:
-        """`dims` are those that the file declares."""
-        known = self.dims if self.dtype and algebra.compatible(self.dims, dims) else None
-        return emit(ArrayRead(dtype, algebra.merge(known, dims), is_one), self.flow, at)
+    def _dims(self, declared: Dims) -> Dims:
+        is_known = self.dtype and algebra.compatible(self.dims, declared)
+        return algebra.merge(self.dims, declared) if is_known else declared
+
+    def read(self, at: Tensor, dtype: DType, declared: Dims, is_one: bool = True) -> Tensor:
+        return emit(ArrayRead(dtype, self._dims(declared), is_one), self.flow, at)
+
+    def stack(self, dtype: DType, declared: Dims, count: int | None = None) -> Tensor:
+        dims, count = self._dims(declared), self.count if count is None else count
+        stack = emit(ArrayStack(dtype, dims), self.flow)
+        stack = stack if self.length is None else stack[: self.length]
+        return stack if dims is None else ops.ensure_shape(stack, [count, *dims])
 
     def plus(self, other: Items) -> Items:
         """A gradient that has one element costs no more than that."""
@@ -105,7 +136,7 @@ class Items:
     def pop(self, dtype: DType | None) -> tuple[Items, Any]:
         length, dtype = self.size() - 1, self.dtype or dtype
         if dtype is None:
-            unsupported("a list of lists")
+            unsupported("a list whose elements have no known type")
         top = self.read(length, dtype, None)
         rest = dataclasses.replace(self, length=length, count=None)
         return rest, self.restore(top) if self.restore else top
@@ -114,9 +145,11 @@ class Items:
 def _stored(value: Any) -> tuple[Tensor, Callable[[Tensor], Any] | None]:
     """A loop pushes what its gradient needs. A shape is kept as its tensor, so that it stays known."""
     if isinstance(value, Items):
-        if not isinstance(value, Flow):
-            unsupported("a list of lists")
-        return ops.constant(0.0), None  # the gradient only waits for it
+        if isinstance(value, Flow):
+            return ops.constant(0.0), None  # the gradient only waits for it
+        return value.stack(
+            value.dtype or dtypes.float32, None if value.dtype else ()
+        ), lambda x: Items.of(x, value.restore)
     if isinstance(value, ArrayHandle):
         return value.size, lambda size: value._replace(size=size)
     if (source := shape_source(value)) is not None:

@@ -34,8 +34,8 @@ def import_meta_graph(
     path = Path(meta_graph_or_file) if isinstance(meta_graph_or_file, str | os.PathLike) else None
     if path and not path.is_file():
         raise NotFoundError(None, None, f"there is no file {path}")
-    replaced = tensor_names(input_map)
     with importing(import_scope) as (graph, scope):
+        replaced = tensor_names(input_map)
         if path and is_own(path):
             found = read_meta_graph(path, graph, scope, replaced)
         else:

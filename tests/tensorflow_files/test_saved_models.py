@@ -23,7 +23,7 @@ def test_the_loader_restores_all_and_training_goes_on(files, style):
 
 def test_a_model_has_only_what_its_signatures_need(files):
     model = hr.load(files / "old/mlp/served", "mine")
-    assert [x.op.name for x in hr.trainable_variables()][0] == "mine/first/kernel"
+    assert hr.trainable_variables()[0].op.name == "mine/first/kernel"
     assert len(model.variables) == 4
     found = model.run({"rows": models.feeds(0)["x:0"]})
     close(found["scores"], np.load(files / "old/mlp/expected.npz")["logits"])

@@ -133,7 +133,7 @@ def test_a_branch_that_writes_is_served_but_not_frozen(reader, tmp_path):
     with pytest.raises(ValueError, match="writes to the variable"):
         hr.graph_util.convert_variables_to_constants(session, session.graph_def, ["logits"])
     x, y = map(session.graph.get_tensor_by_name, ("x:0", "logits:0"))
-    with pytest.warns(UserWarning, match="left out of the GraphDef.*gradient"):
+    with pytest.warns(UserWarning, match=r"left out of the GraphDef.*gradient"):
         hr.saved_model.simple_save(session, tmp_path / "served", {"x": x}, {"y": y})
     runs = [("logits:0", models.feeds(0, training=flag)) for flag in (True, False)]
     (found,) = reader(("SavedModel", tmp_path / "served", runs))
@@ -156,7 +156,7 @@ def test_what_cannot_be_written_is_named(graph):
     hr.identity(hr.py_func(np.sin, [x], hr.float32), "y")
     with pytest.raises(hr.errors.UnimplementedError, match="PyFunc"):
         hr.graph_util.convert_variables_to_constants(hr.Session(), graph.as_graph_def(), ["y"])
-    with pytest.warns(UserWarning, match="2 ops are left out.*PyFunc"):
+    with pytest.warns(UserWarning, match=r"2 ops are left out.*PyFunc"):
         assert [node.op for node in graph.as_graph_def().node] == ["Placeholder"]
     pytest.raises(ValueError, hr.graph_util.extract_sub_graph, graph.as_graph_def(), ["y:0"])
 
@@ -203,6 +203,6 @@ def test_an_input_pipeline_in_a_meta_file_is_fed_or_replaced(tmp_path):
             saver.restore(session := open_session("numpy"), prefix)
             assert session.run(f"{scope}/y:0", {} if replaced else {f"fed/{x.name}": 5}) == 15
         with pytest.raises(
-            hr.errors.InvalidArgumentError, match="IteratorGetNext.*feed its results"
+            hr.errors.InvalidArgumentError, match=r"IteratorGetNext.*feed its results"
         ):
             session.run(f"fed/{x.name}")

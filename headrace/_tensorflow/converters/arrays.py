@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+import headrace as hr
+
 from ... import nn
 from ..._importing.refusals import unsupported
-from ..._importing.sizes import ints, require
-from ..._ops import public as more
+from ..._importing.sizes import integer, ints, require
 from ..._src.graph import ops
 from ..._src.graph.evaluation import SMALL
 from ..._src.graph.tensor import Tensor
@@ -23,14 +24,14 @@ from .common import Site, converts, plain, pulled_back
 
 plain(
     {
-        "BatchToSpaceND": more.batch_to_space_nd,
-        "BroadcastArgs": more.broadcast_dynamic_shape,
+        "BatchToSpaceND": hr.batch_to_space_nd,
+        "BroadcastArgs": hr.broadcast_dynamic_shape,
         "BroadcastTo": ops.broadcast_to,
-        "Concat": lambda axis, *xs: ops.concat(list(xs), *ints(axis, "an axis")),
-        "ConcatV2": lambda *xs: ops.concat(list(xs[:-1]), *ints(xs[-1], "an axis")),
-        "Diag": more.diag,
-        "DiagPart": more.diag_part,
-        "ExpandDims": lambda x, axis: ops.expand_dims(x, *ints(axis, "an axis")),
+        "Concat": lambda axis, *xs: ops.concat(list(xs), integer(axis, "an axis")),
+        "ConcatV2": lambda *xs: ops.concat(list(xs[:-1]), integer(xs[-1], "an axis")),
+        "Diag": hr.diag,
+        "DiagPart": hr.diag_part,
+        "ExpandDims": lambda x, axis: ops.expand_dims(x, integer(axis, "an axis")),
         "Fill": ops.fill,
         "Gather": ops.gather,
         "MatrixBandPart": ops.matrix_band_part,
@@ -42,9 +43,9 @@ plain(
         "Range": ops.range,
         "Reshape": ops.reshape,
         "ReverseV2": lambda x, axes: ops.reverse(x, ints(axes, "an axis")),
-        "Roll": more.roll,
+        "Roll": hr.roll,
         "Slice": ops.slice,
-        "SpaceToBatchND": more.space_to_batch_nd,
+        "SpaceToBatchND": hr.space_to_batch_nd,
         "StopGradient": ops.stop_gradient,
         "Tile": ops.tile,
         "Transpose ConjugateTranspose": lambda x, order: ops.transpose(x, ints(order, "an order")),
@@ -66,9 +67,9 @@ converts("GatherNd")(_indexed(ops.gather_nd))
 converts("ScatterNd")(_indexed(ops.scatter_nd))
 converts("TensorScatterUpdate")(_indexed(ops.tensor_scatter_nd_update))
 converts("TensorScatterAdd")(_indexed(ops.tensor_scatter_nd_add))
-converts("TensorScatterSub")(_indexed(more.tensor_scatter_nd_sub))
-converts("TensorScatterMax")(_indexed(more.tensor_scatter_nd_max))
-converts("TensorScatterMin")(_indexed(more.tensor_scatter_nd_min))
+converts("TensorScatterSub")(_indexed(hr.tensor_scatter_nd_sub))
+converts("TensorScatterMax")(_indexed(hr.tensor_scatter_nd_max))
+converts("TensorScatterMin")(_indexed(hr.tensor_scatter_nd_min))
 
 
 @converts("Const HostConst")
@@ -125,6 +126,16 @@ def _zeros_like(x: Any) -> Any:
     return Flow.of_gradient() if isinstance(x, Flow) else Items.new(x.size())
 
 
+@converts("MatrixDiagV2 MatrixDiagV3 MatrixDiagPartV2 MatrixDiagPartV3")
+def _diagonal(x: Any, offsets: Tensor, *rest: Tensor, site: Site, align: str = "") -> Tensor:
+    *sizes, fill = rest
+    if any(ints(offsets, "a diagonal")) or any(ints(n, "a size") != [-1] for n in sizes):
+        unsupported("a diagonal other than the main one, or a size of its own")
+    if not sizes:
+        return ops.matrix_diag_part(x)
+    return ops.where_v2(ops.eye(ops.shape(x)[-1], dtype=dtypes.int32) > 0, x[..., None], fill)
+
+
 @converts("Squeeze")
 def _squeeze(x: Any, *, squeeze_dims: Any = ()) -> Tensor:
     return ops.squeeze(x, squeeze_dims or None)
@@ -148,18 +159,18 @@ def _few(count: int) -> int:
 
 @converts("Split")
 def _split(axis: Tensor, x: Any, *, num_split: int) -> list[Tensor]:
-    return ops.split(x, _few(num_split), *ints(axis, "an axis"))
+    return ops.split(x, _few(num_split), integer(axis, "an axis"))
 
 
 @converts("SplitV")
 def _split_by_sizes(x: Any, sizes: Tensor, axis: Tensor, *, num_split: int) -> list[Tensor]:
-    return ops.split(x, sizes, *ints(axis, "an axis"), num=_few(num_split))
+    return ops.split(x, sizes, integer(axis, "an axis"), num=_few(num_split))
 
 
 @converts("ConcatOffset")
 def _offsets(axis: Tensor, *shapes: Tensor) -> list[Tensor]:
     length = require(shapes[0].spec.entries(), "a rank", shapes[0])
-    along = np.eye(len(length), dtype=shapes[0].dtype.numpy)[ints(axis, "an axis")[0]]
+    along = np.eye(len(length), dtype=shapes[0].dtype.numpy)[integer(axis, "an axis")]
     offsets = [ops.constant(along * 0)]
     for shape in shapes[:-1]:
         offsets.append(offsets[-1] + shape * along)
@@ -183,7 +194,7 @@ def _strided_slice(
     masks = begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask
 
     def picked(whole: Any) -> Tensor:
-        return more.strided_slice(whole, begin, end, strides, *masks)
+        return hr.strided_slice(whole, begin, end, strides, *masks)
 
     return picked(x) if dy is None else pulled_back(picked, ops.zeros(x, dy.dtype), dy)
 
@@ -201,7 +212,7 @@ def _mirror_pad_gradient(dy: Any, paddings: Tensor, *, mode: str) -> Tensor:
 
 @converts("GatherV2")
 def _gather(x: Any, indices: Any, axis: Tensor, *, batch_dims: int = 0) -> Tensor:
-    return ops.gather(x, indices, axis=ints(axis, "an axis")[0], batch_dims=batch_dims)
+    return ops.gather(x, indices, axis=integer(axis, "an axis"), batch_dims=batch_dims)
 
 
 @converts("ResourceGather")
@@ -218,7 +229,7 @@ def _one_hot(indices: Any, depth: Any, on: Any, off: Any, *, axis: int = -1) -> 
 def _invert_permutation(order: Tensor) -> Any:
     known = order.spec.constant
     if known is None or sorted(known.tolist()) != list(range(known.size)):
-        return more.invert_permutation(order)
+        return hr.invert_permutation(order)
     return ops.constant(np.argsort(known), order.dtype)
 
 
@@ -233,12 +244,12 @@ def _stitch(*inputs: Any) -> Any:
         if sorted(last) == list(range(len(last))):
             joined = ops.concat([ops.reshape(x, [-1]) for x in parts], 0)
             return ops.gather(joined, np.array([last[n] for n in range(len(last))], np.int32))
-    return more.dynamic_stitch(list(places), list(parts))
+    return hr.dynamic_stitch(list(places), list(parts))
 
 
 @converts("DynamicPartition")
 def _partition(x: Any, parts: Any, *, num_partitions: int) -> Any:
-    return more.dynamic_partition(x, parts, _few(num_partitions))
+    return hr.dynamic_partition(x, parts, _few(num_partitions))
 
 
 @converts("ListDiff", "out idx")
@@ -257,7 +268,7 @@ def _unique(x: Any, *, out_idx: DType = dtypes.int32) -> list[Tensor]:
 
 @converts("UniqueWithCounts", "y idx count")
 def _unique_with_counts(x: Any, *, out_idx: DType = dtypes.int32) -> list[Tensor]:
-    return list(more.unique_with_counts(x, out_idx))
+    return list(hr.unique_with_counts(x, out_idx))
 
 
 @converts("TopKV2", "values indices")
@@ -273,10 +284,10 @@ def _reverse_sequence(x: Any, lengths: Any, *, seq_dim: int, batch_dim: int = 0)
 @converts("LowerBound UpperBound")
 def _search(rows: Any, values: Any, *, site: Site, out_type: DType = dtypes.int32) -> Any:
     side = "left" if site.node.op == "LowerBound" else "right"
-    return more.searchsorted(rows, values, side, out_type)
+    return hr.searchsorted(rows, values, side, out_type)
 
 
 @converts("DepthToSpace SpaceToDepth")
 def _blocks(x: Any, *, site: Site, block_size: int, data_format: str = "NHWC") -> Any:
-    move = nn.depth_to_space if site.node.op == "DepthToSpace" else more.space_to_depth
+    move = nn.depth_to_space if site.node.op == "DepthToSpace" else hr.space_to_depth
     return move(x, block_size, data_format=data_format)

@@ -11,18 +11,20 @@ from ..._src.graph.scopes import control_dependencies
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from ..looping import branch, loop
-from ..nodes import Output
-from ..structure import unaliased
+from ..nodes import Output, unaliased
 from ..values import Items, waiting
 from .common import Site, converts, plain
+
+
+def _identity(*xs: Any) -> list[Any]:
+    return list(map(waiting, xs))
+
 
 plain(
     {
         "Enter LoopCond NextIteration": lambda x: [x],
-        "Identity IdentityN RefIdentity Snapshot DebugIdentityV2": lambda *xs: list(
-            map(waiting, xs)
-        ),
-        "NoOp ControlTrigger": ops.no_op,
+        "Identity IdentityN RefIdentity Snapshot DebugIdentityV2": _identity,
+        "NoOp ControlTrigger DisableCopyOnRead": lambda handle=None: ops.no_op(),
     }
 )
 converts("Switch", "output_false output_true")(lambda x, predicate: [x, x])
@@ -103,16 +105,16 @@ def _while(*starts: Any, site: Site, cond: str, body: str) -> list[Any]:
 
 @converts("OptionalFromValue")
 def _some(x: Any) -> Any:
-    return x if isinstance(x, Items) else Items.new(0).push(x)
+    return Items.new(0).push(x)
 
 
 plain({"OptionalNone": lambda: Items.new(0)})
 
 
 @converts("OptionalGetValue")
-def _content(optional: Items, *, output_types: Sequence[Any]) -> Any:
+def _content(optional: Items, *, output_types: Sequence[Any] = (None,)) -> Any:
     (dtype,) = output_types
-    return optional.pop(dtype)[1] if dtype else optional
+    return optional.pop(dtype)[1]
 
 
 @converts("FakeParam")

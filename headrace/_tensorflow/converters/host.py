@@ -29,17 +29,13 @@ from ...lookup._tables import StaticHashTable, _Table
 from ..nodes import Node
 from .common import Site, converts, plain
 
-_LEFT_OUT = re.compile(
+LEFT_OUT = re.compile(
     r"""Save(V2|Slices)? | Restore(V2|Slice)? | MergeV2Checkpoints | Sharded\w+ | (Read|Write)File
     | MatchingFiles | \w*Queue\w* | \w*Reader\w* | \w*Dataset\w* | \w*Iterator\w* | \w*PyFunc\w*
     | Parse\w*Example\w* | (Image|Audio|Tensor)Summary\w* | InitializeTableFromTextFile\w*""",
     re.VERBOSE,
 )
 _TYPE_LISTS = ("output_types", "component_types", "Tout", "dtypes")
-
-
-def is_left_out(node: Node) -> bool:
-    return bool(_LEFT_OUT.fullmatch(node.op))
 
 
 def _result_types(node: Node) -> Sequence[DType | None]:

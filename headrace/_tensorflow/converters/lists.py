@@ -8,12 +8,12 @@ from ..._importing.refusals import unsupported
 from ..._src.graph import ops
 from ..._src.graph.ops.constants import emit
 from ..._src.graph.ops.tapes import TapeAdd
-from ..._src.graph.ops.tensor_arrays import ArrayOf, ArrayRead, ArraySpread, ArrayStack
+from ..._src.graph.ops.tensor_arrays import ArrayRead, ArraySpread
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import algebra
 from ..._src.shape.algebra import Dims
 from ..._src.shape.dtypes import DType
-from ..structure import stack_of
+from ..nodes import stack_of
 from ..values import ArrayHandle, Flow, Items, as_items, shape_source
 from .common import Site, converts, plain
 
@@ -22,12 +22,7 @@ def _blank(size: Any, dtype: DType | None, dims: Dims) -> Items:
     """Elements that are never written are zeros, if their shape is known."""
     if dtype is None or dims is None or not algebra.is_defined(dims):
         return Items.new(size)
-    return _unstacked(ops.zeros([size, *dims], dtype))
-
-
-def _unstacked(x: Any) -> Items:
-    x = ops.convert_to_tensor(x)
-    return Items(emit(ArrayOf(), x), x.dtype, x.dims and x.dims[1:], x.dims[0] if x.dims else None)
+    return Items.of(ops.zeros([size, *dims], dtype))
 
 
 @converts("TensorArrayV3", "handle flow")
@@ -84,7 +79,7 @@ def _push(handle: Any, value: Any, *, site: Site) -> list[Any]:
 
 
 @converts("StackPopV2 StackPop")
-def _pop(handle: Any, *, site: Site, elem_type: DType | None) -> list[Any]:
+def _pop(handle: Any, *, site: Site, elem_type: DType | None = None) -> list[Any]:
     stacks, stack = site.scope.stacks, stack_of(site.node)
     stacks[stack], value = stacks[stack].pop(elem_type)
     return [value]
@@ -123,16 +118,16 @@ def _gather(items: Items, at: Tensor, shape: Tensor, *, element_dtype: DType) ->
 
 @converts("TensorListStack")
 def _stack(items: Items, shape: Tensor, *, element_dtype: DType, num_elements: int = -1) -> Tensor:
-    dims = _declared(shape)
-    dims = (
-        algebra.merge(items.dims, dims)
-        if items.dtype and algebra.compatible(items.dims, dims)
-        else dims
-    )
-    stack = emit(ArrayStack(element_dtype, dims), items.flow)
-    stack = stack if items.length is None else stack[: items.length]
-    count = items.count if num_elements < 0 else num_elements
-    return stack if dims is None else ops.ensure_shape(stack, [count, *dims])
+    return items.stack(element_dtype, _declared(shape), None if num_elements < 0 else num_elements)
+
+
+@converts("TensorListResize")
+def _resize(items: Items, size: Tensor) -> Items:
+    resized = Items.new(size)
+    if items.dtype is None:
+        return resized
+    kept = items.stack(items.dtype, None)[:size]
+    return resized.write(ops.range(ops.shape(kept)[0]), kept, False, False)
 
 
 @converts("TensorListScatterIntoExistingList")
@@ -159,7 +154,7 @@ def _element_shape(items: Items, *, shape_type: DType) -> Tensor:
 plain(
     {
         "EmptyTensorList": lambda shape, limit: Items.new(0),
-        "TensorListFromTensor": lambda x, shape: _unstacked(x),
+        "TensorListFromTensor": lambda x, shape: Items.of(ops.convert_to_tensor(x)),
         "TensorListLength": lambda items: ops.identity(items.size()),
         "TensorListPushBack": lambda items, x: items.push(x),
     }

@@ -6,14 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import headrace as hr
+
 from ... import bitwise, nn
 from ..._importing.refusals import unsupported
-from ..._importing.sizes import ints
-from ..._ops import public as more
+from ..._importing.sizes import integer, ints
 from ..._src.graph import clipping, ops
 from ..._src.graph.ops import random
-from ..._src.graph.ops.constants import emit
-from ..._src.graph.ops.reductions import SumTo
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from ..._src.shape.dtypes import DType
@@ -27,7 +26,7 @@ _SAME_NAMES = """Abs Acos Acosh Asin Asinh Atan Atan2 Atanh BesselI0e BesselI1e 
     Sign Sin Sinh Sqrt Square SquaredDifference Tan Tanh UnsortedSegmentMax UnsortedSegmentMin
     UnsortedSegmentProd UnsortedSegmentSum Xdivy Xlog1py Xlogy Zeta FloorDiv FloorMod TruncateDiv
     TruncateMod NextAfter"""
-_OURS = {name.replace("_", ""): x for source in (more, ops) for name, x in vars(source).items()}
+_OURS = {name.replace("_", ""): getattr(hr, name) for name in dir(hr) if name.islower()}
 plain({name: _OURS[name.lower()] for name in _SAME_NAMES.split()})
 plain(
     {
@@ -38,15 +37,16 @@ plain(
         "LeftShift": bitwise.left_shift,
         "RightShift": bitwise.right_shift,
         "ClipByValue": clipping.clip_by_value,
-        "Div": lambda a, b: a / b if a.dtype.is_floating else _OURS["truncatediv"](a, b),
-        "DivNoNan": _OURS["dividenonan"],
-        "Inv": _OURS["reciprocal"],
+        "Div": lambda a, b: a / b if a.dtype.is_floating else hr.truncatediv(a, b),
+        "DivNoNan": hr.divide_no_nan,
+        "Inv": hr.reciprocal,
         "L2Loss": nn.l2_loss,
-        "LinSpace": _OURS["linspace"],
-        "Mod": _OURS["truncatemod"],
+        "LinSpace": hr.linspace,
+        "Mod": hr.truncatemod,
         "Mul": ops.multiply,
-        "MulNoNan": _OURS["multiplynonan"],
+        "MulNoNan": hr.multiply_no_nan,
         "Neg": ops.negative,
+        "Rank": ops.rank,
         "RealDiv": ops.truediv,
         "Rint": ops.round,
         "Select": ops.where,
@@ -87,7 +87,7 @@ def _matmul(a: Any, b: Any, *, transpose_a: bool = False, transpose_b: bool = Fa
 def _batch_matmul(
     a: Any, b: Any, *, adj_x: bool = False, adj_y: bool = False, Tout: DType | None = None
 ) -> Tensor:
-    return ops.matmul(*[ops.cast(x, Tout or x.dtype) for x in (a, b)], adj_x, adj_y)
+    return ops.matmul(ops.cast(a, Tout or a.dtype), ops.cast(b, Tout or b.dtype), adj_x, adj_y)
 
 
 @converts("Einsum")
@@ -97,38 +97,28 @@ def _einsum(*inputs: Any, equation: str) -> Tensor:
 
 @converts("BroadcastGradientArgs", "r0 r1")
 def _broadcast_axes(a: Tensor, b: Tensor) -> list[Unbroadcast]:
-    return [Unbroadcast(a), Unbroadcast(b)]
+    return [Unbroadcast(a, b), Unbroadcast(b, a)]
 
 
 def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def convert(x: Any, axes: Any, *, keep_dims: bool = False) -> Tensor:
+    def convert(x: Any, axes: Any, *, site: Site, keep_dims: bool = False) -> Tensor:
         if isinstance(axes, Unbroadcast) and reduce is ops.reduce_sum:
-            return emit(SumTo(), ops.convert_to_tensor(x), axes.shape)  # a `Reshape` to it follows
-        if _is_every_axis(axes):
+            return axes.sum(ops.convert_to_tensor(x))  # a `Reshape` to it follows
+        if _is_every_axis(site):
             return reduce(x, None, keep_dims)
         return reduce(x, sorted(set(ints(axes, "an axis"))), keep_dims)
 
     return convert
 
 
-def _is_every_axis(axes: Tensor) -> bool:
+def _is_every_axis(site: Site) -> bool:
     """A tensor of unknown rank is reduced whole over `range(rank(x))`."""
-    if axes.spec.constant is not None or axes.op.type != "Range":
+    x, (axes, _) = site.node.inputs
+    if axes.op != "Range":
         return False
-    start, limit, step = axes.op.inputs
-    return bool(
-        start.spec.constant == 0 and step.spec.constant == 1 and _RANK in limit.op._extra_attrs
-    )
-
-
-_RANK = "_is_rank"
-
-
-@converts("Rank")
-def _rank(x: Any) -> Tensor:
-    y = ops.rank(x)
-    y.op._extra_attrs[_RANK] = True
-    return y
+    start, limit, step = axes.inputs
+    bounds = [site.scope.value(bound).spec.constant for bound in (start, step)]
+    return bounds == [0, 1] and limit.node.op == "Rank" and limit.node.inputs == [x]
 
 
 for _name in ("All", "Any", "Max", "Mean", "Min", "Prod", "Sum", "EuclideanNorm"):
@@ -138,19 +128,19 @@ for _name in ("All", "Any", "Max", "Mean", "Min", "Prod", "Sum", "EuclideanNorm"
 @converts("ArgMax ArgMin")
 def _position(x: Any, axis: Tensor, *, site: Site, output_type: DType = dtypes.int64) -> Tensor:
     find = ops.argmax if site.node.op == "ArgMax" else ops.argmin
-    return find(x, *ints(axis, "an axis"), output_type=output_type)
+    return find(x, integer(axis, "an axis"), output_type=output_type)
 
 
 @converts("Cumsum Cumprod CumulativeLogsumexp")
 def _scan(
     x: Any, axis: Tensor, *, site: Site, exclusive: bool = False, reverse: bool = False
 ) -> Any:
-    return _OURS[site.node.op.lower()](x, *ints(axis, "an axis"), exclusive, reverse)
+    return _OURS[site.node.op.lower()](x, integer(axis, "an axis"), exclusive, reverse)
 
 
 @converts("CheckNumerics CheckNumericsV2")
 def _check_numerics(x: Any, *, message: str) -> Any:
-    return _OURS["checknumerics"](x, message)
+    return hr.check_numerics(x, message)
 
 
 def _stream(site: Site) -> Any:
@@ -164,8 +154,13 @@ def _stream(site: Site) -> Any:
 
 @converts("RandomUniform RandomStandardNormal TruncatedNormal")
 def _random(shape: Tensor, *, site: Site, dtype: DType, seed: int = 0, seed2: int = 0) -> Tensor:
-    draw = {"RandomUniform": ops.random_uniform, "TruncatedNormal": ops.truncated_normal}
-    return draw.get(site.node.op, ops.random_normal)(shape, dtype=dtype, seed=_stream(site))
+    return _distribution(site)(shape, dtype=dtype, seed=_stream(site))
+
+
+def _distribution(site: Site) -> Callable[..., Tensor]:
+    if "Uniform" in site.node.op:
+        return ops.random_uniform
+    return ops.truncated_normal if "Truncated" in site.node.op else ops.random_normal
 
 
 @converts("RandomUniformInt")
@@ -191,3 +186,24 @@ def _multinomial(
     output_dtype: DType = dtypes.int64,
 ) -> Tensor:
     return ops.multinomial(logits, count, _stream(site), None, output_dtype)
+
+
+@converts("StatelessRandomGetKeyCounter", "key counter")
+def _key_and_counter(seed: Any) -> list[Tensor]:
+    return [ops.cast(seed[n : n + 1], dtypes.uint64) for n in range(2)]
+
+
+plain({"StatelessRandomGetAlg": lambda: ops.constant(1)})
+
+
+@converts("StatelessRandomUniformV2 StatelessRandomNormalV2 StatelessTruncatedNormalV2")
+def _stateless(
+    shape: Tensor,
+    key: Any,
+    counter: Any,
+    algorithm: Any,
+    *,
+    site: Site,
+    dtype: DType = dtypes.float32,
+) -> Tensor:
+    return _distribution(site)(shape, dtype=dtype, seed=random.Drawn(key[0], counter[0]))

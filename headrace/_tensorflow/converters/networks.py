@@ -86,22 +86,15 @@ def _padding(padding: str, explicit: Sequence[int]) -> Any:
     return [explicit[n : n + 2] for n in range(0, 8, 2)] if padding == "EXPLICIT" else padding
 
 
-def _grouped(x: Any, filters: Any, *settings: Any, data_format: str, dilations: Any) -> Tensor:
+def _grouped(x: Any, filters: Any, strides: Any, padding: Any, **settings: Any) -> Tensor:
     """With fewer channels than the image, a filter serves several groups of them."""
-    axis = data_format.index("C")
+    axis = settings["data_format"].index("C")
     given, taken = (x.dims or (None,) * 4)[axis], (filters.dims or (None,) * 4)[2]
     groups = given // taken if given and taken and given % taken == 0 else 1
-    if groups > 1 << 12:
-        raise ValueError(f"{groups:,} groups are past the limit of 4,096")
-    pairs = (
-        [(x, filters)]
-        if groups == 1
-        else zip(ops.split(x, groups, axis), ops.split(filters, groups, 3), strict=True)
-    )
-    parts = [
-        nn.conv2d(*pair, *settings, data_format=data_format, dilations=dilations) for pair in pairs
-    ]
-    return parts[0] if groups == 1 else ops.concat(parts, axis)
+    if groups == 1:
+        return nn.conv2d(x, filters, strides, padding, **settings)
+    pairs = zip(ops.split(x, groups, axis), ops.split(filters, groups, 3), strict=True)
+    return ops.concat([nn.conv2d(a, b, strides, padding, **settings) for a, b in pairs], axis)
 
 
 def _convolution(kind: str, forward: Callable[..., Tensor], suffix: str = "") -> None:
@@ -134,7 +127,7 @@ def _convolution(kind: str, forward: Callable[..., Tensor], suffix: str = "") ->
 _convolution("Conv2D", _grouped)
 _convolution("DepthwiseConv2dNative", nn.depthwise_conv2d)
 _convolution("Conv3D", nn.conv3d, "V2")
-_POOLS = {
+_POOLS: dict[str, Callable[..., Tensor]] = {
     "AvgPool": nn.avg_pool,
     "AvgPool3D": nn.avg_pool3d,
     "MaxPool": nn.max_pool,
@@ -213,7 +206,9 @@ def _batch_norm(
         news, share = [mean, variance * count / ops.maximum(count - 1, 1)], exponential_avg_factor
         pairs = zip(reported, news, strict=True)
         reported = [new if share == 1 else old * (1 - share) + new * share for old, new in pairs]
-    y = nn.batch_normalization(x, *map(along, (mean, variance, offset, scale)), epsilon)
+    y = nn.batch_normalization(
+        x, along(mean), along(variance), along(offset), along(scale), epsilon
+    )
     unused = [ops.zeros([], x.dtype)] if site.node.op.endswith("3") else []
     return [ops.cast(y, given.dtype), *map(ops.identity, (*reported, mean, variance)), *unused]
 
@@ -283,8 +278,18 @@ def _resize(
 
 
 @converts("CropAndResize")
-def _crop_and_resize(*inputs: Any, method: str = "bilinear", extrapolation_value: float = 0) -> Any:
-    return image.crop_and_resize(*inputs, method=method, extrapolation_value=extrapolation_value)
+def _crop_and_resize(
+    x: Any,
+    boxes: Any,
+    owners: Any,
+    size: Any,
+    *,
+    method: str = "bilinear",
+    extrapolation_value: float = 0,
+) -> Any:
+    return image.crop_and_resize(
+        x, boxes, owners, size, method, extrapolation_value=extrapolation_value
+    )
 
 
 @converts("ExtractImagePatches")

@@ -83,12 +83,10 @@ def write_checkpoints(folder):
             tf.Variable(tf.zeros([0, 2]), name="none"),
         ]
         for axis, name in enumerate(["rows", "columns"]):
-            whole = tf.constant_initializer(np.arange(200 * 70).reshape(200, 70) % 251)
+            whole = tf.constant(np.arange(200 * 70).reshape(200, 70) % 251, tf.float32)
             parts = tf.fixed_size_partitioner(3, axis)
             with tf.device(f"/cpu:{axis}"):
-                others.append(
-                    tf.get_variable(name, [200, 70], initializer=whole, partitioner=parts)
-                )
+                others.append(tf.get_variable(name, initializer=whole, partitioner=parts))
         many = [tf.Variable(n, name=f"many/{'long' * 60}/{n}") for n in range(40)]
         session.run(tf.global_variables_initializer())
         for name, variables, options in [
