@@ -41,7 +41,7 @@ test-oracle: $(VENV)/.dev$(CUDA) $(ORACLE)/.done
 
 $(ORACLE)/.done:
 	$(PYTHON) -m venv $(ORACLE)
-	$(ORACLE)/bin/python -m pip --disable-pip-version-check --quiet install 'tensorflow==2.22.*' 'tf-keras==2.22.*' scipy
+	$(ORACLE)/bin/python -m pip --disable-pip-version-check --quiet install 'tensorflow==2.22.*' 'tf-keras==2.22.*' 'ai-edge-litert==2.*' scipy
 	@touch $@
 
 # mypy and import-linter need the layers where a wheel puts them.

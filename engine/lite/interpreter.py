@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +13,10 @@ from ...shape import algebra
 from ...shape.dtypes import as_dtype
 from ...shape.spec import Array, Spec, frozen_array
 from ...shape.tensor_shape import as_dims
+from ..options import Options
 from ..plan.program import TensorInfo
 from ..runtime.delegate import Delegate
+from ..runtime.executor import Executor
 from ..runtime.interpreter import InterpreterError, State
 from ..runtime.kernel import Kernel
 from ..session.session import Session
@@ -54,6 +56,12 @@ class Interpreter(StoringInterpreter):
         self._variables: list[int] = []
         self._from_session: set[int] = set()  # variables that reallocating must not zero
         self._signature: tuple[dict[str, int], dict[str, int]] | None = None
+        self._executor = Executor(self.device, Options(compile="never"))
+        # Each signature's interpreter, which is made when it is first wanted, and its names.
+        self._signatures: dict[
+            str, tuple[Callable[[], Interpreter] | None, list[str], list[str]]
+        ] = {}
+        self._described: dict[int, dict[str, Any]] = {}  # what a file says of a tensor
         self._loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
 
     @classmethod
@@ -82,7 +90,10 @@ class Interpreter(StoringInterpreter):
         session: Session | None,
         delegates: Sequence[Delegate] | None,
     ) -> None:
-        self._signature, self._variables = load_graph(self, inputs, outputs, session)
+        self._signature, self._variables = load_graph(
+            self, inputs, outputs, session, self._executor
+        )
+        self._signatures = {_SIGNATURE: (None, list(self._signature[0]), list(self._signature[1]))}
         self._from_session = set(self._variables)
         for index in self._inputs:
             spec = self._tensors[index].spec
@@ -358,7 +369,7 @@ class Interpreter(StoringInterpreter):
             },
             "sparsity_parameters": {},
             "arena_offset": self._arena.offsets.get(index),
-        }
+        } | self._described.get(index, {})
 
     def get_input_details(self) -> list[dict[str, Any]]:
         return [self._details(index) for index in self._inputs]
@@ -377,25 +388,35 @@ class Interpreter(StoringInterpreter):
     # Signatures
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
-        if self._signature is None:
-            return {}
         return {
-            _SIGNATURE: {"inputs": list(self._signature[0]), "outputs": list(self._signature[1])}
+            key: {"inputs": list(inputs), "outputs": list(outputs)}
+            for key, (_, inputs, outputs) in self._signatures.items()
         }
 
-    def get_signature_runner(
-        self, signature_key: str | None = None
-    ) -> Callable[..., Mapping[str, Array]]:
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         """A function that takes the inputs by keyword, and returns a dict of the outputs."""
-        if self._signature is None or signature_key not in (None, _SIGNATURE):
-            raise ValueError(
-                f"there is no signature {signature_key!r}; there are {list(self.get_signature_list())}"
-            )
-        inputs, outputs = self._signature
+        keys = list(self._signatures)
+        if signature_key is None:
+            signature_key = keys[0] if len(keys) == 1 else _SIGNATURE
+        if signature_key not in keys:
+            raise ValueError(f"there is no signature {signature_key!r}; there are {keys}")
+        other = self._signatures[signature_key][0]
+        return SignatureRunner(other() if other else self)
 
-        def runner(**values: Any) -> dict[str, Array]:
-            if values.keys() != inputs.keys():
-                raise ValueError(f"the signature takes {list(inputs)}, but got {list(values)}")
-            return dict(zip(outputs, self.run([values[name] for name in inputs]), strict=True))
 
-        return runner
+class SignatureRunner:
+    def __init__(self, interpreter: Interpreter) -> None:
+        assert interpreter._signature
+        self._interpreter, (self._inputs, self._outputs) = interpreter, interpreter._signature
+
+    def __call__(self, **values: Any) -> dict[str, Array]:
+        if values.keys() != self._inputs.keys():
+            raise ValueError(f"the signature takes {list(self._inputs)}, but got {list(values)}")
+        results = self._interpreter.run([values[name] for name in self._inputs])
+        return dict(zip(self._outputs, results, strict=True))
+
+    def get_input_details(self) -> dict[str, dict[str, Any]]:
+        return {name: self._interpreter._details(n) for name, n in self._inputs.items()}
+
+    def get_output_details(self) -> dict[str, dict[str, Any]]:
+        return {name: self._interpreter._details(n) for name, n in self._outputs.items()}

@@ -14,7 +14,6 @@ from ...graph.ops.state import is_initializer
 from ...graph.scopes import graph_of
 from ...graph.tensor import Tensor
 from ...shape.errors import InvalidArgumentError
-from ..options import Options
 from ..plan.cells import Cell, ReadResizable, Store, WriteResizable
 from ..plan.control_flow import ControlFlow
 from ..plan.frames import Setting
@@ -29,9 +28,12 @@ Signature = tuple[dict[str, int], dict[str, int]]
 
 
 def load_graph(
-    interpreter: Interpreter, inputs: Any, outputs: Any, session: Session | None
+    interpreter: Interpreter, inputs: Any, outputs: Any, session: Session | None, executor: Executor
 ) -> tuple[Signature, list[int]]:
-    """Returns the inputs and outputs by name, and the variables that the graph writes."""
+    """Returns the inputs and outputs by name, and the variables that the graph writes.
+
+    Interpreters that are loaded with one `executor` share their variables.
+    """
     graph = session.graph if session else graph_of([nest.flatten(outputs), nest.flatten(inputs)])
     graph._check_acyclic()
     feeds = [resolve_feed(graph, x) for x in nest.flatten(inputs)]
@@ -50,10 +52,10 @@ def load_graph(
     for index, y in zip(program.outputs, tensors, strict=True):
         if index not in program.inputs:  # an identity leaves no node, but still names its result
             program.tensors[index] = dataclasses.replace(program.tensors[index], name=y.name)
-    executor = Executor(interpreter.device, Options(compile="never"))
     executor.load(program, interpreter)
     cells = [cell for cell in _cells(program) if not isinstance(cell.key, str)]
-    for cell, value in zip(cells, _values(graph, cells, session), strict=True):
+    fresh = [cell for cell in cells if not executor.variables[cell].is_initialized]
+    for cell, value in zip(fresh, _values(graph, fresh, session), strict=True):
         executor.variables[cell].put(np.asarray(value))
     executor.bind(program, interpreter)
     primitives = [instruction.primitive for instruction in program.instructions]

@@ -245,13 +245,17 @@ def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
     with name_scope(name, "Tile", [input, multiples]) as name:
         x, counts = convert_to_tensor(input), ops.cast(integers(multiples), dtypes.int32)
         rank = algebra.count(counts.dims) if x.dims is None else len(x.dims)
-        if rank is None or not algebra.compatible(counts.dims, (rank,)):
+        if not algebra.compatible(counts.dims, (rank,)):
             raise ShapeError(
                 f"tile needs one multiple per axis, but got {counts.spec} for {x.spec}"
             )
-        sizes = ops.shape(ensure_shape(x, [None] * rank))
-        spread = emit(ExpandDims(tuple(range(0, 2 * rank, 2))), x)
-        copies = broadcast_to(spread, reshape(ops.stack([counts, sizes], 1), [2 * rank]))
+        if rank is None:
+            sizes = ops.shape(x)
+            spread = reshape(x, reshape(ops.stack([ops.ones_like(sizes), sizes], 1), [-1]))
+        else:
+            sizes = ops.shape(ensure_shape(x, [None] * rank))
+            spread = emit(ExpandDims(tuple(range(0, 2 * rank, 2))), x)
+        copies = broadcast_to(spread, reshape(ops.stack([counts, sizes], 1), [-1]))
         return reshape(copies, counts * sizes, name=name)
 
 

@@ -11,6 +11,10 @@ from .model import Model
 from .saving import DESCRIPTION
 
 
+def is_lite(data: bytes) -> bool:
+    return data[4:8] == b"TFL3"
+
+
 def format_of(path: Path) -> str:
     """Binary files go by their first bytes, since `.pb` is used for several."""
     suffix = path.suffix.lower()
@@ -23,6 +27,8 @@ def format_of(path: Path) -> str:
         return "SavedModel"
     with path.open("rb") as file:
         head = file.read(8)
+    if is_lite(head) or suffix == ".tflite":
+        return "LiteRT"
     if head.startswith(b"\x08") or suffix == ".onnx":  # ONNX starts with its version
         return "ONNX"
     if suffix == ".meta":
@@ -39,6 +45,10 @@ def load_any(path: Path, name: str | None, trainable: Trainable) -> Model:
             from .. import onnx
 
             return onnx.load(path, trainable, name=name)
+        case "LiteRT":
+            from .._tflite.importer import load_lite
+
+            return load_lite(path.read_bytes(), str(path), name, trainable)
         case kind:
             from .._tensorflow.models import load_model
 

@@ -132,6 +132,17 @@ class Model:
         results: dict[str, Array] = session.run(dict(self.outputs), feeds)
         return results
 
+    # What `lite.Interpreter` asks, since a format may know better.
+
+    def _listed(self) -> Mapping[str, Signature]:
+        return self.signatures
+
+    def _details(self, tensor: Tensor) -> dict[str, Any]:
+        return {}
+
+    def _resets(self, variable: str) -> bool:
+        return True
+
     def _repr_svg_(self) -> str | None:
         return self.graph._repr_svg_()
 

@@ -121,6 +121,8 @@ class MetaGraph:
                 items = list(self._items(key, collection))
             except ValueError as error:
                 raise invalid(f"the collection '{key}'", error) from None
+            if key in self._definitions:  # those of strings are left out
+                items = [x for x in items if x is not None]
             if key == GraphKeys.SUMMARIES:  # those of images, sounds and text are left out
                 items = [x for x in items if not isinstance(x, Tensor)]
             lost += [key] if is_whole and any(x is None for x in items) else []

@@ -29,8 +29,11 @@ def test_a_model_has_only_what_its_signatures_need(files):
     close(found["scores"], np.load(files / "old/mlp/expected.npz")["logits"])
 
 
-def test_tables_are_filled(files):
-    assert hr.load(files / "old/table").run({"words": ["b", "c"]})["ids"].tolist() == [2, -1]
+def test_examples_are_parsed_and_tables_are_filled(files):
+    words = [{"word": {"bytes_list": {"value": [word]}}} for word in (b"b", b"c")]
+    records = [hr.train.Example(features={"feature": x}).SerializeToString() for x in words]
+    found = hr.load(files / "old/table").run({"records": records})
+    assert (found["ids"].tolist(), found["n"].tolist()) == ([2, -1], [7, 7])
 
 
 def test_a_module_keeps_its_state_and_its_signatures(files, backend):

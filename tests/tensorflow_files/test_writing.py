@@ -69,6 +69,8 @@ def test_every_op_that_is_written_gives_our_values(reader, tmp_path):
         values = cases.operand_values(case, dtype)
         if any(x.dtype.kind == "f" and np.isnan(x).any() for x in values) or not values[0].size:
             continue
+        if primitive.saved_name == "Where" and not values[0].ndim:  # TensorFlow has no such kernel
+            continue
         with hr.Graph().as_default() as graph, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             inputs = [hr.constant(x) for x in values]

@@ -11,7 +11,7 @@ import headrace as hr
 
 from ... import nn
 from ..._importing.refusals import unsupported
-from ..._importing.sizes import integer, ints, require
+from ..._importing.sizes import integer, ints
 from ..._src.graph import ops
 from ..._src.graph.evaluation import SMALL
 from ..._src.graph.tensor import Tensor
@@ -169,9 +169,9 @@ def _split_by_sizes(x: Any, sizes: Tensor, axis: Tensor, *, num_split: int) -> l
 
 @converts("ConcatOffset")
 def _offsets(axis: Tensor, *shapes: Tensor) -> list[Tensor]:
-    length = require(shapes[0].spec.entries(), "a rank", shapes[0])
-    along = np.eye(len(length), dtype=shapes[0].dtype.numpy)[integer(axis, "an axis")]
-    offsets = [ops.constant(along * 0)]
+    count, dtype = ops.size(shapes[0]), shapes[0].dtype
+    along = ops.cast(ops.equal(ops.range(count), ops.cast(axis, count.dtype) % count), dtype)
+    offsets = [along * 0]
     for shape in shapes[:-1]:
         offsets.append(offsets[-1] + shape * along)
     return offsets

@@ -11,7 +11,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ... import image, strings, summary
+from ... import image, io, strings, summary
 from ..._importing.refusals import unsupported
 from ..._importing.sizes import value_of
 from ..._ops.printing import Print as printing
@@ -22,6 +22,7 @@ from ..._src.graph.ops.host import host_op
 from ..._src.graph.scopes import graph_of
 from ..._src.graph.tensor import Symbolic, Tensor
 from ..._src.shape import dtypes
+from ..._src.shape.algebra import Dims
 from ..._src.shape.dtypes import DType
 from ..._src.shape.errors import UnimplementedError
 from ..._src.shape.spec import Spec
@@ -32,7 +33,8 @@ from .common import Site, converts, plain
 LEFT_OUT = re.compile(
     r"""Save(V2|Slices)? | Restore(V2|Slice)? | MergeV2Checkpoints | Sharded\w+ | (Read|Write)File
     | MatchingFiles | \w*Queue\w* | \w*Reader\w* | \w*Dataset\w* | \w*Iterator\w* | \w*PyFunc\w*
-    | Parse\w*Example\w* | (Image|Audio|Tensor)Summary\w* | InitializeTableFromTextFile\w*""",
+    | Parse(Single|\w*Sequence)Example\w* | (Image|Audio|Tensor)Summary\w*
+    | InitializeTableFromTextFile\w*""",
     re.VERBOSE,
 )
 _TYPE_LISTS = ("output_types", "component_types", "Tout", "dtypes")
@@ -98,6 +100,34 @@ def _merge(*inputs: Any) -> Any:
 @converts("Print")
 def _print(x: Any, *data: Any, message: str = "", first_n: int = -1, summarize: int = 3) -> Tensor:
     return printing(x, data, message, first_n, summarize)
+
+
+@converts("ParseExample ParseExampleV2")
+def _parse(
+    records: Any,
+    names: Any,
+    *rest: Tensor,
+    site: Site,
+    dense_shapes: Sequence[Dims] = (),
+    sparse_types: Sequence[DType] = (),
+    num_sparse: int = 0,
+) -> list[Tensor]:
+    """The inputs are the sparse keys, the dense keys, and then each of those's default."""
+    split = len(rest) - len(dense_shapes)
+    keys = [key.decode() for x in rest[:split] for key in value_of(x, "a key").flat]
+    features: dict[str, Any] = dict(zip(keys, map(io.VarLenFeature, sparse_types), strict=False))
+    for key, dims, x in zip(keys[len(sparse_types) :], dense_shapes, rest[split:], strict=True):
+        default = value_of(x, "a default")
+        if dims and dims[0] is None:
+            features[key] = io.FixedLenSequenceFeature(dims[1:], x.dtype, True, default.item())
+        else:
+            features[key] = io.FixedLenFeature(dims, x.dtype, default if default.size else None)
+    if site.scope.depth and sparse_types:
+        unsupported("sparse features, within a function")
+    found = (io.parse_single_example if records.dims == () else io.parse_example)(records, features)
+    sparse = [found[key] for key in keys[: len(sparse_types)]]
+    parts = [getattr(x, part) for part in ("indices", "values", "dense_shape") for x in sparse]
+    return [*parts, *[found[key] for key in keys[len(sparse_types) :]]]
 
 
 @converts("DecodeJpeg")

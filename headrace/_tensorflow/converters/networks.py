@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ... import image, nn
+from ..._importing.formulas import grouped_conv2d
 from ..._importing.sizes import ints, rank, spread, wide
 from ..._src.graph import ops
 from ..._src.graph.tensor import Tensor
@@ -86,17 +87,6 @@ def _padding(padding: str, explicit: Sequence[int]) -> Any:
     return [explicit[n : n + 2] for n in range(0, 8, 2)] if padding == "EXPLICIT" else padding
 
 
-def _grouped(x: Any, filters: Any, strides: Any, padding: Any, **settings: Any) -> Tensor:
-    """With fewer channels than the image, a filter serves several groups of them."""
-    axis = settings["data_format"].index("C")
-    given, taken = (x.dims or (None,) * 4)[axis], (filters.dims or (None,) * 4)[2]
-    groups = given // taken if given and taken and given % taken == 0 else 1
-    if groups == 1:
-        return nn.conv2d(x, filters, strides, padding, **settings)
-    pairs = zip(ops.split(x, groups, axis), ops.split(filters, groups, 3), strict=True)
-    return ops.concat([nn.conv2d(a, b, strides, padding, **settings) for a, b in pairs], axis)
-
-
 def _convolution(kind: str, forward: Callable[..., Tensor], suffix: str = "") -> None:
     """The op and its two gradients, which take the shape of what they are the gradient of."""
 
@@ -124,7 +114,7 @@ def _convolution(kind: str, forward: Callable[..., Tensor], suffix: str = "") ->
         return convolve(x, filters)
 
 
-_convolution("Conv2D", _grouped)
+_convolution("Conv2D", grouped_conv2d)
 _convolution("DepthwiseConv2dNative", nn.depthwise_conv2d)
 _convolution("Conv3D", nn.conv3d, "V2")
 _POOLS: dict[str, Callable[..., Tensor]] = {

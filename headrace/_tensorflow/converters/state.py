@@ -11,11 +11,14 @@ from ..._importing.refusals import unsupported
 from ..._src.graph import ops, variables
 from ..._src.graph.operation import Operation
 from ..._src.graph.ops.constants import emit
+from ..._src.graph.ops.control import Unavailable
 from ..._src.graph.ops.state import AssignVariableOp, VarHandleOp
 from ..._src.graph.tensor import Tensor
 from ..._src.graph.variables import Variable, _Written
+from ..._src.shape import dtypes
 from ..._src.shape.algebra import Dims
 from ..._src.shape.dtypes import DType
+from ..._src.shape.spec import Spec
 from ...train._optimizers import flushed
 from .common import Site, converts, plain
 
@@ -28,20 +31,31 @@ def _variable(value: Any) -> Variable:
     return value
 
 
+def _is_left_out(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype.is_host_only
+
+
+def _is_initialized(x: Any) -> Tensor:
+    return ops.constant(True) if _is_left_out(x) else _variable(x).is_initialized()
+
+
 plain(
     {
-        "IsVariableInitialized VarIsInitializedOp": lambda x: _variable(x).is_initialized(),
-        "ReadVariableOp": lambda x: _variable(x).read_value(),
+        "IsVariableInitialized VarIsInitializedOp": _is_initialized,
+        "ReadVariableOp": lambda x: (
+            ops.identity(x) if _is_left_out(x) else _variable(x).read_value()
+        ),
         "ResourceGatherNd": ops.gather_nd,
     }
 )
 
 
 @converts(" ".join(VARIABLES))
-def _declare(*, site: Site, dtype: DType | None, shape: Dims, shared_name: str = "") -> Variable:
+def _declare(*, site: Site, dtype: DType | None, shape: Dims, shared_name: str = "") -> Any:
     (node, scope), importer = site, site.scope.importer
-    if dtype is None or dtype.is_host_only:
-        unsupported("strings or lists for its value")
+    if dtype is None or dtype.is_host_only:  # most often it holds the name of an asset's file
+        kind = Unavailable("variable of strings or lists", (Spec(dtypes.string, shape),))
+        return scope.graph.add_op(kind).results[0]
     if (key := shared_name or node.name) not in importer.variables:
         with importer.graph.as_default(), importer.graph.control_dependencies(None):
             dims = None if node.op == "Variable" and shape == () else shape
@@ -81,6 +95,8 @@ def _writes(names: str) -> Callable[[Callable[..., Any]], None]:
 
 @converts("Assign AssignVariableOp")
 def _assign(target: Any, value: Any, *, site: Site) -> Any:
+    if _is_left_out(target):
+        return ops.constant(b"") if site.node.op == "Assign" else ops.no_op()
     (node, scope), variable = site, _variable(target)
     importer, is_repeat = scope.importer, node in scope.home.effects
     scope.home.effects[node] = True

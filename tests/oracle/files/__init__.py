@@ -15,3 +15,4 @@ def run(python, script, *arguments):
 def write_all(python, folder):
     for style in ("old", "new", "eager"):
         run(python, "write.py", folder, style)
+    run(python, "lite.py", folder)

@@ -11,6 +11,31 @@ FEEDS = {
     "m": RANDOM.uniform(0.1, 0.9, (3, 4)).astype("f"),
     "n": np.array([2, 0, 3], np.int32),
 }
+FOR_LITE = [
+    "unary",
+    "binary",
+    "integers",
+    "comparisons",
+    "selects",
+    "activations",
+    "reductions",
+    "scans",
+    "products",
+    "shapes",
+    "slices",
+    "joins",
+    "pads",
+    "indexing",
+    "segments",
+    "convolutions",
+    "pools",
+    "losses",
+    "resizes",
+    "cond",
+    "while",
+    "cond in loop",
+    "map and scan",
+]
 
 
 def fixed(*shape):

@@ -53,6 +53,18 @@ def cnn(tf, x, lengths, training):
     return logits, tf.train.MomentumOptimizer(0.1, 0.9, use_nesterov=True)
 
 
+@model
+def unshaped(tf, x, lengths, training):
+    """Old scripts often declare no shapes."""
+    rows = tf.placeholder_with_default(tf.reshape(x, [-1, 24]), None)
+    centred = tf.concat([rows - tf.reduce_mean(rows * weights(tf, "gain")), rows], 1)
+    logits = tf.nn.bias_add(
+        tf.matmul(centred, weights(tf, "kernel", 48, 3)), weights(tf, "bias", 3)
+    )
+    spread = tf.reduce_sum(tf.square(centred)) * 0.001
+    return logits * spread, tf.train.GradientDescentOptimizer(0.1)
+
+
 def _embedded(tf, x, **options):
     ids = tf.cast(tf.abs(x[:, :, 0]) * 3, tf.int32) % 7
     rows = tf.nn.embedding_lookup(weights(tf, "table", 7, 5, **options), ids, "div")

@@ -3,9 +3,12 @@
 A job is a kind of file, its path, and a list of fetches with their feeds. An error is its text.
 """
 
+import os
 import pickle
 import sys
 from pathlib import Path
+
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"  # only so has it dilated gradients on a CPU
 
 import tensorflow as tf2
 import tensorflow.compat.v1 as tf

@@ -109,11 +109,18 @@ def write_checkpoints(folder):
 def write_table(folder):
     with tf.Graph().as_default(), tf.Session() as session:
         entries = tf.lookup.KeyValueTensorInitializer(["a", "b"], [1, 2])
-        words = tf.placeholder(tf.string, [None])
-        ids = tf.lookup.StaticHashTable(entries, -1).lookup(words)
-        tf.saved_model.simple_save(
-            session, str(folder), {"words": words}, {"ids": ids}, tf.tables_initializer()
+        records, asset = tf.placeholder(tf.string, [None]), tf.Variable("name", False, collections=[])
+        features = {
+            "word": tf.FixedLenFeature([], tf.string),
+            "n": tf.FixedLenFeature([], tf.int64, 7),
+        }
+        parsed = tf.parse_example(records, features)
+        ids = tf.lookup.StaticHashTable(entries, -1).lookup(parsed["word"])
+        setup, outputs = (
+            tf.group(tf.tables_initializer(), asset.assign("other")),
+            {"ids": ids, "n": parsed["n"]},
         )
+        tf.saved_model.simple_save(session, str(folder), {"records": records}, outputs, setup)
 
 
 class Counting(tf2.Module):

@@ -1,0 +1,1 @@
+"""LiteRT's `.tflite` files as ordinary ops."""
