@@ -44,7 +44,8 @@ def tensorflow_tables(prefix: PathLike) -> list[Path]:
     if (index := Path(f"{text}.index")).is_file():
         return [index]
     shards = sorted(glob.glob(glob.escape(re.sub(r"-\?{5}-of-[\d?]{5}$", "", text)) + _ANY_SHARD))
-    return list(filter(_is_table, map(Path, [text, *shards])))
+    files = list(map(Path, shards or [text]))
+    return files if any(map(_is_table, files)) else []
 
 
 def index_mark(prefix: PathLike) -> str:

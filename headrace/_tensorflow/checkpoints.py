@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -91,6 +92,11 @@ class TensorFlowCheckpoint:
         self._entries: dict[str, Any] = {}
         self._parts: dict[bytes, bytes] = {}  # their entries, or in the older format their values
         self._shards = 0  # the older format has none
+        if (total := re.search(r"-\d{5}-of-(\d{5})$", self.path.name)) and (
+            self.path != Path(prefix) and len(tables) != int(total[1])
+        ):
+            problem = f"{prefix} has {len(tables)} of its {int(total[1])} shards"
+            raise NotFoundError(None, None, problem)
         for path in tables:
             with _reading(path):
                 table = dict(read_table(path))

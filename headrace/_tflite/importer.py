@@ -184,7 +184,7 @@ class Importer:
 
     def subgraph(self, number: int, arguments: Sequence[Any]) -> list[Any]:
         """Its results. They wait for its writes, which keep their order."""
-        slots, operators, inputs, outputs = self.file.subgraphs[number]
+        _, operators, inputs, outputs = self.file.subgraphs[number]
         check_depth(len(self.effects))
         if len(arguments) != len(inputs):
             raise invalid(f"subgraph {number}", f"it takes {len(inputs)} inputs")

@@ -87,9 +87,7 @@ def _assign(handle: Any, value: Tensor, *, site: Site) -> list[Any]:
     return []
 
 
-def _recur(
-    site: Site, step: Any, states: Sequence[Variable], x: Tensor, time_major: bool
-) -> Any:
+def _recur(site: Site, step: Any, states: Sequence[Variable], x: Tensor, time_major: bool) -> Any:
     """The states are kept for the next invocation."""
     steps = x if time_major else ops.transpose(x, [1, 0, 2])
     finals, (ys,) = sweep(step, [state.read_value() for state in states], [steps])

@@ -155,6 +155,12 @@ def test_a_folder_that_was_moved_still_resumes(folder):
     assert hr.train.latest_checkpoint(folder) == str(folder / "model-3")
 
 
+def test_a_missing_shard_is_named(files, tmp_path):
+    shutil.copy(files / "old/checkpoints/oldest-sharded-00001-of-00002", tmp_path)
+    with pytest.raises(hr.errors.NotFoundError, match="1 of its 2 shards"):
+        hr.train.list_variables(tmp_path / "oldest-sharded")
+
+
 def test_damage_and_mistakes_are_named(folder):
     prefix, data = folder / "model-3", folder / "model-3.data-00000-of-00001"
     with pytest.raises(hr.errors.NotFoundError, match=f"its prefix is {prefix}"):

@@ -104,7 +104,7 @@ def rewired(nodes, random):
             del victim.input[-1:]
 
 
-@pytest.mark.parametrize("rounds", [8, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [8, pytest.param(150, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "name",
     [

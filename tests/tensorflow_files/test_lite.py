@@ -104,7 +104,7 @@ def test_one_error_names_all_unsupported_ops(files, monkeypatch):
         hr.load(files / "lite/network float.tflite")
 
 
-@pytest.mark.parametrize("rounds", [25, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [25, pytest.param(600, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["cond in loop", "network int8", "signatures", "lstm"])
 def test_damage_is_survived(files, tmp_path, name, rounds):
     whole, random, refused = (

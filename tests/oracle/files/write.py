@@ -109,7 +109,10 @@ def write_checkpoints(folder):
 def write_table(folder):
     with tf.Graph().as_default(), tf.Session() as session:
         entries = tf.lookup.KeyValueTensorInitializer(["a", "b"], [1, 2])
-        records, asset = tf.placeholder(tf.string, [None]), tf.Variable("name", False, collections=[])
+        records, asset = (
+            tf.placeholder(tf.string, [None]),
+            tf.Variable("name", False, collections=[]),
+        )
         features = {
             "word": tf.FixedLenFeature([], tf.string),
             "n": tf.FixedLenFeature([], tf.int64, 7),
