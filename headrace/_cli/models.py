@@ -11,20 +11,47 @@ from pathlib import Path
 import numpy as np
 
 from .._io.atomic import replacing
-from .._models.formats import load, load_any
+from .._io.checkpoint import SUFFIX, file_of
+from .._io.checkpoint_folders import checkpoint_exists, latest_checkpoint, tensorflow_tables
+from .._models.formats import format_of, load_any
 from .._models.model import Model
-from .._models.saving import needed_ops, save
+from .._models.saving import DESCRIPTION, needed_ops, save
 from .._src.engine.runtime.tiering import HOT_STREAK
 from .._src.graph.drawing import graph_picture, parameters
 from .._src.graph.tensor import Tensor
 from .._src.shape import algebra
 from .._src.shape.spec import Array
+from ..train import NewCheckpointReader
 
 _LISTED = 12
 
 
+def _checkpoint(path: Path) -> Path | None:
+    """The prefix, if the path is a checkpoint's, or its folder's, and no model's."""
+    if path.is_dir():
+        is_model = format_of(path) != "headrace" or (path / DESCRIPTION).exists()
+        return None if is_model or not (latest := latest_checkpoint(path)) else Path(latest)
+    prefix = path.with_suffix("") if path.suffix == ".index" else path
+    is_model = (
+        path == prefix and path.is_file() and file_of(path) != path and not tensorflow_tables(path)
+    )
+    return prefix if checkpoint_exists(prefix) and not is_model else None
+
+
+def _load(model: str, trainable: bool = False) -> Model:
+    """A checkpoint stands for the graph beside it."""
+    if prefix := _checkpoint(path := Path(model)):
+        path = Path(f"{str(prefix).removesuffix(SUFFIX)}.meta")
+        if not path.is_file():
+            raise ValueError(f"{model} has variables but no graph, as there is no {path}")
+    return load_any(path, None, trainable)
+
+
 def inspect(options: Namespace) -> None:
-    model = load(options.model)
+    if prefix := _checkpoint(Path(options.model)):
+        print(NewCheckpointReader(prefix).debug_string().decode(), end="")
+        return
+    model = _load(options.model)
     for key, signature in model.signatures.items():
         print(f"signature {key}")
         for role, side in zip(("input", "output"), signature, strict=True):
@@ -81,7 +108,7 @@ def _feeds(model: Model, options: Namespace) -> dict[Tensor, Array]:
 
 
 def draw(options: Namespace) -> None:
-    model = load(options.model)
+    model = _load(options.model)
     if options.plan:
         session = model.session(device=options.device)
         picture = session.explain(model.outputs, _feeds(model, options))._picture()
@@ -107,7 +134,7 @@ def draw(options: Namespace) -> None:
 
 
 def bench(options: Namespace) -> None:
-    model = load(options.model)
+    model = _load(options.model)
     feeds, session, times = _feeds(model, options), model.session(device=options.device), []
     warm_up = HOT_STREAK + 1
     for _ in range(warm_up + options.runs):
@@ -131,7 +158,7 @@ def convert(options: Namespace) -> None:
     source, target = Path(options.model), Path(options.target)
     if source.resolve() == target.resolve():
         raise ValueError("the target is the model itself")
-    model = load_any(source, None, options.trainable)
+    model = _load(options.model, options.trainable)
     with model.session(device="cpu", compile="never") as session:
         if target.suffix.lower() == ".onnx":
             from .. import onnx

@@ -7,6 +7,7 @@ from pathlib import Path
 from .._importing.building import Trainable
 from .._io.checkpoint import PathLike
 from .loading import load_own
+from .meta_graphs import is_own, load_own_meta
 from .model import Model
 from .saving import DESCRIPTION
 
@@ -27,6 +28,8 @@ def format_of(path: Path) -> str:
         return "SavedModel"
     with path.open("rb") as file:
         head = file.read(8)
+    if suffix == ".meta" and is_own(path):
+        return "headrace graph"
     if is_lite(head) or suffix == ".tflite":
         return "LiteRT"
     if head.startswith(b"\x08") or suffix == ".onnx":  # ONNX starts with its version
@@ -41,6 +44,8 @@ def load_any(path: Path, name: str | None, trainable: Trainable) -> Model:
     match format_of(path):
         case "headrace":
             return load_own(path, name)
+        case "headrace graph":
+            return load_own_meta(path, name)
         case "ONNX":
             from .. import onnx
 

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._importing.building import importing
 from .._io.checkpoint import Checkpoint, write_arrays
+from .._io.checkpoint_folders import open_checkpoint
 from .._src.graph.graph import Graph
 from .._src.graph.operation import Operation
 from .._src.graph.ops.control import Unavailable
@@ -19,6 +21,7 @@ from .._src.shape.spec import Array
 from ..summary import SAVED_KINDS, _Summary
 from .attributes import RUNS_PYTHON, encode_primitive
 from .loading import Reader, element_of, reading
+from .model import DEFAULT_SIGNATURE, Model, open_signature
 from .saving import Writer, describe, ordered
 from .stored_names import Part, Parts
 
@@ -125,3 +128,17 @@ def read_meta_graph(
             for name, found in names.items()
         }
         return Restorer(parts, bool(is_whole), max_to_keep and int(max_to_keep))
+
+
+def load_own_meta(path: Path, name: str | None) -> Model:
+    """The graph, with the values in the checkpoint beside it."""
+    with importing(name) as (graph, scope):
+        first = len(graph.get_operations())
+        parts = read_meta_graph(path, graph, scope, {}).parts
+        signature = open_signature(graph.get_operations()[first:], scope, path)
+        checkpoint = open_checkpoint(path.with_suffix(""))
+        for key, found in parts.items():
+            for part in found:
+                part.variable._start_from(part.of(checkpoint.read(key)))
+        variables = [part.variable for found in parts.values() for part in found]
+        return Model(graph, {DEFAULT_SIGNATURE: signature}, variables)

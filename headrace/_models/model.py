@@ -70,16 +70,13 @@ def open_signature(ops: Sequence[Operation], prefix: str, path: Path) -> Signatu
     effects: set[Operation] = set()
     for op in ops[0].graph.get_operations() if ops else ():
         sources = [*[x.op for x in op.inputs], *op.control_inputs]
-        if isinstance(op.primitive, AssignVariableOp | Unavailable) or not effects.isdisjoint(
-            sources
-        ):
+        is_write = isinstance(op.primitive, AssignVariableOp | Unavailable)
+        if is_write or _TRAINING.search(op.name) or not effects.isdisjoint(sources):
             effects.add(op)
         elif not driven.isdisjoint(sources):
             driven.add(op)
     ends = [op for op in ops if op.outputs and op not in effects and (op in driven or not fed)]
-    ends = [
-        op for op in ends if not _TRAINING.search(op.name) and not op.outputs[0].dtype.is_host_only
-    ]
+    ends = [op for op in ends if not op.outputs[0].dtype.is_host_only]
     used = {x.op for op in order_ops(ends, ()) for x in op.inputs}
     outputs = [y for op in ends if op not in used for y in op.outputs]
     if not outputs:

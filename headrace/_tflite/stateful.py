@@ -87,14 +87,16 @@ def _assign(handle: Any, value: Tensor, *, site: Site) -> list[Any]:
     return []
 
 
-def _recur(site: Site, step: Any, states: Sequence[Variable], x: Tensor, time_major: bool) -> Any:
+def _recur(
+    site: Site, step: Any, states: Sequence[Variable], x: Tensor, time_major: bool
+) -> Tensor:
     """The states are kept for the next invocation."""
     steps = x if time_major else ops.transpose(x, [1, 0, 2])
     finals, (ys,) = sweep(step, [state.read_value() for state in states], [steps])
     site.importer.effects[-1][:] = [
         a.assign(b, read_value=False) for a, b in zip(states, finals, strict=True)
     ]
-    return ys if time_major else ops.transpose(ys, [1, 0, 2])
+    return ops.identity(ys) if time_major else ops.transpose(ys, [1, 0, 2])
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_RNN")
@@ -141,9 +143,9 @@ def _lstm(
 
     def step(state: list[Tensor], rows: list[Tensor]) -> Any:
         def gate(n: int, peephole: Any, seen: Tensor) -> Tensor:
-            total = ops.matmul(rows[0], by_input[n], False, True) + biases[n]
+            total = biased(ops.matmul(rows[0], by_input[n], False, True), biases[n])
             total += ops.matmul(state[0], by_output[n], False, True)
-            return total if peephole is None else total + peephole * seen
+            return total if peephole is None else total + ops.multiply(peephole, seen)
 
         kept = ops.sigmoid(gate(1, peepholes[1], state[1]))
         taken = 1 - kept if by_input[0] is None else ops.sigmoid(gate(0, peepholes[0], state[1]))

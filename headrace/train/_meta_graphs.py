@@ -14,9 +14,11 @@ from .._src.shape.errors import NotFoundError
 from ._saver import Saver
 
 
-def export_meta_graph(filename: PathLike) -> None:
-    """Write the default graph, with a saver of all its variables, for `import_meta_graph`."""
-    Saver(allow_empty=True).export_meta_graph(filename)
+def export_meta_graph(
+    filename: PathLike | None = None, *, as_text: bool = False, clear_devices: bool = False
+) -> Any:
+    """`export_meta_graph` of a saver of all variables."""
+    return Saver(allow_empty=True).export_meta_graph(filename, as_text=as_text)
 
 
 def import_meta_graph(

@@ -136,7 +136,10 @@ class Saver:
                 hidden = hidden if self._is_whole else {}
                 write_arrays(file_of(prefix), named, hidden, supersedes=folders.index_mark(prefix))
             if write_meta_graph and self._owns_graph(prefix, meta_graph_suffix):
-                self._write_graph(sess.graph, Path(f"{prefix}.{meta_graph_suffix}"))
+                try:
+                    self._write_graph(sess.graph, Path(f"{prefix}.{meta_graph_suffix}"))
+                except (TypeError, ValueError) as error:  # the checkpoint is what matters
+                    warnings.warn(f"{prefix} is saved without its graph: {error}", stacklevel=2)
             if write_state:
                 self._record(prefix, folder / (latest_filename or "checkpoint"), meta_graph_suffix)
         return prefix
@@ -155,10 +158,28 @@ class Saver:
         else:
             self._meta.write(path, graph, self._parts, self._is_whole, self._max_to_keep)
 
-    def export_meta_graph(self, filename: PathLike) -> None:
-        """Write the default graph and this saver's names, for `import_meta_graph`."""
-        Path(filename).parent.mkdir(parents=True, exist_ok=True)
-        self._write_graph(get_default_graph(), Path(filename))
+    def export_meta_graph(
+        self,
+        filename: PathLike | None = None,
+        *,
+        as_text: bool = False,
+        clear_devices: bool = False,
+    ) -> Any:
+        """Write the default graph and this saver's names, for `import_meta_graph`.
+
+        With `as_text` or no file, it is TensorFlow's `MetaGraphDef`, which is also returned.
+        """
+        graph = get_default_graph()
+        if filename is not None and not as_text:
+            Path(filename).parent.mkdir(parents=True, exist_ok=True)
+            return self._write_graph(graph, Path(filename))
+        from .._tensorflow.messages import write_message
+        from .._tensorflow.writing import meta_graph_of
+
+        meta = meta_graph_of(graph, self._parts, self._max_to_keep)
+        if filename is not None:
+            write_message(Path(filename), meta, is_text=True)
+        return meta
 
     def _record(self, prefix: str, state: Path, suffix: str) -> None:
         """The old ones go only once the folder's record no longer names them."""

@@ -208,3 +208,38 @@ def test_an_input_pipeline_in_a_meta_file_is_fed_or_replaced(tmp_path):
             hr.errors.InvalidArgumentError, match=r"IteratorGetNext.*feed its results"
         ):
             session.run(f"fed/{x.name}")
+
+
+def test_a_graph_and_a_checkpoint_are_frozen_from_their_files(tmp_path):
+    session, feeds = trained("mlp"), models.feeds(0)
+    paths = tf.train.write_graph(session.graph_def, tmp_path, "graph.pbtxt"), tmp_path / "frozen.pb"
+    prefix, expected = (
+        tf.train.Saver().save(session, tmp_path / "model"),
+        session.run("logits:0", feeds),
+    )
+    tf.python.tools.freeze_graph.freeze_graph(
+        paths[0], "", False, prefix, "logits", "", "", paths[1], True, ""
+    )
+    text = tf.train.export_meta_graph(tmp_path / "text.meta", as_text=True)
+    for source in (text, tmp_path / "text.meta"):
+        with hr.Graph().as_default():
+            tf.train.import_meta_graph(source).restore(again := open_session("numpy"), prefix)
+            close(again.run("logits:0", feeds), expected)
+    with hr.Graph().as_default():
+        close(hr.load(paths[1]).run({"x": feeds["x:0"]})["logits"], expected)
+
+
+def test_the_commands_take_a_checkpoint(tmp_path, capsys):
+    from headrace.__main__ import main
+
+    x = hr.placeholder(hr.float32, [None, 2], "x")
+    hr.train.AdamOptimizer().minimize(hr.multiply(x, weight := hr.Variable(1.0, name="w"), "y"))
+    (session := open_session("numpy")).run(hr.global_variables_initializer())
+    weight.load(3, session)
+    prefix = hr.train.Saver().save(session, tmp_path / "run" / "model")
+    for path in (prefix, f"{prefix}.safetensors", tmp_path / "run"):
+        assert not main(["inspect", str(path)]) and "w (float32) []" in capsys.readouterr().out
+        with hr.Graph().as_default():
+            assert not main(["convert", str(path), str(tmp_path / "model")])
+        with hr.Graph().as_default():
+            assert hr.load(tmp_path / "model").run({"x": [[1, 2]]})["y"].tolist() == [[3, 6]]

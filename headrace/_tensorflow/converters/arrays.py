@@ -136,6 +136,24 @@ def _diagonal(x: Any, offsets: Tensor, *rest: Tensor, site: Site, align: str = "
     return ops.where_v2(ops.eye(ops.shape(x)[-1], dtype=dtypes.int32) > 0, x[..., None], fill)
 
 
+@converts("SparseToDense")
+def _densify(indices: Any, shape: Tensor, values: Any, default: Any) -> Tensor:
+    places = ops.reshape(indices, [-1, ops.size(shape)])
+    values = ops.broadcast_to(values, ops.shape(places)[:1])
+    return ops.tensor_scatter_nd_update(ops.fill(shape, default), places, values)
+
+
+@converts("SpaceToBatch BatchToSpace")
+def _square_blocks(x: Any, margins: Tensor, *, site: Site, block_size: int) -> Any:
+    move = hr.space_to_batch_nd if site.node.op == "SpaceToBatch" else hr.batch_to_space_nd
+    return move(x, [block_size] * 2, margins)
+
+
+@converts("Empty")
+def _empty(shape: Tensor, *, dtype: DType, init: bool = False) -> Tensor:
+    return ops.zeros(shape, dtype)
+
+
 @converts("Squeeze")
 def _squeeze(x: Any, *, squeeze_dims: Any = ()) -> Tensor:
     return ops.squeeze(x, squeeze_dims or None)

@@ -23,7 +23,7 @@ def _identity(*xs: Any) -> list[Any]:
 plain(
     {
         "Enter LoopCond NextIteration": lambda x: [x],
-        "Identity IdentityN RefIdentity Snapshot DebugIdentityV2": _identity,
+        "Identity IdentityN RefIdentity Snapshot GuaranteeConst DebugIdentityV2": _identity,
         "NoOp ControlTrigger DisableCopyOnRead": lambda handle=None: ops.no_op(),
     }
 )

@@ -148,6 +148,18 @@ def _png(contents: Any, *, channels: int = 0, dtype: DType = dtypes.uint8) -> An
     return image.decode_png(contents, channels, dtype)
 
 
+@converts("DecodeImage")
+def _any_image(
+    contents: Any, *, channels: int = 0, dtype: DType = dtypes.uint8, expand_animations: bool = True
+) -> Any:
+    return image.decode_image(contents, channels, dtype, expand_animations=expand_animations)
+
+
+@converts("DecodeRaw")
+def _raw(data: Any, *, out_type: DType, little_endian: bool = True) -> Any:
+    return io.decode_raw(data, out_type, little_endian)
+
+
 @converts("StringJoin")
 def _join(*inputs: Any, separator: str = "") -> Any:
     return strings.join(list(inputs), separator)

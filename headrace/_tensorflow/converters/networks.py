@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import headrace as hr
+
 from ... import image, nn
 from ..._importing.formulas import grouped_conv2d
 from ..._importing.sizes import ints, rank, spread, wide
@@ -46,6 +48,29 @@ def _leaky_relu(x: Any, *, alpha: float = 0.2) -> Tensor:
 @converts("LeakyReluGrad")
 def _leaky_relu_gradient(dy: Any, x: Any, *, alpha: float = 0.2) -> Tensor:
     return ops.where_v2(x > 0, dy, dy * alpha)
+
+
+@converts("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")
+def _fake_quantize(
+    x: Any, low: Any, high: Any, *, num_bits: int = 8, narrow_range: bool = False
+) -> Any:
+    """The range is moved so that zero is exact. The gradient passes straight through, within it."""
+    steps = 2**num_bits - 1 - narrow_range
+    scale = ops.stop_gradient((high - low) / steps)
+    below = hr.clip_by_value(
+        ops.floor(0.5 - hr.divide_no_nan(ops.stop_gradient(low), scale)), 0, steps
+    )
+    kept = hr.clip_by_value(x, -below * scale, (steps - below) * scale)
+    rounded = ops.floor(hr.divide_no_nan(kept, scale) + 0.5) * scale
+    return ops.stop_gradient(rounded) + (kept - ops.stop_gradient(kept))
+
+
+@converts("FakeQuantWithMinMaxArgs")
+def _fake_quantize_fixed(
+    x: Any, *, min: float = -6, max: float = 6, num_bits: int = 8, narrow_range: bool = False
+) -> Any:
+    low, high = (ops.constant(bound, x.dtype) for bound in (min, max))
+    return _fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
 
 
 @converts("InTopK")

@@ -259,6 +259,7 @@ python = _namespace(
         "python.pywrap_tensorflow", NewCheckpointReader=train.NewCheckpointReader
     ),
     saved_model=saved_model,
+    tools=_model_files.TOOLS,
     ops=_namespace(
         "python.ops",
         **dict.fromkeys(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-from ... import graph_util, saved_model
+from ... import graph_util, saved_model, train
 from ._namespaces import namespace
 
 
@@ -32,6 +33,32 @@ def remove_training_nodes(input_graph: Any, protected_nodes: Iterable[str] | Non
     for node in kept:
         node.input[:] = list(map(source, node.input))
     return graph_util.GraphDef(node=kept, library=graph_def.library, versions=graph_def.versions)
+
+
+def freeze_graph(
+    input_graph: str,
+    input_saver: str,
+    input_binary: bool,
+    input_checkpoint: str,
+    output_node_names: str,
+    restore_op_name: str | None,
+    filename_tensor_name: str | None,
+    output_graph: str,
+    clear_devices: bool,
+    initializer_nodes: str,
+) -> Any:
+    """Write a graph's file again, with the values that a checkpoint has under its variables' names."""
+    from ..._tensorflow.messages import read_message, write_message
+    from ..._tensorflow.writing import freeze
+
+    if initializer_nodes:
+        raise TypeError("freeze_graph cannot run initializer_nodes")
+    reader, names = train.NewCheckpointReader(input_checkpoint), output_node_names.replace(" ", "")
+    whole = read_message("GraphDef", Path(input_graph))
+    graph_def = graph_util.extract_sub_graph(whole, names.split(","))
+    freeze(graph_def, lambda variables: {name: reader.get_tensor(name) for name in variables})
+    write_message(Path(output_graph), graph_def)
+    return graph_def
 
 
 _TAGS = {name: getattr(saved_model, name) for name in ("GPU", "SERVING", "TRAINING")}
@@ -67,3 +94,6 @@ SAVED_MODEL = namespace(
     **{name: namespace(f"saved_model.{name}", **members) for name, members in _PARTS.items()},
 )
 GRAPH_UTIL = namespace("graph_util", graph_util, remove_training_nodes=remove_training_nodes)
+TOOLS = namespace(
+    "python.tools", freeze_graph=namespace("python.tools.freeze_graph", freeze_graph=freeze_graph)
+)

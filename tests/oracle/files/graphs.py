@@ -234,6 +234,13 @@ def cases(tf, x, m, n):
             tf.range(n[2]),
             tf.linspace(0.0, 1.0, 5),
         ],
+        "old and rare": lambda: [
+            tf.sparse_to_dense(n, [5], [7, 8, 9], -1, False),
+            tf.raw_ops.SpaceToBatch(input=x, paddings=[[0, 0], [1, 1]], block_size=2),
+            tf.stop_gradient(tf.fake_quant_with_min_max_args(x, -1.1, 0.7, 4)),
+            tf.stop_gradient(tf.fake_quant_with_min_max_vars(x, -m[0, 0], m[0, 1], 6, True)),
+            tf.decode_raw(tf.strings.join(["ab", "cd"]), tf.int16),
+        ],
         "checked": checked,
         "cond": lambda: tf.cond(
             n[0] > 1, lambda: [tf.sin(m) * m, m[0]], lambda: [m + 1, tf.ones([4])]
