@@ -70,9 +70,13 @@ class Importer:
 
     def _nodes(self, defs: Sequence[Any], arguments: Iterable[str]) -> Nodes:
         nodes = Nodes(defs, arguments, self._results)
+        gauges: set[Node] = set()  # a queue comes with a summary of how full it is
         for node in nodes.values():
+            if node.op.startswith("QueueSize") or any(x.node in gauges for x in node.inputs):
+                gauges.update([] if node.op.endswith("Summary") else [node])
+                node.is_left_out = node.op == "ScalarSummary"
             saves = not self._savers.isdisjoint(callees(node.attrs, node.op))
-            node.is_left_out = saves or bool(LEFT_OUT.fullmatch(node.op))
+            node.is_left_out |= saves or bool(LEFT_OUT.fullmatch(node.op))
         return nodes
 
     def convert(self, wanted: Iterable[Node] | None, replaced: Mapping[str, Tensor]) -> None:

@@ -145,8 +145,7 @@ def test_old_checkpoints_go_and_a_moved_folder_still_knows_its_latest(saved, tmp
     moved = shutil.move(tmp_path / "run", tmp_path / "moved")
     assert sorted(x.name for x in moved.iterdir()) == [
         "checkpoint",
-        "model-2.safetensors",
-        "model-4.safetensors",
+        *[f"model-{step}.{kind}" for step in (2, 4) for kind in ("meta", "safetensors")],
     ]
     assert hr.train.latest_checkpoint(moved) == str(moved / "model-4")
     (moved / "checkpoint").write_bytes(b'\xef\xbb\xbfmodel_checkpoint_path:  "model-2" \r\n')
@@ -160,8 +159,8 @@ def test_what_is_missing_is_named(saved, tmp_path):
     assert hr.train.latest_checkpoint(tmp_path / "nowhere") is None
     pytest.raises(ValueError, saver.restore, session, None).match("no checkpoint")
     (tmp_path / "old.index").touch()
-    pytest.raises(hr.errors.NotFoundError, saver.restore, session, tmp_path / "old").match(
-        "TensorFlow's own"
+    pytest.raises(hr.errors.DataLossError, saver.restore, session, tmp_path / "old").match(
+        "old.index"
     )
     hr.Variable(1, name="late")
     pytest.raises(

@@ -32,7 +32,7 @@ def tiers(names, *quick):
 
 
 @pytest.mark.parametrize("style", ["old", "new"])
-@pytest.mark.parametrize(("name", "tier"), tiers([*models.MODELS, "partitioned"], "mlp"))
+@pytest.mark.parametrize(("name", "tier"), tiers([*models.MODELS, "partitioned", "layers"], "mlp"))
 def test_training_goes_on_in_tensorflows_own_graph(files, style, name, tier):
     saver, session = (
         hr.train.import_meta_graph(files / style / name / "model-3.meta"),

@@ -123,6 +123,8 @@ def _size(x: Any, *, out_type: DType = dtypes.int32) -> Tensor:
 def _zeros_like(x: Any) -> Any:
     if not isinstance(x, Items):
         return ops.zeros_like(x)
+    if x.dtype and x.length is not None:  # an optional, whose zeros may be read as they are
+        return Items.of(ops.zeros_like(x.stack(x.dtype, None)), x.restore)
     return Flow.of_gradient() if isinstance(x, Flow) else Items.new(x.size())
 
 

@@ -65,6 +65,14 @@ def unshaped(tf, x, lengths, training):
     return logits * spread, tf.train.GradientDescentOptimizer(0.1)
 
 
+def layers(tf, x, lengths, training):
+    tf.train.range_input_producer(3)  # it adds a queue, and a summary of that
+    y = tf.layers.batch_normalization(tf.layers.conv2d(x[..., None], 2, 3), training=training)
+    with tf.control_dependencies(tf.get_collection(tf.GraphKeys.UPDATE_OPS)):
+        logits = tf.layers.dense(tf.layers.flatten(tf.nn.leaky_relu(y)), 3)
+    return logits, tf.train.GradientDescentOptimizer(0.05)
+
+
 def _embedded(tf, x, **options):
     ids = tf.cast(tf.abs(x[:, :, 0]) * 3, tf.int32) % 7
     rows = tf.nn.embedding_lookup(weights(tf, "table", 7, 5, **options), ids, "div")
