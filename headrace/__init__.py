@@ -120,7 +120,7 @@ if _typing.TYPE_CHECKING:
     from ._ops.public import *
 
 # Most scripts use none of them, and some need an extra.
-_LAZY_MODULES = ("data", "image", "io", "lookup", "onnx", "saved_model", "strings")
+_LAZY_MODULES = ("data", "image", "io", "lookup", "onnx", "saved_model", "strings", "torch")
 
 divide = truediv
 mod = floormod

@@ -72,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
         argparse.ArgumentParser(add_help=False),
         argparse.ArgumentParser(add_help=False),
     )
-    model.add_argument("model", metavar="MODEL", help="a saved model's folder, or an ONNX file")
+    model.add_argument("model", metavar="MODEL", help="a saved model's folder, or a model's file")
     running.add_argument(
         "--shape",
         type=_shape,
@@ -116,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
         "target", metavar="TARGET", help="a file that ends in .onnx, or else a saved model's folder"
     )
     convert.add_argument(
-        "--trainable", action="store_true", help="make an ONNX model's weights variables"
+        "--trainable", action="store_true", help="make an ONNX or PyTorch model's weights variables"
     )
     return parser
 

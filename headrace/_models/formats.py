@@ -23,6 +23,8 @@ def format_of(path: Path) -> str:
         return "SavedModel"
     with path.open("rb") as file:
         head = file.read(8)
+    if head.startswith(b"PK\x03\x04") or suffix == ".pt2":  # no other format is a zip file
+        return "PyTorch"
     if head.startswith(b"\x08") or suffix == ".onnx":  # ONNX starts with its version
         return "ONNX"
     if suffix == ".meta":
@@ -39,6 +41,10 @@ def load_any(path: Path, name: str | None, trainable: Trainable) -> Model:
             from .. import onnx
 
             return onnx.load(path, trainable, name=name)
+        case "PyTorch":
+            from .. import torch
+
+            return torch.load(path, trainable, name=name)
         case kind:
             from .._tensorflow.models import load_model
 

@@ -31,6 +31,7 @@ from ._optimizers import (
     GradientDescentOptimizer,
     MomentumOptimizer,
     RMSPropOptimizer,
+    TorchAdamWOptimizer,
 )
 from ._reading import (
     NewCheckpointReader,
@@ -49,6 +50,7 @@ from ._schedules import (
     get_or_create_global_step,
     global_step,
     inverse_time_decay,
+    linear_warmup,
     natural_exp_decay,
     piecewise_constant,
     polynomial_decay,

@@ -218,7 +218,7 @@ class AdamOptimizer(_Formula):
             rate = wide(self._learning_rate, var) * ops.sqrt(1 - power2) / (1 - power1)
             shares = [1 - wide(beta, var) for beta in self._betas.values()]
             self._factors[var.dtype] = rate, *shares, wide(self._epsilon, var)
-        rate, share1, share2, epsilon = self._factors[var.dtype]
+        rate, share1, share2, epsilon = self._factors[var.dtype][:4]
         slots["m"] = flushed(slots["m"] + (grad - slots["m"]) * share1)
         slots["v"] += (ops.square(grad) - slots["v"]) * share2
         return slots["m"] * rate / (ops.sqrt(slots["v"]) + epsilon)
@@ -285,3 +285,54 @@ class AdamWOptimizer(AdamOptimizer):
             decay = variable.assign_sub(share * variable)
         with ops.graph_of([]).control_dependencies([decay]):
             return super()._update(gradient, variable)
+
+
+def _precise(value: Any) -> Tensor:
+    value = value() if callable(value) else value
+    is_tensor = hasattr(value, "as_tensor")
+    return ops.cast(value, dtypes.float64) if is_tensor else ops.constant(value, dtypes.float64)
+
+
+class TorchAdamWOptimizer(AdamWOptimizer):
+    """`torch.optim.AdamW`, with its defaults. With no `weight_decay` it is `torch.optim.Adam`.
+
+    The rate scales the decay, `epsilon` is added after the bias correction, and every row of an
+    embedding decays. `minimize` and `apply_gradients` take a `decay_var_list`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta1: Any = 0.9,
+        beta2: Any = 0.999,
+        epsilon: Any = 1e-8,
+        weight_decay: Any = 0.01,
+        use_locking: bool = False,
+        name: str = "AdamW",
+    ) -> None:
+        super().__init__(weight_decay, learning_rate, beta1, beta2, epsilon, use_locking, name)
+
+    def _create_slots(self, var_list: Sequence[Variable]) -> None:
+        # As in PyTorch, what all updates share is float64: 1 - 0.999 has four digits in float32.
+        for name, beta in self._betas.items():
+            self._create_non_slot_variable(functools.partial(_precise, beta), name, var_list[0])
+        super()._create_slots(var_list)
+
+    def _update(self, gradient: Any, variable: Variable) -> Any:
+        return Optimizer._update(self, gradient, variable)  # the decay is part of `_step`
+
+    def _step(self, var: Variable, grad: Tensor, slots: Slots) -> Tensor:
+        if var.dtype not in self._factors:
+            power1, power2 = self._get_beta_accumulators()
+            rate, root = _precise(self._learning_rate), ops.sqrt(1 - power2)
+            factors = (
+                rate * root / (1 - power1),
+                *[1 - _precise(beta) for beta in self._betas.values()],
+                _precise(self._epsilon) * root,
+                _precise(self._weight_decay) * rate,
+            )
+            self._factors[var.dtype] = [wide(factor, var) for factor in factors]
+        change = super()._step(var, grad, slots)
+        if self._decayed is not None and var not in self._decayed:
+            return change
+        return change + wide(var, var) * self._factors[var.dtype][-1]

@@ -58,6 +58,39 @@ def _progress(
         return rate, ops.floor(ratio) if staircase else ratio
 
 
+def _like(value: Any, rate: Tensor) -> Tensor:
+    with rate.graph.as_default():
+        is_tensor = hasattr(value, "as_tensor")
+        return ops.cast(value, rate.dtype) if is_tensor else ops.constant(value, rate.dtype)
+
+
+def _since(step: Any, start: Any) -> Tensor:
+    if step is None:
+        raise ValueError("a schedule needs a global_step")
+    with ops.graph_of([step]).as_default():
+        step = ops.convert_to_tensor(step)
+        return ops.maximum(step - ops.cast(start, step.dtype), 0)
+
+
+def linear_warmup(
+    learning_rate: Any,
+    global_step: Any,
+    warmup_steps: Any,
+    start_factor: Any = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    """The rate, after `warmup_steps` that rise to it in a line from `start_factor` times as much.
+
+    `learning_rate` may be a function of the number of steps since the warm-up, such as a schedule.
+    """
+    if callable(learning_rate):
+        learning_rate = learning_rate(_since(global_step, warmup_steps))
+    rate, ratio = _progress(learning_rate, global_step, warmup_steps)
+    start = _like(start_factor, rate)
+    factor = ops.where_v2(ratio < 1, start + (1 - start) * ratio, 1)
+    return ops.multiply(rate, factor, name or "LinearWarmup")
+
+
 def exponential_decay(
     learning_rate: Any,
     global_step: Any,
@@ -122,8 +155,21 @@ def cosine_decay(
     decay_steps: Any,
     alpha: Any = 0.0,
     name: str | None = None,
+    *,
+    warmup_target: Any = None,
+    warmup_steps: Any = 0,
 ) -> Tensor:
-    """Half a cosine wave over `decay_steps`, down to `alpha` times the rate."""
+    """Half a cosine wave over `decay_steps`, down to `alpha` times the rate.
+
+    With `warmup_target`, as in Keras, the rate first goes in a line to that over `warmup_steps`.
+    """
+    if warmup_target is not None:
+        rate, ratio = _progress(learning_rate, global_step, warmup_steps)
+        target, since = _like(warmup_target, rate), _since(global_step, warmup_steps)
+        later = cosine_decay(target, since, decay_steps, alpha)
+        return ops.where_v2(ratio < 1, rate + (target - rate) * ratio, later, name or "CosineDecay")
+    if not (isinstance(warmup_steps, int) and warmup_steps == 0):
+        raise ValueError("warmup_steps needs a warmup_target")
     rate, ratio = _progress(learning_rate, global_step, decay_steps)
     wave = 0.5 * (1 + ops.cos(math.pi * ops.minimum(ratio, 1)))
     return ops.multiply(rate, (1 - alpha) * wave + alpha, name or "CosineDecay")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..._importing.indices import coordinates, from_start
 from ..._importing.refusals import unsupported
 from ..._importing.sizes import axis_of, entries, positions, rank, require, sizes, spread, vector
 from ..._src.graph import ops
@@ -13,34 +14,18 @@ from ..._src.shape import dtypes
 from .common import Node, converts
 
 
-def _from_start(indices: Tensor, size: Any) -> Tensor:
-    known = indices.spec.constant
-    if known is not None and (known >= 0).all():
-        return indices
-    indices = ops.cast(indices, dtypes.int64)
-    return ops.where_v2(indices < 0, indices + size, indices)
-
-
 @converts("Gather")
 def _gather(node: Node, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     if indices.dims == () and indices.spec.constant is not None:
         return x[along(axis, int(indices.spec.constant))]  # a view
-    return ops.gather(x, _from_start(indices, ops.shape(x, out_type=dtypes.int64)[axis]), axis=axis)
+    return ops.gather(x, from_start(indices, ops.shape(x, out_type=dtypes.int64)[axis]), axis=axis)
 
 
 def _tuples(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     depth = require(
         indices.shape.as_list()[-1] if rank(indices) else None, "a length of index tuples", indices
     )
-    return _from_start(indices, vector(sizes(x)[batch_dims : batch_dims + depth]))
-
-
-def _coordinates(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """For each index, its own position, with the index in place of the entry for `axis`."""
-    shape = sizes(indices)
-    coordinates = [spread(positions(size), n, indices) for n, size in enumerate(shape)]
-    coordinates[axis_of(axis, x)] = ops.cast(_from_start(indices, sizes(x)[axis]), dtypes.int64)
-    return ops.stack([ops.broadcast_to(part, vector(shape)) for part in coordinates], -1)
+    return from_start(indices, vector(sizes(x)[batch_dims : batch_dims + depth]))
 
 
 @converts("GatherND")
@@ -50,7 +35,7 @@ def _gather_nd(node: Node, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -
 
 @converts("GatherElements")
 def _gather_elements(node: Node, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
-    return ops.gather_nd(x, _coordinates(x, indices, axis))
+    return ops.gather_nd(x, coordinates(x, indices, axis))
 
 
 def _scatter(x: Tensor, tuples: Tensor, updates: Tensor, reduction: str) -> Tensor:
@@ -71,7 +56,7 @@ def _scatter_nd(
 def _scatter_elements(
     node: Node, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
 ) -> Tensor:
-    return _scatter(x, _coordinates(x, indices, axis), updates, reduction)
+    return _scatter(x, coordinates(x, indices, axis), updates, reduction)
 
 
 @converts("OneHot")
@@ -79,7 +64,7 @@ def _one_hot(node: Node, indices: Tensor, depth: Tensor, values: Tensor, *, axis
     (count,) = entries(depth)
     rank(indices)
     return ops.one_hot(
-        _from_start(ops.cast(indices, dtypes.int64), count), count, values[1], values[0], axis
+        from_start(ops.cast(indices, dtypes.int64), count), count, values[1], values[0], axis
     )
 
 
