@@ -31,6 +31,7 @@ from .._src.graph.variables import Variable
 from .._src.shape.algebra import Dims
 from .._src.shape.errors import InvalidArgumentError, UnimplementedError
 from .._src.shape.spec import Array, Spec
+from . import _origins as origins
 from . import _survey as survey
 from ._files import CODES, Source, array_of, dtype_of, read_model
 from ._operators import CONVERTERS, Node
@@ -84,7 +85,8 @@ class Importer:
         self._count = 0
         graphs = [x.g for node in survey.walk(model.graph.node) for x in node.attribute]
         names = {x.name for graph in (model.graph, *graphs) for x in graph.initializer}
-        self._weights = Weights(trainable, names, "initializer")
+        self._names = origins.module_names(model.graph)
+        self._weights = Weights(origins.by_either_name(trainable, self._names), names, "initializer")
 
     def convert(self, given: Mapping[str, Any]) -> Model:
         """`given` has a tensor, or a spec for a placeholder, for any of the inputs."""
@@ -102,28 +104,14 @@ class Importer:
         }
         results = self._graph(graph, scope, inputs)
         self._refusals.check()
-        self._warn_of_ties(graph)
+        if doubts := origins.doubts(self._model, self._weights.variables, self._names):
+            warnings.warn("; ".join(doubts), stacklevel=3)
         outputs = {
             y.name: ops.identity(x, valid_name(y.name))
             for y, x in zip(graph.output, results, strict=True)
         }
         signatures = {DEFAULT_SIGNATURE: Signature(inputs, outputs)}
         return Model(get_default_graph(), signatures, list(self._weights.variables.values()))
-
-    def _warn_of_ties(self, graph: onnx.GraphProto) -> None:
-        """PyTorch's exporter stores equal weights once, whether they were tied or only untrained."""
-        copies = [
-            x
-            for x in graph.node
-            if x.op_type == "Identity" and x.input[0] in self._weights.variables
-        ]
-        if copies:
-            example = f"'{copies[0].output[0]}' is '{copies[0].input[0]}'"
-            warnings.warn(
-                f"{len(copies)} of the model's weights are copies of others, and will be trained as "
-                f"one with them: {example}. If they are only equal, make them differ before exporting",
-                stacklevel=4,
-            )
 
     def _input(self, value: onnx.ValueInfoProto, given: Any) -> Tensor:
         spec = given if isinstance(given, Spec) else spec_of(value)
@@ -138,7 +126,7 @@ class Importer:
         is_trained = self._weights.picks(name, value.ndim > 0 and name not in self._untrained)
         # A loop's body may be traced more than once, and two bodies may use one name.
         key = tensor.SerializeToString() if scope.depth and is_trained else name
-        return self._weights.make(name, value, is_trained, key)
+        return self._weights.make(self._names.get(name, name), value, is_trained, key)
 
     def _graph(self, graph: onnx.GraphProto, scope: _Scope, inputs: Mapping[str, Any]) -> list[Any]:
         if graph.sparse_initializer:

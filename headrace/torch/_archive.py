@@ -78,10 +78,11 @@ class _Archive:
         }
 
     def _tensor(self, name: str, storage: str, description: Any) -> Stored:
-        meta, start = meta_of(description), description["storage_offset"]["as_int"]
+        meta = meta_of(description)
         if meta.dtype is None:
             unsupported(f"headrace cannot import {name}, which is complex, sparse or an 8-bit float")
         dtype, shape, strides = np.dtype(meta.dtype.as_numpy_dtype), meta.example, meta.strides
+        start = meta.offset
         if min((start, *shape, *strides)) < 0:
             raise ValueError(f"{name} has a negative size, stride or offset")
         trains = bool(description["requires_grad"])

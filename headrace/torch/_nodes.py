@@ -16,10 +16,12 @@ from .._src.graph.operation import Operation
 from .._src.graph.scopes import name_scope
 from .._src.graph.tensor import Tensor
 from .._src.shape import dtypes
+from .._src.shape.dtypes import DType
 from .._src.shape.errors import UnimplementedError
 from ._aliases import Cell, View, flat, shares_memory
 from ._operators import VIEWS, converter_of, is_in_place
 from ._operators.common import Call, as_type
+from ._operators.views import untracked
 from ._program import Body, Meta, Name, Node
 
 _signature = functools.cache(inspect.signature)
@@ -106,8 +108,11 @@ class Translator:
             unsupported("")
         if any(meta and meta.dtype is None for meta in metas):
             unsupported("complex, sparse or 8-bit float tensors")
+        first = node.arguments[0] if node.arguments else None
+        source = body.metas.get(first.text) if isinstance(first, Name) else None
         call = Call(
             metas[0] if metas else None,
+            source,
             len(outputs),
             lambda position, value: operands[position].write(ops.stop_gradient(value)),
             self.checks.append,
@@ -117,7 +122,7 @@ class Translator:
         except TypeError:
             unsupported("these arguments")
 
-        def results_for(*first: Any) -> list[Any]:
+        def results_for(first: list[Any], dtype: DType | None = None) -> list[Any]:
             found = convert(call, *first, *arguments[1:], **keywords)
             found = list(found) if isinstance(found, list | tuple) else [found]
             results = []
@@ -127,22 +132,21 @@ class Translator:
                 elif n >= len(found):
                     unsupported(f"more than {len(found)} results")
                 else:
-                    y = _as_declared(found[n], meta)
+                    y = _as_declared(found[n], meta._replace(dtype=dtype) if meta and dtype else meta)
                     results.append(y if has_gradient or meta is None else ops.stop_gradient(y))
             return results
 
-        results = results_for(*arguments[:1])
-        if node.op in VIEWS and isinstance(node.arguments[0], Name) and metas[0]:
-            source = body.metas.get(node.arguments[0].text)
-            if source and shares_memory(node, source, metas[0]):
-                return [
-                    View(y, operands[0], _picking(results_for, n), VIEWS[node.op])
-                    for n, y in enumerate(results)
-                ]
+        results = results_for(arguments[:1])
+        is_view = node.op in VIEWS and results
+        if is_view and source and call.result and shares_memory(node, source, call.result):
+            return [
+                View(y, operands[0], _picking(results_for, n), VIEWS[node.op])
+                for n, y in enumerate(results)
+            ]
         if is_in_place(node):
             if node.op[:-1] in VIEWS:  # it changes this tensor's shape, and no other view's
                 return [View(results[0], operands[0], _picking(results_for, 0), VIEWS[node.op[:-1]])]
-            operands[0].write(results[0])
+            operands[0].write(results[0] if has_gradient else untracked(arguments[0], results[0]))
             return operands[:1]
         return [Cell(y) for y in results]
 
@@ -168,5 +172,6 @@ class Translator:
         return [Cell(y) for y in cond(flag, lambda: branch(if_true), lambda: branch(if_false), True)]
 
 
-def _picking(results_for: Callable[[Tensor], list[Any]], n: int) -> Callable[[Tensor], Tensor]:
-    return lambda base: results_for(base)[n]
+def _picking(results_for: Callable[..., list[Any]], n: int) -> Callable[[Tensor], Tensor]:
+    """The same view of another tensor, of any dtype."""
+    return lambda base: results_for([base], base.dtype)[n]

@@ -41,6 +41,7 @@ class Meta(NamedTuple):
     symbols: tuple[str | None, ...]
     example: tuple[int, ...]
     strides: tuple[int, ...]
+    offset: int
 
 
 class Node(NamedTuple):
@@ -116,6 +117,7 @@ def meta_of(description: Any) -> Meta:
         tuple(map(_symbol, sizes)),
         tuple(map(_example, sizes)),
         tuple(map(_example, strides)),
+        _example(description["storage_offset"]),
     )
 
 

@@ -49,7 +49,7 @@ def check(path, only_losses=False, **options):
     """Outputs, gradients, five losses, and then every parameter and buffer."""
     import headrace as hr  # which the peers' environment lacks
 
-    answers = unpack(path.with_name(f"{path.stem.partition('-')[0]}.npz"))
+    answers = unpack(path.with_suffix(".npz"))
     with hr.Graph().as_default():
         model = hr.torch.load(path, trainable=True)
         outputs = dict(zip(group(answers, "output"), model.outputs.values(), strict=True))

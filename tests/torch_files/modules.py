@@ -151,21 +151,34 @@ def in_place():
         y = x * m.w
         row, flat, copied = y[:, 1], y.view(-1), y.transpose(1, 2).reshape(-1, 12)
         y[:, :, ::2] *= 2
-        row.add_(1).relu_()
+        row.add_(1).clamp_(min=0)
         y.transpose(1, 2)[:, 0] = x[:, :, 1]
-        y.chunk(2, 2)[1].tanh_()
+        y.narrow(2, 2, 2).sub_(x[..., :2])
         y[y > 1] = 0.5
         copied.zero_()
         y.contiguous().mul_(3)
         y.double().mul_(5)
         y[:, 1:, 1:].diagonal(0, 1, 2).fill_(7)
         with torch.no_grad():
-            m.average.mul_(0.9).add_(y.mean(0), alpha=0.1)
+            m.average.mul_(0.9).add_(y.detach().mean(0), alpha=0.1)
             m.counts[1] += 1
         return y - m.average, row, flat, copied, m.counts * 2
 
     buffers = {"average": torch.zeros(3, 4), "counts": torch.zeros(2, dtype=torch.int64)}
     return Of(forward, w=weight(3, 4), **buffers), (torch.randn(3, 3, 4),)
+
+
+@case
+def untracked():
+    def forward(x):
+        y = x + 1
+        with torch.no_grad():
+            scale = y.abs().sum()
+            y.mul_(3)
+        y.detach()[:, 0] = 2
+        return y / scale
+
+    return of_weighted(forward, 3, 4)
 
 
 @case
@@ -208,7 +221,7 @@ def arrays():
         put[:, rows[:2], 1:3] = x[:, :2, :2] * 2
         return (
             x[:, rows], x[:, rows, rows], x[..., None][:, rows, :, rows * 0], x.gather(1, first), put,
-            x.scatter(1, first, 0.5), x.scatter_add(1, first, x), x.index_select(2, rows.abs()),
+            x.scatter(1, first, 0.5), x.scatter_add(1, first, x[:, :1]), x.index_select(2, rows.abs()),
             x.index_add(1, rows.abs(), x[:, :3]), x.roll((1, -2), (1, 2)), x.repeat(2, 1, 1, 2),
             x.repeat_interleave(2, 1), x.tril(), x.triu(1), x.movedim(0, -1), x.unfold(2, 2, 2),
             *x.split(3, 2), *x.unbind(1), torch.stack([x, x], -1), x.narrow(2, -3, 2), x.mT,

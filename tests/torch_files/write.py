@@ -12,6 +12,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 import transformers
 from torch import nn
@@ -23,8 +24,9 @@ from .answers import DECAY, EPSILON, RATE, STEPS, STORED, objective
 from .modules import CASES, Of, weight
 
 KEPT = "resnet bert llama mobilenet encoder recurrent in_place promotion activations arrays"
-KEPT += " reductions images norms losses branches tied resnet-core in_place-core"
+KEPT += " reductions images norms losses branches tied untracked resnet-core in_place-core"
 STATIC = ("recurrent", "swin")  # PyTorch fixes their batch size
+NO_CORE = ("gpt2", "untracked")  # `run_decompositions` fails on one, and forgets the other's no_grad
 
 
 def save(program, path):
@@ -78,7 +80,7 @@ def write(name, folder, cases):
     shapes = [{0: torch.export.Dim.DYNAMIC}] * len(inputs) if is_dynamic else None
     program = torch.export.export(copy.deepcopy(module), inputs, dynamic_shapes=shapes)
     save(program.run_decompositions() if core else program, folder / f"{name}.pt2")
-    pack(answers(module, inputs, is_dynamic), folder / f"{case}.npz")
+    pack(answers(module, inputs, is_dynamic), folder / f"{name}.npz")
 
 
 def write_unanswered(folder):
@@ -102,6 +104,22 @@ def write_unanswered(folder):
         shapes = [{0: batch or torch.export.Dim.AUTO}]
         program = torch.export.export(module, (torch.ones(8, 8),), dynamic_shapes=shapes)
         save(program, folder / f"{name}.pt2")
+
+
+def write_onnx(folder):
+    """By both exporters: two equal layers, and a batch norm after a convolution."""
+    same = nn.Linear(4, 4)
+    body = nn.Sequential(nn.Conv1d(2, 2, 1), nn.BatchNorm1d(2), same, nn.ReLU(), copy.deepcopy(same))
+    module = Of(lambda m, x: m.head(m.body(x)), body=body, head=nn.Linear(4, 3)).eval()
+    for name, is_default in (("default", True), ("older", False)):
+        path = folder / f"{name}.onnx"
+        torch.onnx.export(module, (torch.ones(3, 2, 4),), path, dynamo=is_default, external_data=False)
+        model = onnx.load(path)
+        for node in model.graph.node:
+            kept = [x for x in node.metadata_props if "stack_trace" not in x.key]
+            del node.metadata_props[:]
+            node.metadata_props.extend(kept)
+        onnx.save(model, path)
 
 
 def write_schedules(folder):
@@ -136,7 +154,9 @@ def main():
     if options.folder is None:
         write_unanswered(STORED)
         write_schedules(STORED)
-    every = [*CASES, *[f"{name}-core" for name in CASES]] if options.folder else KEPT.split()
+        write_onnx(STORED)
+    every = [*CASES, *[f"{name}-core" for name in CASES if name not in NO_CORE]]
+    every = every if options.folder else KEPT.split()
     for name in options.cases or every:
         write(name, options.folder or STORED, MODELS if options.full else CASES)
 

@@ -30,6 +30,7 @@ _ConverterT = TypeVar("_ConverterT", bound=Converter)
 
 class Call(NamedTuple):
     result: Meta | None  # the first
+    source: Meta | None  # the first operand
     outputs: int
     write: Callable[[int, Tensor], None]  # to the argument at a position
     check: Callable[[Operation], None]
@@ -69,7 +70,7 @@ def as_type(x: Any, dtype: DType) -> Tensor:
     """A tensor or a number."""
     if isinstance(x, Tensor):
         return x if x.dtype == dtype else ops.cast(x, dtype)
-    if not isinstance(x, bool | int | float):
+    if not isinstance(x, bool | int | float | np.generic):
         raise TypeError(f"expected a tensor or a number, but got {x!r:.40}")
     with np.errstate(all="ignore"):
         return ops.constant(np.array(x).astype(dtype.as_numpy_dtype))

@@ -114,6 +114,13 @@ def _rms_norm(
     return _scaled(x * ops.rsqrt(squares + eps), weight, None)
 
 
+@converts("_weight_norm")
+def _weight_norm(call: Call, direction: Tensor, length: Tensor, dim: int = 0) -> Tensor:
+    axes = [axis for axis in range(rank(direction)) if axis != dim]
+    squares = ops.reduce_sum(ops.square(wide(direction)), axes, True)
+    return ops.multiply(wide(direction), wide(length) * ops.rsqrt(squares))
+
+
 @converts("group_norm")
 def _group_norm(
     call: Call,

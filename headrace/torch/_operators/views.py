@@ -26,8 +26,8 @@ def _replaced(base: Tensor, take: Take, value: Tensor) -> Tensor:
     return value
 
 
-def _detached_back(base: Tensor, take: Take, value: Tensor) -> Tensor:
-    """The base takes the value, and keeps its own gradient."""
+def untracked(base: Tensor, value: Tensor) -> Tensor:
+    """After a write that autograd does not see, `base` has the value and its own gradient."""
     if not base.dtype.is_floating:
         return value
     return ops.stop_gradient(value) + ops.where_v2(
@@ -59,7 +59,7 @@ def _same(call: Call, x: Tensor, *placement: Any, copy: bool = False) -> Tensor:
     return x
 
 
-@converts("detach", _detached_back)
+@converts("detach", lambda base, take, value: untracked(base, value))
 def _detach(call: Call, x: Tensor) -> Tensor:
     return ops.stop_gradient(x)
 
@@ -198,6 +198,24 @@ def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
     axis = axis_of(dim, x)
     starts = positions((sizes(x)[axis] - size) // step + 1) * step
     return _move(call, ops.gather(x, starts[:, None] + positions(size), axis=axis), axis + 1, -1)
+
+
+@converts("as_strided", _scattered_back)
+def _strided(
+    call: Call, x: Tensor, shape: Sequence[Size], strides: Sequence[Size], offset: Size = None
+) -> Tensor:
+    assert call.source
+    example, steps = call.source.example, call.source.strides
+    order = sorted(range(rank(x)), key=lambda axis: -steps[axis])  # as the axes lie in memory
+    inner = [math.prod(example[axis] for axis in order[n + 1 :]) for n in range(rank(x))]
+    if call.source.offset or any(
+        steps[axis] != step and example[axis] != 1 for axis, step in zip(order, inner, strict=True)
+    ):
+        unsupported("an operand that is only part of its storage")
+    places = as_type(0 if offset is None else offset, dtypes.int64)
+    for size, stride in zip(shape, strides, strict=True):
+        places = places[..., None] + positions(size) * stride
+    return ops.gather(ops.reshape(ops.transpose(x, order), [-1]), places)
 
 
 @converts("slice_scatter")
