@@ -160,7 +160,7 @@ def in_place():
         y.double().mul_(5)
         y[:, 1:, 1:].diagonal(0, 1, 2).fill_(7)
         with torch.no_grad():
-            m.average.mul_(0.9).add_(y.detach().mean(0), alpha=0.1)
+            m.average.mul_(0.9).add_(x.mean(0), alpha=0.1)
             m.counts[1] += 1
         return y - m.average, row, flat, copied, m.counts * 2
 

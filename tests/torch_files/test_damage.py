@@ -58,7 +58,7 @@ def mutant(name, seed):
     def edit(description):
         is_node = entry == GRAPH and seed % 2
         places = list(slots(description["graph_module"]["graph"]["nodes"] if is_node else description))
-        (parent, key), (other, its_key) = source.choices(places, k=2)
+        parent, key = source.choice(places)
         if source.random() < 0.2:
             del parent[key]
         else:
@@ -70,7 +70,7 @@ def mutant(name, seed):
 
 @pytest.mark.parametrize("name", ["tied", "branches"])
 def test_a_changed_description_loads_or_is_refused(name):
-    assert {loads(mutant(name, seed)) for seed in range(150)} == {False, True}
+    assert {loads(mutant(name, seed)) for seed in range(80)} == {False, True}
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from headrace.__main__ import main
 from .answers import STORED, check, group, unpack
 
 
-def load(name, *arguments, **options):
+def load(name, /, *arguments, **options):
     return hr.torch.load(STORED / f"{name}.pt2", *arguments, **options)
 
 
@@ -25,7 +25,7 @@ def test_outputs_gradients_and_five_steps_are_pytorchs(name):
     check(STORED / f"{name}.pt2", device="cpu", compile="never")
 
 
-@pytest.mark.parametrize(("name", "compile"), [("resnet", "always"), ("resnet-core", "never")])
+@pytest.mark.parametrize(("name", "compile"), [pytest.param("resnet", "always", marks=pytest.mark.slow), ("resnet", "never"), ("resnet-core", "never")])
 def test_a_step_alone_updates_the_running_statistics_once(name, compile):
     model = load(name, trainable=True)
     train = hr.train.GradientDescentOptimizer(0.1).minimize(model.outputs["output"])
