@@ -34,7 +34,9 @@ def test_a_training_step_is_faster_than_pytorchs(model, pytestconfig, tmp_path, 
     with contextlib.ExitStack() as stack:
 
         def start(framework, python):
-            line, settings = command("bench.torch_worker", framework, model, tmp_path, python=python)
+            line, settings = command(
+                "bench.torch_worker", framework, model, tmp_path, python=python
+            )
             settings = os.environ | settings | {"CUDA_VISIBLE_DEVICES": ""}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
             return stack.enter_context(subprocess.Popen(line, cwd=ROOT, env=settings, **pipes))
@@ -44,14 +46,20 @@ def test_a_training_step_is_faster_than_pytorchs(model, pytestconfig, tmp_path, 
         workers["headrace"] = start("headrace", sys.executable)
         for name in ("headrace", "torch.compile"):
             np.testing.assert_allclose(reply(workers[name]), expected, 1e-3, err_msg=name)
-        rounds = [{name: seconds(worker) for name, worker in workers.items()} for _ in range(ROUNDS)]
+        rounds = [
+            {name: seconds(worker) for name, worker in workers.items()} for _ in range(ROUNDS)
+        ]
 
-    times = [f"{name} {statistics.median(x[name] for x in rounds) * 1e3:.1f} ms" for name in workers]
+    times = [
+        f"{name} {statistics.median(x[name] for x in rounds) * 1e3:.1f} ms" for name in workers
+    ]
     ratios = {
         name: statistics.median(x[name] / x["headrace"] for x in rounds)
         for name in ("eager", "torch.compile")
     }
     with capsys.disabled():
-        gains = " and ".join(f"{ratio:.2f} times as fast as {name}" for name, ratio in ratios.items())
+        gains = " and ".join(
+            f"{ratio:.2f} times as fast as {name}" for name, ratio in ratios.items()
+        )
         print(f"\n{model}: {', '.join(times)}: {gains}")
     assert min(ratios.values()) > 1

@@ -26,7 +26,11 @@ class Block(nn.Module):
 class ResNet(nn.Module):
     def __init__(self, widths, depth):
         super().__init__()
-        layers = [nn.Conv2d(3, widths[0], 3, 1, 1, bias=False), nn.BatchNorm2d(widths[0]), nn.ReLU()]
+        layers = [
+            nn.Conv2d(3, widths[0], 3, 1, 1, bias=False),
+            nn.BatchNorm2d(widths[0]),
+            nn.ReLU(),
+        ]
         for before, after in zip([widths[0], *widths], widths, strict=False):
             layers.append(Block(before, after, 1 + (after > before)))
             layers += [Block(after, after, 1) for _ in range(depth - 1)]

@@ -24,5 +24,3 @@ def coordinates(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     parts = [spread(positions(size), n, indices) for n, size in enumerate(shape)]
     parts[axis_of(axis, x)] = ops.cast(from_start(indices, sizes(x)[axis]), dtypes.int64)
     return ops.stack([ops.broadcast_to(part, vector(shape)) for part in parts], -1)
-
-

@@ -9,6 +9,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from .._src.graph import ops
+from .._src.graph.ops.constants import emit
+from .._src.graph.ops.convolution import Conv2D, Conv2DBackpropInput
+from .._src.graph.ops.matrices import root
+from .._src.graph.ops.windows import FirstMax, Sliding, Windows
+from .._src.graph.tensor import Tensor
+from .._src.shape import dtypes
 from .layouts import channels_first, channels_last
 from .refusals import unsupported
 from .sizes import (
@@ -24,13 +31,6 @@ from .sizes import (
     vector,
     wide,
 )
-from .._src.graph import ops
-from .._src.graph.ops.constants import emit
-from .._src.graph.ops.convolution import Conv2D, Conv2DBackpropInput
-from .._src.graph.ops.matrices import root
-from .._src.graph.ops.windows import FirstMax, Sliding, Windows
-from .._src.graph.tensor import Tensor
-from .._src.shape import dtypes
 
 _MOST_PARTS = 1024  # of a convolution that is written out group by group, or layer by layer
 Ints = Sequence[int] | None

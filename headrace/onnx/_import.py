@@ -86,7 +86,9 @@ class Importer:
         graphs = [x.g for node in survey.walk(model.graph.node) for x in node.attribute]
         names = {x.name for graph in (model.graph, *graphs) for x in graph.initializer}
         self._names = origins.module_names(model.graph)
-        self._weights = Weights(origins.by_either_name(trainable, self._names), names, "initializer")
+        self._weights = Weights(
+            origins.by_either_name(trainable, self._names), names, "initializer"
+        )
 
     def convert(self, given: Mapping[str, Any]) -> Model:
         """`given` has a tensor, or a spec for a placeholder, for any of the inputs."""

@@ -90,7 +90,9 @@ def _some(names: list[str]) -> str:
     return ", ".join(f"'{name}'" for name in names[:3]) + (", ..." if names[3:] else "")
 
 
-def doubts(model: onnx.ModelProto, trained: Collection[object], names: Mapping[str, str]) -> list[str]:
+def doubts(
+    model: onnx.ModelProto, trained: Collection[object], names: Mapping[str, str]
+) -> list[str]:
     """Why training these initializers may differ from training the module."""
     graph, found = model.graph, []
     if copies := [x for x in graph.node if x.op_type == "Identity" and x.input[0] in trained]:
@@ -101,7 +103,10 @@ def doubts(model: onnx.ModelProto, trained: Collection[object], names: Mapping[s
         )
     if not trained or model.producer_name != "pytorch":
         return found
-    parameters, present = _parameters(graph), {x.name for x in graph.initializer}.union(names.values())
+    parameters, present = (
+        _parameters(graph),
+        {x.name for x in graph.initializer}.union(names.values()),
+    )
     if lost := [name for name in parameters if name not in present]:
         found.append(
             f"{len(lost)} of the module's {len(parameters)} parameters are not in the file, so were "

@@ -94,7 +94,9 @@ def written_inputs(body: Body) -> set[Name]:
     written: set[Name] = set()
     for node in reversed(body.nodes):
         targets = _targets(node)
-        if node.op in VIEWS and any(isinstance(y, Name) and y in written for y in flat(node.outputs)):
+        if node.op in VIEWS and any(
+            isinstance(y, Name) and y in written for y in flat(node.outputs)
+        ):
             targets = node.arguments[:1]
         written.update(x for x in targets if isinstance(x, Name))
     return written

@@ -80,7 +80,9 @@ class _Archive:
     def _tensor(self, name: str, storage: str, description: Any) -> Stored:
         meta = meta_of(description)
         if meta.dtype is None:
-            unsupported(f"headrace cannot import {name}, which is complex, sparse or an 8-bit float")
+            unsupported(
+                f"headrace cannot import {name}, which is complex, sparse or an 8-bit float"
+            )
         dtype, shape, strides = np.dtype(meta.dtype.as_numpy_dtype), meta.example, meta.strides
         start = meta.offset
         if min((start, *shape, *strides)) < 0:

@@ -31,7 +31,9 @@ _STORED = ("parameter", "buffer", "tensor_constant")
 
 
 class _Importer:
-    def __init__(self, program: Program, stored: Mapping[str, Stored], trainable: Trainable) -> None:
+    def __init__(
+        self, program: Program, stored: Mapping[str, Stored], trainable: Trainable
+    ) -> None:
         self._program, self._stored = program, stored
         self._refusals = Refusals(unsupported_ops(program.body))
         self._translator = Translator(self._refusals)
@@ -126,7 +128,9 @@ class _Importer:
                 least, most = least if least and least > 2 else 0, most or dtypes.int64.max
                 if least or most < dtypes.int64.max:
                     size = ops.convert_to_tensor(sizes(x)[axis], dtypes.int64)
-                    message = f"axis {axis} of '{name}' was exported for sizes {least} to {most}, not"
+                    message = (
+                        f"axis {axis} of '{name}' was exported for sizes {least} to {most}, not"
+                    )
                     check = ops.Assert((size >= least) & (size <= most), [message, size])
                     self._translator.checks.append(check)
 

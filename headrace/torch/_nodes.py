@@ -125,14 +125,16 @@ class Translator:
         def results_for(first: list[Any], dtype: DType | None = None) -> list[Any]:
             found = convert(call, *first, *arguments[1:], **keywords)
             found = list(found) if isinstance(found, list | tuple) else [found]
-            results = []
+            results: list[Any] = []
             for n, (name, meta) in enumerate(zip(outputs, metas, strict=True)):
                 if n and not (isinstance(name, Name) and name in wanted):
                     results.append(None)
                 elif n >= len(found):
                     unsupported(f"more than {len(found)} results")
                 else:
-                    y = _as_declared(found[n], meta._replace(dtype=dtype) if meta and dtype else meta)
+                    y = _as_declared(
+                        found[n], meta._replace(dtype=dtype) if meta and dtype else meta
+                    )
                     results.append(y if has_gradient or meta is None else ops.stop_gradient(y))
             return results
 
@@ -145,7 +147,9 @@ class Translator:
             ]
         if is_in_place(node):
             if node.op[:-1] in VIEWS:  # it changes this tensor's shape, and no other view's
-                return [View(results[0], operands[0], _picking(results_for, 0), VIEWS[node.op[:-1]])]
+                return [
+                    View(results[0], operands[0], _picking(results_for, 0), VIEWS[node.op[:-1]])
+                ]
             operands[0].write(results[0] if has_gradient else untracked(arguments[0], results[0]))
             return operands[:1]
         return [Cell(y) for y in results]
@@ -169,7 +173,9 @@ class Translator:
                 return [ops.identity(y) for y in results]
 
         flag = scalar(as_type(predicate, dtypes.bool_))
-        return [Cell(y) for y in cond(flag, lambda: branch(if_true), lambda: branch(if_false), True)]
+        return [
+            Cell(y) for y in cond(flag, lambda: branch(if_true), lambda: branch(if_false), True)
+        ]
 
 
 def _picking(results_for: Callable[..., list[Any]], n: int) -> Callable[[Tensor], Tensor]:

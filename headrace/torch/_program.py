@@ -172,7 +172,9 @@ def _ports(specs: Sequence[Any], values: Sequence[Any]) -> list[Port]:
     for spec, value in zip(specs, values, strict=True):
         ((kind, fields),) = spec.items()
         target = next((_text(x) for key, x in fields.items() if key.endswith("_name")), "")
-        ports.append(Port(kind, value, target, kind == "parameter" or bool(fields.get("persistent"))))
+        ports.append(
+            Port(kind, value, target, kind == "parameter" or bool(fields.get("persistent")))
+        )
     return ports
 
 
@@ -193,7 +195,9 @@ def _output_names(module: Any, count: int) -> list[str]:
         "_".join(path if path and not path[0].isdigit() else ["output", *path])
         for path in _paths(tree)
     ]
-    return names if len(set(names)) == len(names) == count else [f"output_{n}" for n in range(count)]
+    return (
+        names if len(set(names)) == len(names) == count else [f"output_{n}" for n in range(count)]
+    )
 
 
 def program_of(description: Any) -> Program:

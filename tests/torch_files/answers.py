@@ -40,7 +40,9 @@ def assert_agree(found, expected):
         assert (found[name].dtype, found[name].shape) == (value.dtype, value.shape), name
         if value.dtype.kind == "f":
             scale = max(np.abs(value[np.isfinite(value)]).max(initial=0), 0.1)
-            np.testing.assert_allclose(found[name], value, 1e-4, 2e-5 * min(scale, 100), err_msg=name)
+            np.testing.assert_allclose(
+                found[name], value, 1e-4, 2e-5 * min(scale, 100), err_msg=name
+            )
         else:
             np.testing.assert_array_equal(found[name], value, name)
 
@@ -53,12 +55,16 @@ def check(path, only_losses=False, **options):
     with hr.Graph().as_default():
         model = hr.torch.load(path, trainable=True)
         outputs = dict(zip(group(answers, "output"), model.outputs.values(), strict=True))
-        loss = objective([hr.reshape(y, [-1]) for y in outputs.values() if y.dtype == hr.float32], hr)
+        loss = objective(
+            [hr.reshape(y, [-1]) for y in outputs.values() if y.dtype == hr.float32], hr
+        )
         optimizer = hr.train.TorchAdamWOptimizer(RATE, epsilon=EPSILON, weight_decay=DECAY)
         pairs = optimizer.compute_gradients(loss)
         train = optimizer.apply_gradients(pairs)
         by_variable = {x: hr.convert_to_tensor(slope) for slope, x in pairs if slope is not None}
-        slopes = {name: by_variable[model.named_variables[name]] for name in group(answers, "gradient")}
+        slopes = {
+            name: by_variable[model.named_variables[name]] for name in group(answers, "gradient")
+        }
         feeds = dict(zip(model.inputs.values(), group(answers, "input").values(), strict=True))
         with hr.Session(**options) as session:
             session.run(hr.global_variables_initializer())

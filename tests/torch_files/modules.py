@@ -57,7 +57,13 @@ def llama():
 
 @case
 def gpt2():
-    rates = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0, "bos_token_id": 0, "eos_token_id": 0}
+    rates = {
+        "resid_pdrop": 0,
+        "embd_pdrop": 0,
+        "attn_pdrop": 0,
+        "bos_token_id": 0,
+        "eos_token_id": 0,
+    }
     config = transformers.GPT2Config(
         vocab_size=20, n_positions=8, n_embd=8, n_layer=1, n_head=2, use_cache=False, **rates
     )
@@ -88,7 +94,9 @@ def swin():
 @case
 def t5():
     sizes = {"vocab_size": 20, "d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
-    config = transformers.T5Config(dropout_rate=0, use_cache=False, decoder_start_token_id=0, **sizes)
+    config = transformers.T5Config(
+        dropout_rate=0, use_cache=False, decoder_start_token_id=0, **sizes
+    )
     tokens, mask = torch_models.text(3, 6, 20)
     model = transformers.T5ForConditionalGeneration(config)
     return torch_models.Loss(model), (tokens, mask, tokens.clone())
@@ -198,8 +206,12 @@ def promotion():
 
 @case
 def activations():
-    names = "elu celu selu gelu mish softplus softsign leaky_relu hardtanh logsigmoid glu tanhshrink"
-    plain = "abs atan asinh ceil cos erf erfc exp expm1 floor frac round sign sinh square trunc exp2"
+    names = (
+        "elu celu selu gelu mish softplus softsign leaky_relu hardtanh logsigmoid glu tanhshrink"
+    )
+    plain = (
+        "abs atan asinh ceil cos erf erfc exp expm1 floor frac round sign sinh square trunc exp2"
+    )
 
     def forward(x):
         return (
@@ -301,7 +313,10 @@ def losses():
 @case
 def branches():
     def forward(m, x):
-        return {"picked": torch.cond(x.sum() > 0, torch.sin, lambda x: x * x, (m.linear(x),)), "x": x * 2}
+        return {
+            "picked": torch.cond(x.sum() > 0, torch.sin, lambda x: x * x, (m.linear(x),)),
+            "x": x * 2,
+        }
 
     return Of(forward, linear=nn.Linear(2, 2)), (torch.randn(3, 2),)
 

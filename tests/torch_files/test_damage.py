@@ -57,7 +57,9 @@ def mutant(name, seed):
 
     def edit(description):
         is_node = entry == GRAPH and seed % 2
-        places = list(slots(description["graph_module"]["graph"]["nodes"] if is_node else description))
+        places = list(
+            slots(description["graph_module"]["graph"]["nodes"] if is_node else description)
+        )
         parent, key = source.choice(places)
         if source.random() < 0.2:
             del parent[key]
@@ -83,7 +85,10 @@ def test_changed_bytes_load_or_are_refused():
     whole, source = (STORED / "tied.pt2").read_bytes(), random.Random(0)
     assert not any(loads(whole[:length]) for length in range(0, len(whole), 97))
     places = source.choices(range(len(whole)), k=200)
-    assert {loads(whole[:n] + source.randbytes(1) + whole[n + 1 :]) for n in places} == {False, True}
+    assert {loads(whole[:n] + source.randbytes(1) + whole[n + 1 :]) for n in places} == {
+        False,
+        True,
+    }
 
 
 def test_neither_a_pickle_nor_an_expression_is_run(tmp_path):

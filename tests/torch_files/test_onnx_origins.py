@@ -35,4 +35,6 @@ def test_matrices_are_named_after_their_module_and_picked_by_either_name(exporte
     for choice in ([old], ["head.weight"], lambda x: x == old, lambda x: x == "head.weight"):
         assert trained(choice) == {"head.weight"}
     assert trained(lambda x: x != old) == every - {"head.weight"}
-    assert trained({x.name: x.name == old for x in model.graph.initializer}.__getitem__) == {"head.weight"}
+    assert trained({x.name: x.name == old for x in model.graph.initializer}.__getitem__) == {
+        "head.weight"
+    }

@@ -25,7 +25,14 @@ def test_outputs_gradients_and_five_steps_are_pytorchs(name):
     check(STORED / f"{name}.pt2", device="cpu", compile="never")
 
 
-@pytest.mark.parametrize(("name", "compile"), [pytest.param("resnet", "always", marks=pytest.mark.slow), ("resnet", "never"), ("resnet-core", "never")])
+@pytest.mark.parametrize(
+    ("name", "compile"),
+    [
+        pytest.param("resnet", "always", marks=pytest.mark.slow),
+        ("resnet", "never"),
+        ("resnet-core", "never"),
+    ],
+)
 def test_a_step_alone_updates_the_running_statistics_once(name, compile):
     model = load(name, trainable=True)
     train = hr.train.GradientDescentOptimizer(0.1).minimize(model.outputs["output"])
@@ -114,7 +121,9 @@ def test_the_commands_take_a_program(tmp_path, capsys):
 
 
 SCHEDULES = {
-    "linear": lambda n: hr.train.linear_warmup(lambda n: hr.train.polynomial_decay(0.1, n, 8, 0), n, 4),
+    "linear": lambda n: hr.train.linear_warmup(
+        lambda n: hr.train.polynomial_decay(0.1, n, 8, 0), n, 4
+    ),
     "cosine": lambda n: hr.train.cosine_decay(0.0, n, 8, warmup_target=0.1, warmup_steps=4),
     "constant": lambda n: hr.train.linear_warmup(0.1, n, 4),
     "sequential": lambda n: hr.train.linear_warmup(

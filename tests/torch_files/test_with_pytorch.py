@@ -41,7 +41,9 @@ def test_every_module_agrees_in_both_forms_of_program(tmp_path):
 
 
 def test_the_example_hands_back_weights_that_pytorch_finds_better():
-    before, after = map(float, re.findall(r"accuracy.*: (\S+)", peers("examples/pytorch_finetune.py")))
+    before, after = map(
+        float, re.findall(r"accuracy.*: (\S+)", peers("examples/pytorch_finetune.py"))
+    )
     assert before < 0.6 and after > 0.95
 
 

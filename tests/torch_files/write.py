@@ -26,7 +26,10 @@ from .modules import CASES, Of, weight
 KEPT = "resnet bert llama mobilenet encoder recurrent in_place promotion activations arrays"
 KEPT += " reductions images norms losses branches tied untracked resnet-core in_place-core"
 STATIC = ("recurrent", "swin")  # PyTorch fixes their batch size
-NO_CORE = ("gpt2", "untracked")  # `run_decompositions` fails on one, and forgets the other's no_grad
+NO_CORE = (
+    "gpt2",
+    "untracked",
+)  # `run_decompositions` fails on one, and forgets the other's no_grad
 
 
 def save(program, path):
@@ -89,7 +92,11 @@ def write_unanswered(folder):
     def dropping(m, x):
         heads = x[:, None, :, None].expand(-1, -1, -1, 2)
         attend = nn.functional.scaled_dot_product_attention
-        return m.plain(x * m.w), m.maps(heads.transpose(1, 2)), attend(heads, heads, heads, None, 0.5)
+        return (
+            m.plain(x * m.w),
+            m.maps(heads.transpose(1, 2)),
+            attend(heads, heads, heads, None, 0.5),
+        )
 
     def refused(m, x):
         return torch.linalg.det(x).relu() + torch.special.i1(x), torch.cummax(x, 0)[0]
@@ -109,11 +116,15 @@ def write_unanswered(folder):
 def write_onnx(folder):
     """By both exporters: two equal layers, and a batch norm after a convolution."""
     same = nn.Linear(4, 4)
-    body = nn.Sequential(nn.Conv1d(2, 2, 1), nn.BatchNorm1d(2), same, nn.ReLU(), copy.deepcopy(same))
+    body = nn.Sequential(
+        nn.Conv1d(2, 2, 1), nn.BatchNorm1d(2), same, nn.ReLU(), copy.deepcopy(same)
+    )
     module = Of(lambda m, x: m.head(m.body(x)), body=body, head=nn.Linear(4, 3)).eval()
     for name, is_default in (("default", True), ("older", False)):
         path = folder / f"{name}.onnx"
-        torch.onnx.export(module, (torch.ones(3, 2, 4),), path, dynamo=is_default, external_data=False)
+        torch.onnx.export(
+            module, (torch.ones(3, 2, 4),), path, dynamo=is_default, external_data=False
+        )
         model = onnx.load(path)
         for node in model.graph.node:
             kept = [x for x in node.metadata_props if "stack_trace" not in x.key]
@@ -126,7 +137,10 @@ def write_schedules(folder):
     schedulers = torch.optim.lr_scheduler
 
     def sequential(x):
-        parts = [schedulers.LinearLR(x, 0.25, total_iters=4), schedulers.CosineAnnealingLR(x, 8, 0.01)]
+        parts = [
+            schedulers.LinearLR(x, 0.25, total_iters=4),
+            schedulers.CosineAnnealingLR(x, 8, 0.01),
+        ]
         return schedulers.SequentialLR(x, parts, [4])
 
     makers = {

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ..._importing.indices import coordinates, from_start
 from ..._importing.refusals import unsupported
-from ..._importing.sizes import axis_of, entries, positions, rank, require, sizes, spread, vector
+from ..._importing.sizes import entries, rank, require, sizes, vector
 from ..._src.graph import ops
 from ..._src.graph.ops.sequences import along
 from ..._src.graph.tensor import Tensor

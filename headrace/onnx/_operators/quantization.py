@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._importing.sizes import positions, sizes, spread, wide
+from ..._importing.windows import convolution
 from ..._src.graph import ops
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from .._files import dtype_of
 from .common import CONVERTERS, Node, converts
-from ..._importing.windows import convolution
 
 
 def _aligned(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -111,8 +111,7 @@ def _integer_convolution(
 ) -> Tensor:
     operands = _centred(x, x_zero), _centred(w, None if w_zero is None else _aligned(w_zero, w, 0))
     return ops.cast(
-        convolution(*[ops.cast(operand, dtypes.float64) for operand in operands], **attributes
-        ),
+        convolution(*[ops.cast(operand, dtypes.float64) for operand in operands], **attributes),
         dtypes.int32,
     )
 

@@ -42,7 +42,7 @@ converts("scalar_tensor")(lambda call, value: value)
 def _range(call: Call, start: Any, end: Any = None, step: Any = 1) -> Tensor:
     start, end = (0, start) if end is None else (start, end)
     if not promoted(start, end, step, 0).is_floating:
-        return positions(larger(-((start - end) // step), 0)) * step + start
+        return ops.add(positions(larger(-((start - end) // step), 0)) * step, start)
     start, end, step = (as_type(x, dtypes.float64) for x in (start, end, step))
     count = as_type(ops.ceil((end - start) / step), dtypes.int64)
     return ops.add(as_type(positions(count), dtypes.float64) * step, start)
@@ -74,10 +74,8 @@ def _upper(call: Call, x: Tensor, diagonal: Size = 0) -> Tensor:
 
 
 @converts("bernoulli")
-def _bernoulli(call: Call, x: Tensor, p: Any = None, *, generator: None = None) -> Tensor:
-    if p is None and generator is None:
-        return _uniform(sizes(x)) < as_type(x, dtypes.float32)
-    return _uniform(sizes(x)) < as_type(p, dtypes.float32)
+def _bernoulli(call: Call, x: Tensor, p: Any = None) -> Tensor:
+    return _uniform(sizes(x)) < as_type(x if p is None else p, dtypes.float32)
 
 
 converts("bernoulli_")(lambda call, x, p=0.5: _bernoulli(call, x, p))

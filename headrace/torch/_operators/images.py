@@ -44,7 +44,10 @@ def _convolution(
     groups: int,
 ) -> Tensor:
     count = rank(w) - 2
-    settings: dict[str, Any] = {"strides": _each(stride, count), "dilations": _each(dilation, count)}
+    settings: dict[str, Any] = {
+        "strides": _each(stride, count),
+        "dilations": _each(dilation, count),
+    }
     if isinstance(padding, str):
         settings["auto_pad"] = {"same": "SAME_UPPER", "valid": "VALID"}[padding]
     else:
@@ -84,7 +87,9 @@ def _transposed(
     return _convolution(call, x, w, bias, stride, padding, dilation, True, output_padding, groups)
 
 
-def _window(count: int, kernel: Ints, stride: Ints, padding: Ints, ceil_mode: bool) -> dict[str, Any]:
+def _window(
+    count: int, kernel: Ints, stride: Ints, padding: Ints, ceil_mode: bool
+) -> dict[str, Any]:
     return {
         "auto_pad": "NOTSET",
         "ceil_mode": ceil_mode,
@@ -105,7 +110,7 @@ def _max_pool(
     ceil_mode: bool = False,
 ) -> Any:
     settings = _window(count, kernel, stride, padding, ceil_mode)
-    pool = functools.partial(
+    pool: Callable[[Tensor], Any] = functools.partial(
         windows.max_pool, storage_order=0, dilations=_each(dilation, count), **settings
     )
 

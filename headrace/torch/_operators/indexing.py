@@ -107,7 +107,9 @@ def _index_put(
     values, mask = as_type(values, x.dtype), indices[0]
     if len(indices) == 1 and mask.dtype.is_bool and values.dims == () and not accumulate:
         # No size then depends on data, so the step still compiles whole.
-        return ops.where_v2(reshaped(mask, [*sizes(mask), *[1] * (rank(x) - rank(mask))]), values, x)
+        return ops.where_v2(
+            reshaped(mask, [*sizes(mask), *[1] * (rank(x) - rank(mask))]), values, x
+        )
     key = _Subscript(x, indices)
     values = values[(0,) * (rank(values) - len(key.gathered))]
     values = ops.broadcast_to(values, vector([key.gathered[n] for n in key.result_order]))

@@ -192,7 +192,9 @@ def _functional_batch_norm(call: Call, x: Tensor, weight: Weight, bias: Weight, 
 
 
 @converts("_native_batch_norm_legit.no_stats")
-def _untracked_batch_norm(call: Call, x: Tensor, weight: Weight, bias: Weight, *rest: Any) -> Tensor:
+def _untracked_batch_norm(
+    call: Call, x: Tensor, weight: Weight, bias: Weight, *rest: Any
+) -> Tensor:
     return _normalised(x, weight, bias, (), *rest)[0]
 
 

@@ -109,7 +109,9 @@ def _absolute_error(call: Call, x: Tensor, target: Tensor, reduction: int = _MEA
 
 
 @converts("huber_loss")
-def _huber(call: Call, x: Tensor, target: Tensor, reduction: int = _MEAN, delta: float = 1) -> Tensor:
+def _huber(
+    call: Call, x: Tensor, target: Tensor, reduction: int = _MEAN, delta: float = 1
+) -> Tensor:
     error = _absolute_error(call, x, target, _NONE)
     losses = ops.where_v2(error < delta, 0.5 * ops.square(error), delta * (error - 0.5 * delta))
     return _reduced(losses, reduction)
@@ -129,7 +131,9 @@ def _weighted(losses: Tensor, weight: Weight, reduction: int) -> Tensor:
 
 
 @converts("binary_cross_entropy")
-def _binary(call: Call, x: Tensor, target: Tensor, weight: Weight = None, reduction: int = _MEAN) -> Any:
+def _binary(
+    call: Call, x: Tensor, target: Tensor, weight: Weight = None, reduction: int = _MEAN
+) -> Any:
     def log(p: Tensor) -> Tensor:
         """PyTorch stops at -100."""
         is_zero = ops.equal(p, 0)

@@ -117,6 +117,13 @@ def _truth(function: Function) -> Function:
     return lambda a, b: function(ops.not_equal(a, 0), ops.not_equal(b, 0))
 
 
+def _plus(combine: Function) -> Function:
+    def add(x: Tensor, a: Tensor, b: Tensor, *, value: Any = 1) -> Tensor:
+        return x + _times(combine(a, b), value)
+
+    return add
+
+
 def _unary(function: Function) -> Function:
     return lambda x: function(x)
 
@@ -192,8 +199,8 @@ _BINARY: dict[str, Function] = {
 _TERNARY: dict[str, Function] = {
     "clamp clip": _clamp,
     "lerp": lambda a, b, weight: a + weight * (b - a),
-    "addcmul": lambda x, a, b, *, value=1: x + _times(a * b, value),
-    "addcdiv": lambda x, a, b, *, value=1: x + _times(a / b, value),
+    "addcmul": _plus(ops.multiply),
+    "addcdiv": _plus(ops.truediv),
 }
 for _count, _table in enumerate((_UNARY, _BINARY, _TERNARY), 1):
     for _name, _function in _table.items():
@@ -205,12 +212,13 @@ def _bits(on_bools: Function, on_integers: Function, call: Call, *operands: Any)
     return function(*[as_type(x, call.dtype) for x in operands])
 
 
-for _name, _pair in {
+_BITS: dict[str, tuple[Function, Function]] = {
     "bitwise_and __and__ __iand__": (ops.logical_and, bitwise.bitwise_and),
     "bitwise_or __or__ __ior__": (ops.logical_or, bitwise.bitwise_or),
     "bitwise_xor __xor__ __ixor__": (ops.logical_xor, bitwise.bitwise_xor),
     "bitwise_not": (ops.logical_not, bitwise.invert),
-}.items():
+}
+for _name, _pair in _BITS.items():
     converts(_name)(functools.partial(_bits, *_pair))
 
 

@@ -67,7 +67,7 @@ def _variance(
 ) -> tuple[Tensor, Tensor]:
     """The older overloads have `unbiased` and `keepdim` after the axes, or only `unbiased`."""
     dim, *flags = (None, *given) if not given or isinstance(given[0], bool) else given
-    correction = int(flags[0]) if flags else 1 if correction is None else correction
+    correction = int(bool(flags[0])) if flags else 1 if correction is None else correction
     axes = _axes(x, dim)
     mean, variance = nn.moments(wide(x), axes, keepdims=flags[1] if flags[1:] else keepdim)
     count = as_type(math.prod(sizes(x)[axis] for axis in axes), variance.dtype)
@@ -91,13 +91,17 @@ def _root(x: Tensor, order: float) -> Tensor:
 
 
 @converts("linalg_vector_norm norm")
-def vector_norm(call: Call, x: Tensor, order: Any = 2, dim: Any = None, keepdim: bool = False) -> Tensor:
+def vector_norm(
+    call: Call, x: Tensor, order: Any = 2, dim: Any = None, keepdim: bool = False
+) -> Tensor:
     x, axes, order = wide(as_type(x, call.dtype)), _axes(x, dim), 2 if order is None else order
     if math.isinf(order):
         return (ops.reduce_max if order > 0 else ops.reduce_min)(abs(x), axes, keepdim)
     if order == 0:
         return ops.count_nonzero(x, axes, keepdim)
-    return _root(ops.reduce_sum(ops.square(x) if order == 2 else abs(x) ** order, axes, keepdim), order)
+    return _root(
+        ops.reduce_sum(ops.square(x) if order == 2 else abs(x) ** order, axes, keepdim), order
+    )
 
 
 @converts("cosine_similarity")
@@ -137,7 +141,9 @@ def _argsort(
 
 
 @converts("sort")
-def _sort(call: Call, x: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = None) -> Any:
+def _sort(
+    call: Call, x: Tensor, dim: int = -1, descending: bool = False, *, stable: Any = None
+) -> Any:
     index = _order(x, dim, descending)
     return ops.gather_nd(x, coordinates(x, index, dim)), index
 
