@@ -62,6 +62,8 @@ def shares_memory(node: Node, source: Meta, result: Meta) -> bool:
     """Whether an op that may give a view did so in PyTorch."""
     if node.op in ("reshape", "reshape_as", "flatten", "ravel"):
         return _can_view(source, result)
+    if node.op == "dropout":  # which returns its operand if it has nothing to do
+        return not all(node.arguments[1:3])
     if node.op in ("contiguous", "to", "type_as"):
         flags = [x for x in node.arguments if isinstance(x, bool)]  # non_blocking, and copy
         is_copy = node.keywords.get("copy") or flags[1:] == [True]
@@ -74,6 +76,8 @@ def flat(values: list[Any]) -> list[Any]:
 
 
 def _targets(node: Node) -> list[Any]:
+    if "out" in node.keywords:
+        return [node.keywords["out"]]
     if is_in_place(node):
         return node.arguments[:1]
     if "batch_norm" in node.op or node.op == "instance_norm":

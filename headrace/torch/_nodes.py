@@ -27,6 +27,8 @@ from ._program import Body, Meta, Name, Node
 _signature = functools.cache(inspect.signature)
 # These change no value, but for `dtype`, which the description of the result repeats.
 _PLACEMENT = ("device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory")
+# These change how one tensor sees its memory, and no values.
+_VIEWING_IN_PLACE = ("as_strided_", "detach_", "squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_")
 _WITH_BODIES = tuple(
     f"higher_order.{op}" for op in ("cond", "wrap_with_autocast", "wrap_with_set_grad_enabled")
 )
@@ -100,6 +102,7 @@ class Translator:
         operands = [_cell(x, cells) for x in node.arguments]
         arguments = [cell.read() for cell in operands]
         keywords = {k: _value(x, cells) for k, x in node.keywords.items() if k not in _PLACEMENT}
+        out = _cell(node.keywords["out"], cells) if keywords.pop("out", None) is not None else None
         if any(x is REFUSED for x in flat([*arguments, *keywords.values()])):
             unsupported("")
         if node.op in _WITH_BODIES:
@@ -145,8 +148,11 @@ class Translator:
                 View(y, operands[0], _picking(results_for, n), VIEWS[node.op])
                 for n, y in enumerate(results)
             ]
+        if out:
+            out.write(results[0])
+            return [out]
         if is_in_place(node):
-            if node.op[:-1] in VIEWS:  # it changes this tensor's shape, and no other view's
+            if node.op in _VIEWING_IN_PLACE:
                 return [
                     View(results[0], operands[0], _picking(results_for, 0), VIEWS[node.op[:-1]])
                 ]

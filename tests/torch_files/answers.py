@@ -16,7 +16,7 @@ def objective(vectors, maths):
     """The module's own loss, or else a sum in which elements have different gradients."""
     if len(vectors) == 1 and vectors[0].shape[0] == 1:
         return vectors[0][0]
-    total = maths.sum if hasattr(maths, "sum") else maths.reduce_sum
+    total = getattr(maths, "reduce_sum", None) or maths.sum
     return sum(total(maths.sin(maths.tanh(y) + 1)) for y in vectors) / 10
 
 

@@ -184,6 +184,7 @@ def untracked():
             scale = y.abs().sum()
             y.mul_(3)
         y.detach()[:, 0] = 2
+        F.dropout(y, training=False).add_(1)
         return y / scale
 
     return of_weighted(forward, 3, 4)
@@ -247,6 +248,22 @@ def arrays():
 
 
 @case
+def helpers():
+    def forward(x):
+        return (
+            F.unfold(x, 2, 2, 1), F.adaptive_max_pool2d(x, 2), F.channel_shuffle(x, 2), torch.cdist(x, x + 1),
+            torch.linalg.norm(x, dim=1), *torch.meshgrid(x[0, 0, 0], x[0, 1, 1, :2], indexing="xy"),
+            torch.take_along_dim(x, x.argmax(2, True)[:1], 2), *x.tensor_split(3, 1), x[0, 0].diag(1),
+            x[0, 0, 0].diag(-1), torch.hstack([x, x]), torch.vstack([x, x]), F.pairwise_distance(x, x * x),
+            torch.logaddexp(x, x * 2), x.count_nonzero(1), F.hardshrink(x), F.softshrink(x), x[0, 0].trace(),
+            x.logit(0.1), *torch.where(x > 0), x.masked_scatter(x > 0, x.flip(1)),
+            torch.isin(x.long(), torch.tensor([1, 2])), torch.bucketize(x, torch.tensor([0.0, 1])),
+        )  # fmt: skip
+
+    return of_weighted(forward, 3, 4, 3, 3)
+
+
+@case
 def reductions():
     def forward(x):
         return (
@@ -284,6 +301,7 @@ def norms():
     layers = nn.ModuleList([
         nn.GroupNorm(2, 4), nn.InstanceNorm1d(4, affine=True, track_running_stats=True),
         nn.BatchNorm1d(4), nn.BatchNorm1d(4, track_running_stats=False), nn.BatchNorm1d(4).eval(),
+        nn.utils.parametrizations.spectral_norm(nn.Linear(5, 3)),
         nn.RMSNorm(5), nn.LayerNorm([4, 5]), nn.utils.parametrizations.weight_norm(nn.Linear(5, 2)),
     ])  # fmt: skip
 

@@ -24,8 +24,8 @@ from .answers import DECAY, EPSILON, RATE, STEPS, STORED, objective
 from .modules import CASES, Of, weight
 
 KEPT = "resnet bert llama mobilenet encoder recurrent in_place promotion activations arrays"
-KEPT += " reductions images norms losses branches tied untracked resnet-core in_place-core"
-STATIC = ("recurrent", "swin")  # PyTorch fixes their batch size
+KEPT += " reductions images norms losses branches tied untracked helpers resnet-core in_place-core"
+STATIC = ("recurrent", "swin", "helpers")  # PyTorch fixes their batch size
 NO_CORE = (
     "gpt2",
     "untracked",

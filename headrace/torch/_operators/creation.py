@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._importing.layouts import in_any_layout
+from ..._importing.refusals import unsupported
 from ..._importing.sizes import Size, larger, positions, rank, sizes, vector, wide
 from ..._src.graph import ops
 from ..._src.graph.tensor import Tensor
@@ -95,7 +96,7 @@ def dropped(x: Tensor, p: float, train: bool) -> Tensor:
     return in_any_layout(lambda x: _thinned(x, _uniform(sizes(x)) >= p, p), x)
 
 
-converts("dropout")(lambda call, x, p, train: dropped(x, p, train))
+converts("dropout", lambda base, take, value: value)(lambda call, x, p, train: dropped(x, p, train))
 
 
 @converts("native_dropout")
@@ -112,3 +113,10 @@ def _channel_dropout(call: Call, x: Tensor, p: float, train: bool) -> Tensor:
         return x
     kept = _uniform([*sizes(x)[:2], *[1] * (rank(x) - 2)]) >= p
     return in_any_layout(lambda x, kept: _thinned(x, kept, p), x, kept)
+
+
+@converts("alpha_dropout feature_alpha_dropout")
+def _alpha_dropout(call: Call, x: Tensor, p: float, train: bool) -> Tensor:
+    if train and p:
+        unsupported("train=True")
+    return x

@@ -13,7 +13,7 @@ from ..._importing.refusals import unsupported
 from ..._importing.sizes import Size, lowest, positions, rank, reshaped, sizes, spread, wide
 from ..._src.graph import ops
 from ..._src.graph.ops.constants import emit
-from ..._src.graph.ops.windows import FirstMax
+from ..._src.graph.ops.windows import FirstMax, Sliding, Windows
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from .common import Call, as_type, converts
@@ -236,3 +236,26 @@ def _pixel_unshuffle(call: Call, x: Tensor, factor: int) -> Tensor:
     y = reshaped(x, [math.prod(batch), channels, height, factor, width, factor])
     y = ops.transpose(y, [0, 1, 3, 5, 2, 4])
     return reshaped(y, [*batch, channels * factor * factor, height, width])
+
+
+@converts("channel_shuffle")
+def _channel_shuffle(call: Call, x: Tensor, groups: int) -> Tensor:
+    *rest, channels = sizes(last := channels_last(x))
+    y = ops.matrix_transpose(reshaped(last, [*rest, groups, channels // groups]))
+    return channels_first(reshaped(y, sizes(last)))
+
+
+@converts("im2col")
+def _patches(
+    call: Call, x: Tensor, kernel: Ints, dilation: Ints, padding: Ints, stride: Ints
+) -> Tensor:
+    def patches(x: Tensor) -> Tensor:
+        (rows, columns), (down, across) = kernel, padding
+        sliding = Sliding(
+            (stride[0], stride[1]), ((down, down), (across, across)), (dilation[0], dilation[1])
+        )
+        y = emit(Windows((rows, columns), sliding), channels_last(x), as_type(0, x.dtype))
+        batch, height, width, taps, channels = sizes(y)
+        return reshaped(ops.transpose(y, [0, 4, 3, 1, 2]), [batch, channels * taps, height * width])
+
+    return _batched(patches, x, 2)

@@ -7,11 +7,11 @@ from typing import Any
 
 from ..._importing.indices import coordinates, from_start
 from ..._importing.refusals import unsupported
-from ..._importing.sizes import Size, axis_of, positions, rank, reshaped, sizes, vector
+from ..._importing.sizes import Size, axis_of, larger, positions, rank, reshaped, sizes, vector
 from ..._src.graph import ops
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
-from .common import Call, as_type, converts
+from .common import Call, as_type, converts, promoted
 
 
 @converts("embedding")
@@ -149,3 +149,46 @@ def _scatter(
 @converts("scatter_add")
 def _scatter_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return _scatter(call, x, dim, index, source, reduce="add")
+
+
+@converts("take_along_dim")
+def _take_along(call: Call, x: Tensor, index: Tensor, dim: int | None = None) -> Tensor:
+    if dim is None:
+        return ops.gather(ops.reshape(x, [-1]), ops.reshape(index, [-1]))
+    pairs = enumerate(zip(sizes(x), sizes(index), strict=True))
+    shapes = [pair if n == axis_of(dim, x) else [larger(*pair)] * 2 for n, pair in pairs]
+    x, index = (
+        ops.broadcast_to(y, vector([pair[n] for pair in shapes])) for n, y in enumerate((x, index))
+    )
+    return _gather(call, x, dim, index)
+
+
+@converts("masked_scatter")
+def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    mask = ops.broadcast_to(mask, vector(sizes(x)))
+    counts = ops.reshape(as_type(mask, dtypes.int64), [-1])
+    values = ops.concat([ops.zeros([1], x.dtype), ops.reshape(source, [-1])], 0)
+    return ops.where_v2(mask, reshaped(ops.gather(values, ops.cumsum(counts)), sizes(x)), x)
+
+
+@converts("where.default nonzero_numpy")
+def _places(call: Call, x: Tensor) -> list[Tensor]:
+    return list(ops.unstack(_nonzero(call, x), rank(x), 1))
+
+
+@converts("bucketize")
+def _bucket(
+    call: Call, x: Any, bounds: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    x, bounds = (as_type(y, promoted(x, bounds)) for y in (x, bounds))
+    return ops.count_nonzero(~(x[..., None] < bounds if right else x[..., None] <= bounds), -1)
+
+
+@converts("isin")
+def _is_among(
+    call: Call, x: Any, among: Any, *, assume_unique: bool = False, invert: bool = False
+) -> Tensor:
+    x, among = (as_type(y, promoted(x, among)) for y in (x, among))
+    return ops.not_equal(
+        ops.reduce_any(ops.equal(x[..., None], ops.reshape(among, [-1])), -1), invert
+    )

@@ -10,7 +10,6 @@ from typing import Any
 
 from ... import bitwise, nn
 from ..._importing.layouts import in_any_layout
-from ..._importing.refusals import unsupported
 from ..._importing.sizes import rank, reshaped
 from ..._ops import public as more
 from ..._src.graph import ops
@@ -101,6 +100,11 @@ def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     return ops.where_v2(x * beta > threshold, x, nn.softplus(x * beta) / beta)
 
 
+def _logit(x: Tensor, eps: float | None = None) -> Tensor:
+    x = x if eps is None else ops.minimum(ops.maximum(x, eps), 1 - eps)
+    return ops.log(x / (1 - x))
+
+
 def _finite(x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
     if not x.dtype.is_floating:
         return x
@@ -168,6 +172,9 @@ _UNARY: dict[str, Function] = {
     "silu": lambda x: nn.swish(x),
     "mish": lambda x: x * ops.tanh(nn.softplus(x)),
     "softplus": _softplus,
+    "hardshrink": lambda x, lambd=0.5: ops.where_v2(abs(x) <= lambd, 0, x),
+    "softshrink": lambda x, lambd=0.5: ops.where_v2(abs(x) <= lambd, 0, x - ops.sign(x) * lambd),
+    "logit": _logit,
     "threshold": lambda x, limit, value: ops.where_v2(x <= limit, as_type(value, x.dtype), x),
 }
 _BINARY: dict[str, Function] = {
@@ -181,6 +188,9 @@ _BINARY: dict[str, Function] = {
     "fmod": _binary(more.truncatemod),
     "pow": _power,
     "atan2": _binary(ops.atan2),
+    "logaddexp": lambda a, b: ops.reduce_logsumexp(
+        ops.stack([a + ops.zeros_like(b), b + ops.zeros_like(a)]), 0
+    ),
     "xlogy": _binary(more.xlogy),
     "maximum max.other": _extreme(ops.maximum),
     "minimum min.other": _extreme(ops.minimum),
@@ -223,9 +233,7 @@ for _name, _pair in _BITS.items():
 
 
 @converts("where")
-def _where(call: Call, condition: Tensor, a: Any = None, b: Any = None) -> Tensor:
-    if a is None:
-        unsupported("only a condition")
+def _where(call: Call, condition: Tensor, a: Any, b: Any) -> Tensor:
     return in_any_layout(ops.where_v2, condition, as_type(a, call.dtype), as_type(b, call.dtype))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from ... import nn
 from ..._importing.indices import coordinates
+from ..._importing.refusals import unsupported
 from ..._importing.sizes import Size, axis_of, rank, sizes, wide
 from ..._ops.public import cumprod
 from ..._src.graph import ops
@@ -91,7 +92,7 @@ def _root(x: Tensor, order: float) -> Tensor:
 
 
 @converts("linalg_vector_norm norm")
-def vector_norm(
+def _vector_norm(
     call: Call, x: Tensor, order: Any = 2, dim: Any = None, keepdim: bool = False
 ) -> Tensor:
     x, axes, order = wide(as_type(x, call.dtype)), _axes(x, dim), 2 if order is None else order
@@ -104,10 +105,35 @@ def vector_norm(
     )
 
 
+@converts("linalg_norm")
+def _norm(
+    call: Call, x: Tensor, order: Any = None, dim: Any = None, keepdim: bool = False
+) -> Tensor:
+    if order not in (None, "fro") and len(_axes(x, dim)) > 1:
+        unsupported(f"the matrix norm {order}")
+    return _vector_norm(call, x, None if order == "fro" else order, dim, keepdim)
+
+
+@converts("pairwise_distance")
+def _distance(
+    call: Call, a: Tensor, b: Tensor, p: float = 2, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    return _vector_norm(call, a - b + eps, p, -1, keepdim)
+
+
+@converts("cdist _cdist_forward")
+def _distances(call: Call, a: Tensor, b: Tensor, p: float = 2, algorithm: Any = None) -> Tensor:
+    return _vector_norm(call, a[..., None, :] - b[..., None, :, :], p, -1)
+
+
+converts("count_nonzero")(lambda call, x, dim=None: ops.count_nonzero(x, _axes(x, dim)))
+converts("trace")(lambda call, x: ops.trace(as_type(x, call.dtype)))
+
+
 @converts("cosine_similarity")
 def _cosine(call: Call, a: Tensor, b: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     pair = a + ops.zeros_like(b), b + ops.zeros_like(a)
-    a, b = (wide(x) / ops.maximum(vector_norm(call, x, 2, dim, True), eps) for x in pair)
+    a, b = (wide(x) / ops.maximum(_vector_norm(call, x, 2, dim, True), eps) for x in pair)
     return ops.reduce_sum(a * b, dim)
 
 
@@ -156,7 +182,7 @@ def _top(
     return ops.gather_nd(x, coordinates(x, index, dim)), index
 
 
-@converts("matmul mm bmm mv dot")
+@converts("matmul mm bmm mv dot vdot")
 def _product(call: Call, a: Tensor, b: Tensor) -> Tensor:
     y = ops.matmul(a if rank(a) > 1 else a[None], b if rank(b) > 1 else b[:, None])
     gone = [axis for axis, x in ((-2, a), (-1, b)) if rank(x) == 1]

@@ -128,12 +128,12 @@ def _transpose(call: Call, x: Tensor, dim0: int, dim1: int) -> Tensor:
     return _permute(call, x, order)
 
 
-@converts("t numpy_T", _scattered_back)
+@converts("t numpy_T matrix_H", _scattered_back)
 def _reversed_axes(call: Call, x: Tensor) -> Tensor:
     return ops.transpose(x)
 
 
-@converts("mT", _scattered_back)
+@converts("mT mH", _scattered_back)
 def _matrix_transpose(call: Call, x: Tensor) -> Tensor:
     return ops.matrix_transpose(x)
 
@@ -247,6 +247,14 @@ def _chunk(call: Call, x: Tensor, chunks: int, dim: int = 0) -> list[Tensor]:
     return _split(call, x, (sizes(x)[dim] + chunks - 1) // chunks, dim)
 
 
+@converts("tensor_split.sections tensor_split.indices", _scattered_back)
+def _cut(call: Call, x: Tensor, where: Any, dim: int = 0) -> list[Tensor]:
+    if not isinstance(where, list):
+        size, count = sizes(x)[dim], call.outputs
+        where = [n * (size // count) - larger(-n, -(size % count)) for n in range(1, count)]
+    return [at(x, dim, slice(*pair)) for pair in itertools.pairwise([None, *where, None])]
+
+
 @converts("unbind", _scattered_back)
 def _unbind(call: Call, x: Tensor, dim: int = 0) -> list[Tensor]:
     return [at(x, dim, n) for n in range(call.outputs)]
@@ -264,6 +272,32 @@ def _concatenate(call: Call, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 @converts("stack")
 def _stack(call: Call, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return ops.stack([as_type(x, call.dtype) for x in tensors], dim)
+
+
+@converts("hstack")
+def _side_by_side(call: Call, tensors: Sequence[Tensor]) -> Tensor:
+    parts = [x if rank(x) else x[None] for x in tensors]
+    return _concatenate(call, parts, min(rank(parts[0]) - 1, 1))
+
+
+@converts("vstack")
+def _one_above_another(call: Call, tensors: Sequence[Tensor]) -> Tensor:
+    return _concatenate(call, [x[(None,) * (2 - rank(x))] for x in tensors])
+
+
+@converts("meshgrid")
+def _grid(call: Call, tensors: Sequence[Tensor], *, indexing: str = "ij") -> list[Tensor]:
+    return list(ops.meshgrid(*tensors, indexing=indexing))
+
+
+@converts("diag_embed")
+def _on_diagonal(call: Call, x: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    above, below = max(offset, 0), max(-offset, 0)
+    y = _pad(call, ops.matrix_diag(x), [above, below, below, above])
+    return _move(call, y, [-2, -1], [dim1, dim2])
+
+
+converts("diag")(lambda call, x, k=0: (_on_diagonal if rank(x) == 1 else _diagonal)(call, x, k))
 
 
 @converts("repeat tile")
