@@ -152,7 +152,10 @@ def _adaptive(is_max: bool, call: Call, x: Tensor, shape: Ints) -> Tensor:
             taps = ops.gather(y, ops.minimum(places, size - 1), axis=axis)
             inside = (places < stops)[(..., *[None] * (rank(y) - axis - 1))]
             if is_max:
-                y = emit(FirstMax((axis + 1,)), ops.where_v2(inside, taps, lowest(y)))
+                before, (count, *after) = sizes(taps)[: axis + 1], sizes(taps)[axis + 1 :]
+                rows = [math.prod(before), 1, 1, count, math.prod(after)]  # as windows lie
+                taps = reshaped(ops.where_v2(inside, taps, lowest(y)), rows)
+                y = reshaped(emit(FirstMax((3,)), taps), [*before, *after])
             else:
                 counts = spread(as_type((stops - starts)[:, 0], y.dtype), axis, y)
                 y = ops.reduce_sum(ops.where_v2(inside, taps, 0), axis + 1) / counts
