@@ -28,7 +28,16 @@ _signature = functools.cache(inspect.signature)
 # These change no value, but for `dtype`, which the description of the result repeats.
 _PLACEMENT = ("device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory")
 # These change how one tensor sees its memory, and no values.
-_VIEWING_IN_PLACE = ("as_strided_", "detach_", "squeeze_", "swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_")
+_VIEWING_IN_PLACE = (
+    "as_strided_",
+    "detach_",
+    "squeeze_",
+    "swapaxes_",
+    "swapdims_",
+    "t_",
+    "transpose_",
+    "unsqueeze_",
+)
 _WITH_BODIES = tuple(
     f"higher_order.{op}" for op in ("cond", "wrap_with_autocast", "wrap_with_set_grad_enabled")
 )

@@ -137,8 +137,8 @@ def _cosine(call: Call, a: Tensor, b: Tensor, dim: int = 1, eps: float = 1e-8) -
     return ops.reduce_sum(a * b, dim)
 
 
-converts("cumsum")(lambda call, x, dim: ops.cumsum(as_type(x, call.dtype), dim))
-converts("cumprod")(lambda call, x, dim: cumprod(as_type(x, call.dtype), dim))
+converts("cumsum")(lambda call, x, dim: ops.cumsum(as_type(x, call.dtype), axis_of(dim, x)))
+converts("cumprod")(lambda call, x, dim: cumprod(as_type(x, call.dtype), axis_of(dim, x)))
 
 
 @converts("diff")
