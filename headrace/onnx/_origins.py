@@ -20,7 +20,8 @@ _ROLES = {
 
 
 def _note(item: onnx.GraphProto | onnx.NodeProto, key: str) -> str:
-    return next((x.value for x in item.metadata_props if x.key == key), "")
+    """protobuf gives bytes for damaged text, so names and notes go through `str`."""
+    return next((str(x.value) for x in item.metadata_props if x.key == key), "")
 
 
 def _parameters(graph: onnx.GraphProto) -> list[str]:
@@ -32,7 +33,7 @@ def _module_of(node: onnx.NodeProto) -> str:
     if scopes := re.findall(r"'([^']*)'", _note(node, "pkg.torch.onnx.name_scopes")):
         return str(scopes[-2]) if scopes[1:] else ""
     # The older exporter has "/body/body.0/MatMul" for the module "body.0".
-    parts = node.name.split("/")[1:-1] if node.name.startswith("/") else []
+    parts = str(node.name).split("/")[1:-1] if str(node.name).startswith("/") else []
     following = [*parts[1:], ""]
     return ".".join(a for a, b in zip(parts, following, strict=False) if not b.startswith(f"{a}."))
 
@@ -40,7 +41,7 @@ def _module_of(node: onnx.NodeProto) -> str:
 def module_names(graph: onnx.GraphProto) -> dict[str, str]:
     """For weights that an exporter named by a number, a name from the module that uses them."""
     taken, names = {x.name for x in graph.initializer}, dict[str, str]()
-    anonymous = {name for name in taken if _ANONYMOUS.fullmatch(name)}
+    anonymous = {name for name in taken if _ANONYMOUS.fullmatch(str(name))}
     lost: dict[tuple[str, bool], list[str]] = {}
     for name in reversed(_parameters(graph)):
         if name not in taken:
@@ -116,7 +117,7 @@ def doubts(
     if not (parameters or copies) and (shared := [x for x in uses if x in trained and uses[x] > 1]):
         found.append(f"weights that several ops use may have been merged as equal: {_some(shared)}")
     convolutions = [x for x in graph.node if x.op_type in ("Conv", "ConvTranspose")]
-    if folded := [x.name for x in convolutions if _ANONYMOUS.fullmatch(x.input[1])]:
+    if folded := [x.name for x in convolutions if _ANONYMOUS.fullmatch(str(x.input[1]))]:
         found.append(f"batch normalisation may have been folded into {_some(folded)}")
     if fixed := [x.name for x in graph.node if x.op_type == "BatchNormalization"]:
         found.append(f"the running statistics of {_some(fixed)} are constants")

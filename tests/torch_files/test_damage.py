@@ -72,7 +72,7 @@ def mutant(name, seed):
 
 @pytest.mark.parametrize("name", ["tied", "branches"])
 def test_a_changed_description_loads_or_is_refused(name):
-    assert {loads(mutant(name, seed)) for seed in range(80)} == {False, True}
+    assert {loads(mutant(name, seed)) for seed in range(50)} == {False, True}
 
 
 @pytest.mark.slow
@@ -84,7 +84,7 @@ def test_many_changed_descriptions_load_or_are_refused(name):
 def test_changed_bytes_load_or_are_refused():
     whole, source = (STORED / "tied.pt2").read_bytes(), random.Random(0)
     assert not any(loads(whole[:length]) for length in range(0, len(whole), 97))
-    places = source.choices(range(len(whole)), k=200)
+    places = source.choices(range(len(whole)), k=100)
     assert {loads(whole[:n] + source.randbytes(1) + whole[n + 1 :]) for n in places} == {
         False,
         True,

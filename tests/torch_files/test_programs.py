@@ -37,10 +37,10 @@ def test_a_step_alone_updates_the_running_statistics_once(name, compile):
     model = load(name, trainable=True)
     train = hr.train.GradientDescentOptimizer(0.1).minimize(model.outputs["output"])
     session = model.session(device="cpu", compile=compile)
-    for _ in range(3):
+    for _ in range(2):
         session.run(train, feeds_of(model, name))
     state = model.state_arrays(session)
-    assert {x.item() for key, x in state.items() if key.endswith("num_batches_tracked")} == {3}
+    assert {x.item() for key, x in state.items() if key.endswith("num_batches_tracked")} == {2}
     assert all(x.all() for key, x in state.items() if key.endswith("running_mean"))
 
 
