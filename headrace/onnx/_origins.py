@@ -113,6 +113,9 @@ def doubts(
             f"{len(lost)} of the module's {len(parameters)} parameters are not in the file, so were "
             f"tied, merged with equal ones or folded into others: {_some(lost)}"
         )
+    extra = [x for x in map(str, trained) if _ANONYMOUS.fullmatch(x) and x not in names]
+    if parameters and extra:
+        found.append(f"these will be trained, but may be constants of the module: {_some(extra)}")
     uses = Counter(x for node in graph.node if node.op_type != "Shape" for x in set(node.input))
     if not (parameters or copies) and (shared := [x for x in uses if x in trained and uses[x] > 1]):
         found.append(f"weights that several ops use may have been merged as equal: {_some(shared)}")
