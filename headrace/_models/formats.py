@@ -32,6 +32,8 @@ def format_of(path: Path) -> str:
         return "headrace graph"
     if is_lite(head) or suffix == ".tflite":
         return "LiteRT"
+    if head.startswith(b"PK\x03\x04") or suffix == ".pt2":  # no other format is a zip file
+        return "PyTorch"
     if head.startswith(b"\x08") or suffix == ".onnx":  # ONNX starts with its version
         return "ONNX"
     if suffix == ".meta":
@@ -54,6 +56,10 @@ def load_any(path: Path, name: str | None, trainable: Trainable) -> Model:
             from .._tflite.importer import load_lite
 
             return load_lite(path.read_bytes(), str(path), name, trainable)
+        case "PyTorch":
+            from .. import torch
+
+            return torch.load(path, trainable, name=name)
         case kind:
             from .._tensorflow.models import load_model
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ import numpy as np
 from .._src.graph.variables import Variable
 from .._src.shape.errors import InvalidArgumentError
 from .._src.shape.spec import Array
+
+# A note on a variable that earlier releases named otherwise: that part of its name, and what it was.
+FORMER_NAME = "_former_name"
 
 
 class Part(NamedTuple):
@@ -32,6 +36,18 @@ class Part(NamedTuple):
 
 
 Parts = dict[str, list[Part]]
+
+
+def as_stored(parts: Parts, stored: Container[str]) -> Parts:
+    """With former names, for a renamed variable and its slots, if a checkpoint has only those."""
+    notes = [x.variable.op._extra_attrs.get(FORMER_NAME) for found in parts.values() for x in found]
+    renames = list(filter(None, notes))
+
+    def known(name: str) -> str:
+        names = itertools.chain([name], (name.replace(*pair) for pair in renames))
+        return next((x for x in names if x in stored), name)
+
+    return {known(name): found for name, found in parts.items()}
 
 
 def joined(parts: Parts, values: Mapping[Variable, Array]) -> dict[str, Array]:

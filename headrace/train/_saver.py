@@ -16,7 +16,7 @@ from typing import Any
 from .._io import checkpoint_folders as folders
 from .._io.checkpoint import PathLike, file_of, write_arrays
 from .._models.meta_graphs import MetaGraphWriter
-from .._models.stored_names import Part, Parts, joined
+from .._models.stored_names import Part, Parts, as_stored, joined
 from .._src.engine.session.session import Session
 from .._src.engine.session.snapshot import read_state
 from .._src.engine.session.snapshot import write_state as write_session
@@ -205,15 +205,16 @@ class Saver:
                 "cannot restore from None, which is what a folder with no checkpoint gives"
             )
         checkpoint = folders.open_checkpoint(save_path)
-        if missing := [name for name in self._parts if name not in checkpoint.shapes]:
-            unused = [name for name in checkpoint.shapes if name not in self._parts]
+        named = as_stored(self._parts, checkpoint.shapes)
+        if missing := [name for name in named if name not in checkpoint.shapes]:
+            unused = [name for name in checkpoint.shapes if name not in named]
             near = difflib.get_close_matches(missing[0], unused, 1)
             hint = f"; it does have '{near[0]}'" if near else ""
             raise NotFoundError(
                 None, None, f"{checkpoint.path} lacks {', '.join(map(repr, missing))}{hint}"
             )
         values, problems = [], []
-        for name, parts in self._parts.items():
+        for name, parts in named.items():
             whole = checkpoint.read(name)
             for part in parts:
                 value, variable = part.of(whole), part.variable
