@@ -1,5 +1,6 @@
 """What PyTorch's two ONNX exporters make of equal layers and of a batch norm."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -38,3 +39,21 @@ def test_matrices_are_named_after_their_module_and_picked_by_either_name(exporte
     assert trained({x.name: x.name == old for x in model.graph.initializer}.__getitem__) == {
         "head.weight"
     }
+
+
+def test_a_checkpoint_under_the_exporters_names_is_restored(tmp_path, monkeypatch):
+    def trainer():
+        model = hr.onnx.load(STORED / "older.onnx", True)
+        hr.train.AdamOptimizer().minimize(hr.add_n(list(map(hr.reduce_sum, model.variables))))
+        return hr.Session(), hr.train.Saver(), hr.global_variables()
+
+    with hr.Graph().as_default(), monkeypatch.context() as patch:
+        patch.setattr("headrace.onnx._origins.module_names", lambda graph: {})
+        session, saver, variables = trainer()
+        for number, x in enumerate(variables):
+            x.load(np.full(x.shape, number), session)
+        assert any("MatMul" in x.name for x in variables)
+        prefix = saver.save(session, tmp_path / "model")
+    session, saver, variables = trainer()
+    saver.restore(session, prefix)
+    assert [x.flat[0] for x in session.run(variables)] == list(range(len(variables)))
