@@ -140,6 +140,8 @@ class _Flow(NamedTuple):
 
 
 def _is_pointwise(op: Operation) -> bool:
+    if op._gradient_rule:
+        return False
     return op.primitive.is_elementwise or isinstance(
         op.primitive, Identity | EnsureShape | Accumulate
     )
@@ -167,6 +169,10 @@ def _input_gradients(
     op: Operation, dys: Gradients, wanted: Sequence[bool]
 ) -> Iterator[tuple[int, Tensor]]:
     """The position and the gradient of each wanted input that has one."""
+    if op._gradient_rule:
+        given = enumerate(op._gradient_rule(op, dys))
+        yield from ((n, dx) for n, dx in given if wanted[n] and dx is not None)
+        return
     requests = [wanted]
     if op.primitive.is_elementwise:
         # One input at a time, so that each gradient is next to the sum that undoes its broadcast.

@@ -75,6 +75,7 @@ class _Scopes(threading.local):
         self.devices = [""]
         self.controls: list[list[_ControlScope]] = [[]]
         self.variables: list[Any] = []
+        self.gradient_rules: list[Any] = []  # each gives a new op its own rule, or None
 
 
 class Graph(EdgeStore):
@@ -156,6 +157,8 @@ class Graph(EdgeStore):
             if name in self._store:
                 name = self._names.propose(name)
             op = Operation(self, name, primitive, inputs, user_site())
+            if rules := self.outermost._scopes.gradient_rules:
+                op._gradient_rule = rules[-1](op)
             specs = op.infer([tensor.spec for tensor in inputs])
             self._store.add_node(self._names.take(name), op=op, claims=())
             op._node = self._store.nodes[name]

@@ -38,6 +38,8 @@ class NodeDef(NamedTuple):
 class Operation:
     """A node of a graph. Its edges live in the graph's DiGraph; the lists here index them."""
 
+    _gradient_rule: Any = None  # a function of the op and its gradients, in the primitive's place
+
     def __init__(
         self, graph: Graph, name: str, primitive: Primitive, inputs: Sequence[Tensor], site: Site
     ) -> None:

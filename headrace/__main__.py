@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import runpy
 import sys
 from collections.abc import Sequence
@@ -21,10 +22,24 @@ def _run(options: argparse.Namespace) -> None:
 
     if not os.path.isfile(options.script):
         raise SystemExit(f"headrace run: there is no script {options.script}")
-    install()
+    install(options.tf_version)
     sys.argv = [options.script, *options.arguments]
     sys.path[0] = os.path.dirname(os.path.realpath(options.script))
     runpy.run_path(options.script, run_name="__main__")
+
+
+def _check(options: argparse.Namespace) -> None:
+    from .compat.v1._check import check
+
+    if not check(options.path):
+        sys.stdout.flush()
+        raise SystemExit(1)
+
+
+def _version(text: str) -> str:
+    if not re.fullmatch(r"\d+\.\d+(\.\d+\S*)?", text):
+        raise argparse.ArgumentTypeError(f"expected a version such as 2.7.0, not {text!r}")
+    return text
 
 
 def _positive(text: str) -> int:
@@ -66,8 +81,11 @@ def _parser() -> argparse.ArgumentParser:
     running.add_argument("--device", help="auto, cpu, cuda or cuda:N")
 
     run = command("run", _run, "run a TensorFlow 1 script, unedited")
+    run.add_argument("--tf-version", type=_version, help="what tf.__version__ says (1.15.5)")
     run.add_argument("script", help="a Python file, in which `tensorflow` is headrace.compat.v1")
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
+    scan = command("check", _check, "list what TensorFlow code uses that headrace lacks")
+    scan.add_argument("path", metavar="PATH", help="a script, a notebook or a folder; none is run")
     check = command(
         "doctor", doctor, "check the devices, compilers and libraries, and say what to install"
     )

@@ -11,6 +11,7 @@ from . import (
     _contrib_layers,
     _contrib_training,
     _data,
+    _extensions,
     _flags,
     _hooks,
     _legacy,
@@ -266,3 +267,4 @@ python = _namespace(
     training=_namespace("python.training", optimizer=train),
     util=_namespace("python.util", nest=nest),
 )
+_extensions.install(_this)
