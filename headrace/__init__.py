@@ -106,7 +106,8 @@ from .summary import Summary
 if _typing.TYPE_CHECKING:
     from ._ops.public import *
 
-_LAZY_MODULES = ("data", "onnx")  # most scripts use none of them, and some need an extra
+# Most scripts use none of them, and some need an extra.
+_LAZY_MODULES = ("data", "image", "io", "lookup", "onnx", "strings")
 
 divide = truediv
 mod = floormod

@@ -12,6 +12,7 @@ from . import (
     _contrib_training,
     _data,
     _extensions,
+    _files_and_text,
     _flags,
     _hooks,
     _legacy,
@@ -32,6 +33,7 @@ from ._namespaces import refuse as _refuse
 
 _this = _sys.modules[__name__]
 globals().update(_public_names(_hr), **_ops.TOP)
+globals().update(_files_and_text.TOP_LEVEL)
 
 
 def __getattr__(name: str) -> _Any:
@@ -43,7 +45,7 @@ def _pick(names: str, **more: _Any) -> dict[str, _Any]:
 
 
 __version__ = VERSION = "1.15.5"  # scripts compare it
-compat = _namespace("compat", v1=_this)
+compat = _namespace("compat", v1=_this, **_files_and_text.CONVERSIONS)
 
 disable_v2_behavior = disable_v2_tensorshape = _legacy.disable_v2_behavior
 disable_eager_execution = _legacy.disable_eager_execution
@@ -62,7 +64,7 @@ tensor_scatter_update, tensor_scatter_add = _hr.tensor_scatter_nd_update, _hr.te
 initialize_all_variables = _hr.global_variables_initializer
 initialize_local_variables = _hr.local_variables_initializer
 initialize_variables, all_variables = _hr.variables_initializer, _hr.global_variables
-tables_initializer, sparse_reduce_sum = _hr.no_op, _hr.sparse.reduce_sum
+sparse_reduce_sum = _hr.sparse.reduce_sum
 uniform_unit_scaling_initializer = _legacy.uniform_unit_scaling_initializer
 Print, OpError = _legacy.Print, _hr.errors.OpError
 get_logger = _legacy.get_logger
@@ -163,7 +165,6 @@ dtypes = _namespace(
 )
 debugging = _namespace("debugging", **_ops.DEBUGGING)
 nest = _namespace("nest", flatten=_legacy.flatten, map_structure=_legacy.map_structure)
-image = _namespace("image", resize_nearest_neighbor=_legacy.resize_nearest_neighbor)
 data = _namespace(
     "data",
     _hr.data,
@@ -175,7 +176,7 @@ globals().update(_public_names(_queues), **_public_names(_readers))
 TensorSpec, SparseTensorSpec = data.TensorSpec, data.SparseTensorSpec
 metrics = _namespace("metrics", _metrics, _metrics_binary, _metrics_ranking)
 test = _namespace("test", is_gpu_available=_legacy.is_gpu_available)
-gfile = _namespace("gfile", **_legacy.FILES)
+gfile = _files_and_text.TOP_LEVEL["gfile"]
 logging = _namespace("logging", **_legacy.logging_members())
 flags = _namespace(
     "flags",
@@ -183,7 +184,7 @@ flags = _namespace(
     FLAGS=_flags.Flags(),
     **{
         f"DEFINE_{kind}": _flags.flag_definer(kind)
-        for kind in ("bool", "boolean", "float", "integer", "string")
+        for kind in ("bool", "boolean", "enum", "float", "integer", "list", "string")
     },
 )
 app = _namespace("app", flags=flags, run=_flags.run_app)
@@ -201,6 +202,7 @@ contrib = _namespace(
     "contrib",
     data=_namespace("contrib.data", data, **_data.EXPERIMENTAL),
     layers=_layers,
+    lookup=_files_and_text.CONTRIB_LOOKUP,
     slim=_namespace("contrib.slim", _layers, **_scoping),
     framework=_namespace(
         "contrib.framework",
@@ -259,6 +261,7 @@ python = _namespace(
             ),
             _this,
         ),
+        lookup_ops=_files_and_text.LOOKUP_OPS,
         nn_ops=nn,
         rnn=nn,
         rnn_cell=nn.rnn_cell,
