@@ -13,7 +13,8 @@ COMPILED = [
     pytest.param("cpu", "always", marks=slow),
     pytest.param("cuda", "always", marks=[slow, pytest.mark.gpu]),
 ]
-CASES = [(script, case) for script in oracle.TABLES for case in oracle.stored(script)]
+TABLES = oracle.TABLES + oracle.CONTRIB
+CASES = [(script, case) for script in TABLES for case in oracle.stored(script)]
 stored = functools.cache(oracle.stored)
 
 
@@ -57,7 +58,7 @@ def test_a_case_gives_what_tensorflow_gives(report, script, case, device, mode):
     check(script, table if "error" in table else table[case], stored(script)[case])
 
 
-@pytest.mark.parametrize("script", oracle.TABLES)
+@pytest.mark.parametrize("script", TABLES)
 def test_every_case_has_a_stored_value(report, script):
     assert list(report(script, "cpu", "never")) == list(stored(script))
 

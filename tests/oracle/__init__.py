@@ -12,6 +12,7 @@ SCRIPTS = Path(__file__).parent / "scripts"
 VALUES = Path(__file__).parent / "values"
 TRAINING = sorted(path.stem for path in SCRIPTS.glob("train_*.py"))
 TABLES = sorted(path.stem for path in SCRIPTS.glob("api_*.py"))
+CONTRIB = sorted(path.stem for path in SCRIPTS.glob("contrib_*.py"))  # tables for TensorFlow 1.15
 
 
 def parse(output):

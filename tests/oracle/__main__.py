@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from tests.oracle import SCRIPTS, TABLES, TRAINING, differences, parse, store, stored
+from tests.oracle import CONTRIB, SCRIPTS, TABLES, TRAINING, differences, parse, store, stored
 
 HEADRACE = [sys.executable, "-m", "headrace", "run"]
 
@@ -52,9 +52,10 @@ def main():
     parser.add_argument("tensorflow_python", help="a Python with tensorflow and tf-keras")
     parser.add_argument("--only", default="", help="just the scripts whose names contain this")
     parser.add_argument("--write", action="store_true", help="store TensorFlow's values")
+    parser.add_argument("--contrib", action="store_true", help="the scripts for TensorFlow 1.15")
     options = parser.parse_args()
     tensorflow = [options.tensorflow_python]
-    scripts = [s for s in TRAINING + TABLES if options.only in s]
+    scripts = [s for s in (CONTRIB if options.contrib else TRAINING + TABLES) if options.only in s]
     if not scripts:
         parser.error(f"no script's name contains {options.only!r}")
 

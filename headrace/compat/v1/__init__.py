@@ -8,7 +8,6 @@ import headrace as _hr
 from ..._src.graph import initializers as _initializers
 from ..._src.graph.ops import arithmetic as _arithmetic
 from . import (
-    _contrib_layers,
     _contrib_training,
     _data,
     _extensions,
@@ -84,7 +83,7 @@ manip = _namespace(
 nn = _namespace(
     "nn",
     _hr.nn,
-    rnn_cell=_namespace("nn.rnn_cell", _hr.nn.rnn_cell),
+    rnn_cell=_namespace("nn.rnn_cell"),
     fused_batch_norm=_legacy.fused_batch_norm,
     max_pool2d=_hr.nn.max_pool,
     avg_pool2d=_hr.nn.avg_pool,
@@ -189,41 +188,13 @@ flags = _namespace(
 )
 app = _namespace("app", flags=flags, run=_flags.run_app)
 
-_layers = _namespace(
-    "contrib.layers",
-    _contrib_layers,
-    xavier_initializer_conv2d=_contrib_layers.xavier_initializer,
-    convolution2d=_contrib_layers.conv2d,
-    convolution2d_transpose=_contrib_layers.conv2d_transpose,
-)
-_scoping = {"arg_scope": _contrib_layers.arg_scope, "add_arg_scope": _contrib_layers.add_arg_scope}
 _reader = _namespace("examples.tutorials.mnist.input_data", read_data_sets=_mnist.read_data_sets)
 contrib = _namespace(
     "contrib",
     data=_namespace("contrib.data", data, **_data.EXPERIMENTAL),
-    layers=_layers,
     lookup=_files_and_text.CONTRIB_LOOKUP,
-    slim=_namespace("contrib.slim", _layers, **_scoping),
-    framework=_namespace(
-        "contrib.framework",
-        nest=nest,
-        get_or_create_global_step=_hr.train.get_or_create_global_step,
-        get_global_step=_hr.train.get_global_step,
-        **_scoping,
-    ),
-    rnn=_namespace(
-        "contrib.rnn",
-        _hr.nn.rnn_cell,
-        static_rnn=_hr.nn.static_rnn,
-        static_bidirectional_rnn=_hr.nn.static_bidirectional_rnn,
-    ),
+    framework=_namespace("contrib.framework", nest=nest),
     distributions=_namespace("contrib.distributions", _hr.distributions),
-    seq2seq=_namespace("contrib.seq2seq", sequence_loss=_contrib_training.sequence_loss),
-    legacy_seq2seq=_namespace(
-        "contrib.legacy_seq2seq",
-        rnn_decoder=_contrib_training.rnn_decoder,
-        sequence_loss_by_example=_contrib_training.sequence_loss_by_example,
-    ),
     training=_namespace("contrib.training", HParams=_contrib_training.HParams),
     opt=_namespace(
         "contrib.opt",

@@ -149,7 +149,10 @@ def _sources(file: Path) -> Iterator[tuple[str, str]]:
         for number, cell in enumerate(json.loads(data)["cells"], 1):
             text = "".join(cell["source"])
             if cell["cell_type"] == "code" and not re.match(r"%%(?!time|capture)", text):
-                yield f"{file}:cell {number}", re.sub(r"(?m)^([ \t]*)(%%?[a-z]|![^=]).*", r"\1pass", text)
+                yield (
+                    f"{file}:cell {number}",
+                    re.sub(r"(?m)^([ \t]*)(%%?[a-z]|![^=]).*", r"\1pass", text),
+                )
     elif data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise ValueError("it is in UTF-16, which Python does not read")
     else:
@@ -189,7 +192,9 @@ def _files(root: Path) -> Iterator[Path]:
         inner[:] = sorted(
             name
             for name in inner
-            if name[0] != "." and name != "site-packages" and not Path(folder, name, "pyvenv.cfg").exists()
+            if name[0] != "."
+            and name != "site-packages"
+            and not Path(folder, name, "pyvenv.cfg").exists()
         )
         yield from (Path(folder, name) for name in sorted(names) if name.endswith(_SUFFIXES))
 

@@ -1,4 +1,4 @@
-"""The parts of `contrib` for training: hyperparameters, sequence losses and SciPy's optimizers."""
+"""The parts of `contrib` for training: hyperparameters and SciPy's optimizers."""
 
 from __future__ import annotations
 
@@ -95,69 +95,6 @@ class HParams:
 
     def to_json(self, **options: Any) -> str:
         return json.dumps(vars(self), **options)
-
-
-def _weighted_losses(
-    logits: Any, targets: Any, weights: Any, function: Callable[..., Any] | None
-) -> hr.Tensor:
-    function = function or hr.nn.sparse_softmax_cross_entropy_with_logits
-    return hr.multiply(function(labels=hr.reshape(targets, [-1]), logits=logits), weights)
-
-
-def sequence_loss(
-    logits: Any,
-    targets: Any,
-    weights: Any,
-    average_across_timesteps: bool = True,
-    average_across_batch: bool = True,
-    softmax_loss_function: Callable[..., Any] | None = None,
-    name: str | None = None,
-) -> hr.Tensor:
-    """The weighted cross-entropy of [batch, time, classes] logits."""
-    rows = hr.reshape(logits, [-1, hr.shape(logits)[2]])
-    losses = _weighted_losses(rows, targets, hr.reshape(weights, [-1]), softmax_loss_function)
-    losses = hr.reshape(losses, hr.shape(logits)[:2])
-    axes = ([0] if average_across_batch else []) + ([1] if average_across_timesteps else [])
-    total = hr.reduce_sum(losses, axes) / (hr.reduce_sum(weights, axes) + 1e-12) if axes else losses
-    return hr.identity(total, name or "sequence_loss")
-
-
-def sequence_loss_by_example(
-    logits: Sequence[Any],
-    targets: Sequence[Any],
-    weights: Sequence[Any],
-    average_across_timesteps: bool = True,
-    softmax_loss_function: Callable[..., Any] | None = None,
-    name: str | None = None,
-) -> hr.Tensor:
-    """Each sequence's weighted cross-entropy, from lists with an entry for each time step."""
-    steps = zip(logits, targets, weights, strict=True)
-    total = hr.add_n([_weighted_losses(*step, softmax_loss_function) for step in steps])
-    return hr.identity(
-        total / (hr.add_n(list(weights)) + 1e-12) if average_across_timesteps else total,
-        name or "sequence_loss_by_example",
-    )
-
-
-def rnn_decoder(
-    decoder_inputs: Sequence[Any],
-    initial_state: Any,
-    cell: Any,
-    loop_function: Callable[[hr.Tensor, int], hr.Tensor] | None = None,
-    scope: Any = None,
-) -> tuple[list[hr.Tensor], Any]:
-    """Unroll `cell`. A `loop_function` makes each input but the first from the last output."""
-    outputs: list[hr.Tensor] = []
-    state = initial_state
-    with hr.variable_scope(scope or "rnn_decoder") as inside:
-        for step, x in enumerate(decoder_inputs):
-            if step:
-                inside.reuse_variables()
-                with hr.variable_scope("loop_function"):
-                    x = loop_function(outputs[-1], step) if loop_function else x
-            y, state = cell(x, state)
-            outputs.append(y)
-    return outputs, state
 
 
 class ScipyOptimizerInterface:

@@ -13,15 +13,17 @@ from . import _overrides, _placement
 from ._legacy import changes_nothing
 from ._namespaces import ROOT, Namespace, extend, namespace, public_names
 
-_LAYERS = "_contrib.layers _contrib.norms _contrib.optimizing"
-_CELLS = "_contrib.cells _contrib.wrappers"
-_SEQ2SEQ = "_contrib.decoding _contrib.attention _contrib.beam_search"
+_LAYERS = "_contrib.layers _contrib.norms _contrib.optimizing _contrib.shaping _contrib.weights"
+_SEQ2SEQ = "_contrib.attention _contrib.beam_search _contrib.decoding _contrib.helpers"
 
-# Each namespace gets the names of these: a file if it starts with "_", and else another namespace.
-# "." is `tf` itself.
+# Each namespace gets the names of these: a file if it starts with "_" or "..", and else another
+# namespace. "." is `tf` itself.
 _SOURCES = {
     "contrib.layers": _LAYERS,
-    "contrib.framework": "_contrib.variables",
+    "contrib.framework": "_contrib.scopes _contrib.variables",
+    "contrib.learn.preprocessing": "_contrib.vocabulary",
+    "nest": "_nest",
+    "nn.rnn_cell": "...nn.rnn_cell _contrib.core_wrappers",
     "contrib.slim": "contrib.layers contrib.framework",
     "contrib.slim.learning": "_contrib.learning",
     "contrib.slim.losses": "_contrib.losses",
@@ -31,8 +33,8 @@ _SOURCES = {
     "contrib.layers.utils": "_contrib.utils",
     "contrib.losses": "_contrib.losses",
     "contrib.metrics": "_contrib.metrics",
-    "contrib.training": "_contrib.learning",
-    "contrib.rnn": _CELLS,
+    "contrib.training": "_contrib.training",
+    "contrib.rnn": "nn.rnn_cell _contrib.cells _contrib.wrappers",
     "contrib.crf": "_contrib.crf",
     "contrib.seq2seq": _SEQ2SEQ,
     "contrib.legacy_seq2seq": "_contrib.legacy_seq2seq",
@@ -43,13 +45,13 @@ _SOURCES = {
     "keras.regularizers": "_keras.regularizers",
     "python.training.moving_averages": "_contrib.averages train",
     "python.layers.utils": "_contrib.utils",
-    "python.ops.rnn_cell_impl": "nn.rnn_cell contrib.rnn",
+    "python.ops.rnn_cell_impl": "contrib.rnn",
 }
 # The modules under each path, which all show the names of one source.
 _LONG_PATHS = [
     ("contrib.layers.python.layers", "contrib.layers", "layers initializers regularizers normalization optimizers encoders"),
     ("contrib.layers.python.layers", "contrib.layers.utils", "utils"),
-    ("contrib.framework.python.ops", "contrib.framework", "variables"),
+    ("contrib.framework.python.ops", "contrib.framework", "ops variables"),
     ("contrib.slim.python.slim", "contrib.slim.learning", "learning"),
     ("contrib.slim.python.slim", "contrib.slim.model_analyzer", "model_analyzer"),
     ("contrib.rnn.python.ops", "contrib.rnn", "core_rnn_cell rnn_cell rnn lstm_ops gru_ops"),
@@ -93,8 +95,9 @@ def _at(tf: ModuleType, path: str) -> Any:
 def _names(tf: ModuleType, sources: str) -> dict[str, Any]:
     names: dict[str, Any] = {}
     for source in sources.split():
-        if source[0] == "_":
-            names |= public_names(importlib.import_module(f"{ROOT}.{source}"))
+        if source.startswith(("_", "..")):
+            relative = source if source[0] == "." else f".{source}"
+            names |= public_names(importlib.import_module(relative, ROOT))
         else:
             names |= public_names(tf if source == "." else _at(tf, source))
     return names
@@ -115,6 +118,13 @@ def install(tf: Any) -> None:
     for path in ("config", "config.experimental"):
         _at(tf, path).list_physical_devices = _placement.list_physical_devices
     tf.config.experimental.set_memory_growth = changes_nothing
+    # Scripts that use no Estimator still name their modes after these.
+    _at(tf, "estimator").ModeKeys = namespace(
+        "estimator.ModeKeys", TRAIN="train", EVAL="eval", PREDICT="infer"
+    )
+    _at(tf, "contrib.learn").ModeKeys = namespace(
+        "contrib.learn.ModeKeys", TRAIN="train", EVAL="eval", INFER="infer"
+    )
     _at(tf, "python.client.timeline").Timeline = _placement.Timeline
     gen_nn_ops = _at(tf, "python.ops.gen_nn_ops")
     gen_nn_ops.relu_grad = gen_nn_ops._relu_grad = _overrides.relu_grad
@@ -146,4 +156,8 @@ def install(tf: Any) -> None:
         sources |= {f"{parent}.{name}": source for name in names.split()}
     for path, source in sources.items():
         extend(_at(tf, path), functools.partial(_names, tf, source))
-    extend(tf.nn.rnn_cell, lambda: {"DeviceWrapper": tf.contrib.rnn.DeviceWrapper})
+    for path in ("contrib.rnn.python.ops.core_rnn_cell", "python.ops.rnn_cell_impl"):
+        extend(
+            _at(tf, path),
+            lambda: {"_linear": importlib.import_module("._contrib.cells", ROOT).linear},
+        )

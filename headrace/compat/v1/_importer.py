@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
-import os
 import importlib.abc
 import importlib.machinery
+import linecache
+import os
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -50,7 +50,8 @@ def guarded_lines(tree: ast.AST, error: str) -> set[int]:
         for node in ast.walk(tree)
         if isinstance(node, ast.Try)
         and any(
-            handler.type is None or catching & {getattr(x, "id", "") for x in ast.walk(handler.type)}
+            handler.type is None
+            or catching & {getattr(x, "id", "") for x in ast.walk(handler.type)}
             for handler in node.handlers
         )
         for statement in node.body

@@ -55,7 +55,9 @@ def public_names(module: ModuleType) -> dict[str, Any]:
 def known_paths() -> list[str]:
     """Every name, as it is written after `tf.`."""
     modules = [
-        (name, module) for name, module in list(sys.modules.items()) if name.startswith(ROOT) and not isinstance(module, Lacking)
+        (name, module)
+        for name, module in list(sys.modules.items())
+        if name.startswith(ROOT) and not isinstance(module, Lacking)
     ]
     return [
         f"{name}.{member}".removeprefix(ROOT + ".")

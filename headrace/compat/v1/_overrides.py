@@ -55,7 +55,9 @@ def _apply(name: str, op: hr.Operation, dys: Sequence[Any]) -> list[Any]:
     found = _rules[name](op, *dys)
     found = list(found) if isinstance(found, list | tuple) else [found]
     if len(found) != len(op.inputs):
-        raise ValueError(op.describe(f"{name!r} gave {len(found)} gradients for {len(op.inputs)} inputs"))
+        raise ValueError(
+            op.describe(f"{name!r} gave {len(found)} gradients for {len(op.inputs)} inputs")
+        )
     return [
         dx if dx is None else hr.ensure_shape(hr.convert_to_tensor(dx, x.dtype), x.shape)
         for dx, x in zip(found, op.inputs, strict=True)
@@ -89,14 +91,18 @@ def gradient_override_map(
     if not isinstance(op_type_map, dict) or not all(
         isinstance(x, str) for pair in op_type_map.items() for x in pair
     ):
-        raise TypeError(f"expected a dict from op types to gradients' names, but got {op_type_map!r}")
+        raise TypeError(
+            f"expected a dict from op types to gradients' names, but got {op_type_map!r}"
+        )
     if unknown := sorted(set(op_type_map) - set(_TYPES.split())):
         raise NotImplementedError(
             f"headrace cannot override the gradient of {', '.join(unknown)}, only that of "
             + ", ".join(_TYPES.split())
         )
     rules = graph.outermost._scopes.gradient_rules
-    return pushed(rules, functools.partial(_choose, dict(op_type_map), rules[-1] if rules else None))
+    return pushed(
+        rules, functools.partial(_choose, dict(op_type_map), rules[-1] if rules else None)
+    )
 
 
 def relu_grad(gradients: Any, features: Any, name: str | None = None) -> hr.Tensor:

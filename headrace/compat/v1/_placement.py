@@ -37,15 +37,24 @@ def fixed_size_partitioner(num_shards: int, axis: int = 0) -> _Partitioner:
 
 
 def min_max_variable_partitioner(
-    max_partitions: int = 1, axis: int = 0, min_slice_size: int = 256 << 10, bytes_per_string_element: int = 16
+    max_partitions: int = 1,
+    axis: int = 0,
+    min_slice_size: int = 256 << 10,
+    bytes_per_string_element: int = 16,
 ) -> _Partitioner:
     return _along(
-        axis, lambda sizes, width: min(max_partitions, math.ceil(math.prod(sizes) * width / min_slice_size))
+        axis,
+        lambda sizes, width: min(
+            max_partitions, math.ceil(math.prod(sizes) * width / min_slice_size)
+        ),
     )
 
 
 def variable_axis_size_partitioner(
-    max_shard_bytes: int, axis: int = 0, bytes_per_string_element: int = 16, max_shards: int | None = None
+    max_shard_bytes: int,
+    axis: int = 0,
+    bytes_per_string_element: int = 16,
+    max_shards: int | None = None,
 ) -> _Partitioner:
     if max_shard_bytes < 1 or (max_shards is not None and max_shards < 1):
         raise ValueError("max_shard_bytes and max_shards must be positive")
@@ -65,7 +74,9 @@ def _whole(partitioner: Any, custom_getter: Any) -> Any:
         raise ValueError(f"a partitioner must be a function, but got {partitioner!r}")
 
     def get(getter: Any, name: str, **options: Any) -> Any:
-        variable = custom_getter(getter, name, **options) if custom_getter else getter(name, **options)
+        variable = (
+            custom_getter(getter, name, **options) if custom_getter else getter(name, **options)
+        )
         start = options.get("initializer")
         is_table = start is not None and not callable(start) and (variable.shape.rank or 0) > 1
         if is_table and partitioner(shape=variable.shape, dtype=variable.dtype)[0] > 1:
@@ -79,26 +90,63 @@ def _whole(partitioner: Any, custom_getter: Any) -> Any:
 
 
 def variable_scope(
-    name_or_scope: Any, default_name: Any = None, values: Any = None, initializer: Any = None,
-    regularizer: Any = None, caching_device: Any = None, partitioner: Any = None, custom_getter: Any = None,
-    reuse: Any = None, dtype: Any = None, use_resource: Any = None, constraint: Any = None,
+    name_or_scope: Any,
+    default_name: Any = None,
+    values: Any = None,
+    initializer: Any = None,
+    regularizer: Any = None,
+    caching_device: Any = None,
+    partitioner: Any = None,
+    custom_getter: Any = None,
+    reuse: Any = None,
+    dtype: Any = None,
+    use_resource: Any = None,
+    constraint: Any = None,
     auxiliary_name_scope: bool = True,
 ) -> Any:
     return hr.variable_scope(
-        name_or_scope, default_name, values, initializer, regularizer, caching_device,
-        custom_getter=_whole(partitioner, custom_getter), reuse=reuse, dtype=dtype, use_resource=use_resource,
-        constraint=constraint, auxiliary_name_scope=auxiliary_name_scope,
+        name_or_scope,
+        default_name,
+        values,
+        initializer,
+        regularizer,
+        caching_device,
+        custom_getter=_whole(partitioner, custom_getter),
+        reuse=reuse,
+        dtype=dtype,
+        use_resource=use_resource,
+        constraint=constraint,
+        auxiliary_name_scope=auxiliary_name_scope,
     )
 
 
 def get_variable(
-    name: str, shape: Any = None, dtype: Any = None, initializer: Any = None, regularizer: Any = None,
-    trainable: Any = None, collections: Any = None, caching_device: Any = None, partitioner: Any = None,
-    validate_shape: bool = True, use_resource: Any = None, custom_getter: Any = None, constraint: Any = None,
+    name: str,
+    shape: Any = None,
+    dtype: Any = None,
+    initializer: Any = None,
+    regularizer: Any = None,
+    trainable: Any = None,
+    collections: Any = None,
+    caching_device: Any = None,
+    partitioner: Any = None,
+    validate_shape: bool = True,
+    use_resource: Any = None,
+    custom_getter: Any = None,
+    constraint: Any = None,
 ) -> Any:
     return hr.get_variable(
-        name, shape, dtype, initializer, regularizer, trainable, collections, caching_device,
-        validate_shape=validate_shape, use_resource=use_resource, constraint=constraint,
+        name,
+        shape,
+        dtype,
+        initializer,
+        regularizer,
+        trainable,
+        collections,
+        caching_device,
+        validate_shape=validate_shape,
+        use_resource=use_resource,
+        constraint=constraint,
         custom_getter=_whole(partitioner, custom_getter or hr.get_variable_scope().custom_getter),
     )
 
@@ -120,7 +168,9 @@ def report_uninitialized_variables(
     variables = hr.global_variables() + hr.local_variables() if var_list is None else list(var_list)
     names = np.array([x.op.name.encode() for x in variables], object)
     ready = [x.is_initialized() for x in variables]
-    found: hr.Tensor = hr.py_func(lambda *flags: names[~np.array(flags, bool)], ready, hr.string, name=name)
+    found: hr.Tensor = hr.py_func(
+        lambda *flags: names[~np.array(flags, bool)], ready, hr.string, name=name
+    )
     found.set_shape([None])
     return found
 
@@ -150,8 +200,12 @@ class _Hints(SimpleNamespace):
 def _with_hints(base: type, hints: str, **messages: Any) -> Any:
     """`base` with more fields. A name that TensorFlow lacks too is still an error."""
     fields = [(name, Any, dataclasses.field(default=0)) for name in hints.split()]
-    fields += [(name, Any, dataclasses.field(default_factory=kind)) for name, kind in messages.items()]
-    kind = dataclasses.make_dataclass(base.__name__, fields, bases=(base,), slots=True, kw_only=True)
+    fields += [
+        (name, Any, dataclasses.field(default_factory=kind)) for name, kind in messages.items()
+    ]
+    kind = dataclasses.make_dataclass(
+        base.__name__, fields, bases=(base,), slots=True, kw_only=True
+    )
     kind.__module__ = __name__  # for pickle
     return kind
 
@@ -187,5 +241,7 @@ class Timeline:
     def __init__(self, step_stats: Any, graph: Any = None) -> None:
         warnings.warn("headrace's timeline is empty; Session.profile times a step", stacklevel=2)
 
-    def generate_chrome_trace_format(self, show_dataflow: bool = True, show_memory: bool = False) -> str:
+    def generate_chrome_trace_format(
+        self, show_dataflow: bool = True, show_memory: bool = False
+    ) -> str:
         return json.dumps({"traceEvents": []})

@@ -1,7 +1,8 @@
 """Runs a table of named cases, each in its own graph. Name cases on the command line to pick them.
 
 A case returns a nest of tensors and plain values. Its report holds those, the graph's variables, and
-the gradients of the float tensors with respect to each `x(...)` and each trainable variable.
+the gradients of the float tensors with respect to each `x(...)` and each trainable variable. It must
+also run on Python 3.7, which TensorFlow 1.15 needs.
 """
 
 import sys
@@ -78,13 +79,15 @@ def names(items):
 def _leaves(nest):
     if isinstance(nest, dict):
         nest = list(nest.values())
-    return [v for item in nest for v in _leaves(item)] if isinstance(nest, list | tuple) else [nest]
+    return (
+        [v for item in nest for v in _leaves(item)] if isinstance(nest, (list, tuple)) else [nest]
+    )
 
 
 def _describe(value, static=""):
     if isinstance(value, float):
         return rounded(value)
-    if not isinstance(value, np.ndarray | np.generic):
+    if not isinstance(value, (np.ndarray, np.generic)):
         return value
     flat = np.ravel(value)
     if flat.dtype.kind == "f" and flat.size > 12:
@@ -101,7 +104,7 @@ def _static(tensor):
 
 def _evaluate(function):
     results = _leaves(function())
-    tensors = {i: v for i, v in enumerate(results) if isinstance(v, tf.Tensor | tf.Variable)}
+    tensors = {i: v for i, v in enumerate(results) if isinstance(v, (tf.Tensor, tf.Variable))}
     floats = [t for t in tensors.values() if t.dtype.is_floating]
     sources = _sources + tf.trainable_variables()
     outputs, slopes = [_describe(v) for v in results], []
@@ -113,7 +116,7 @@ def _evaluate(function):
             if floats and sources:
                 # Unequal weights, as the plain sum of a softmax, say, has no gradient.
                 weights = [rng.normal(size=np.shape(v)) for v in sess.run(floats, feeds)]
-                weights = [fed(w, t.dtype.base_dtype) for w, t in zip(weights, floats, strict=True)]
+                weights = [fed(w, floats[n].dtype.base_dtype) for n, w in enumerate(weights)]
                 grads = tf.gradients(floats, sources, weights)
                 found = sess.run([tf.convert_to_tensor(g) for g in grads if g is not None], feeds)
                 slopes = [None if g is None else _describe(found.pop(0)) for g in grads]

@@ -1,0 +1,1 @@
+"""`tf.contrib`. Each module loads when one of its names is first used."""

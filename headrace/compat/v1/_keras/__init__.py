@@ -1,0 +1,1 @@
+"""The parts of `tf.keras` that a graph-mode script uses without a Keras model."""
