@@ -168,7 +168,7 @@ def partitioners():
         tf.min_max_variable_partitioner(8, 0, 100),
         tf.variable_axis_size_partitioner(100, max_shards=7),
     )
-    return [str(partition(tf.TensorShape([20, 6]), tf.float32)) for partition in made]
+    return [str(partition(shape=tf.TensorShape([20, 6]), dtype=tf.float32)) for partition in made]
 
 
 run_cases()

@@ -167,15 +167,11 @@ def scopes_and_end_points():
     shared = {"outputs_collections": "ends"}
     with slim.arg_scope([slim.conv2d, slim.max_pool2d], **shared) as scope:
         assert framework.has_arg_scope(slim.conv2d)
-    with (
-        tf.variable_scope("net"),
-        slim.arg_scope(scope),
-        slim.arg_scope(
-            [slim.conv2d],
-            weights_regularizer=slim.l2_regularizer(0.1),
-            variables_collections={"biases": ["b"]},
-        ),
-    ):
+    options = {
+        "weights_regularizer": slim.l2_regularizer(0.1),
+        "variables_collections": {"biases": ["b"]},
+    }
+    with tf.variable_scope("net"), slim.arg_scope(scope), slim.arg_scope([slim.conv2d], **options):
         y = slim.max_pool2d(slim.conv2d(images(), 2, 2, scope="one"), 2, scope="pool")
     return (
         y,
@@ -204,7 +200,7 @@ def finding_variables():
         [slim.get_unique_variable("m")],
         framework.filter_variables(tf.global_variables(), ["ts"], ["^b"]),
     )
-    assign, sess = slim.assign_from_values_fn({"m": [3.0]}), started()
+    assign, sess = slim.assign_from_values_fn({"m": np.array([3.0])}), started()
     assign(sess)
     return (
         [" ".join(names(part)) for part in found],

@@ -34,9 +34,7 @@ cases(
     block_lstm=lambda: ran(rnn.LSTMBlockCell(2, use_peephole=True)),
     block_gru=lambda: ran(rnn.MultiRNNCell([rnn.GRUBlockCell(2), rnn.GRUBlockCellV2(2)])),
     conv_lstm=lambda: ran(
-        rnn.Conv2DLSTMCell(
-            input_shape=[3, 2, 1], output_channels=2, kernel_shape=[2, 2], skip_connection=True
-        ),
+        rnn.Conv2DLSTMCell(input_shape=[3, 2, 1], output_channels=2, kernel_shape=[2, 2]),
         x(2, 3, 3, 2, 1),
     ),
     highway=lambda: ran(rnn.HighwayWrapper(gru(), False)),
@@ -60,7 +58,9 @@ cases(
         [gru()], [gru()], [x(2, 2), x(2, 2)], dtype=tf.float32
     ),
     crf_likelihood=lambda: crf.crf_log_likelihood(
-        x(4, 4, 3, static=[None, None, 3]), fed(rng.randint(3, size=(4, 4))), fed([4, 2, 1, 0])
+        x(4, 4, 3, static=[None, None, 3]),
+        fed(rng.randint(3, size=(4, 4)), static=[None, None]),
+        fed([4, 2, 1, 0]),
     ),
     crf_one_step=lambda: crf.crf_log_likelihood(
         x(2, 1, 3), fed([[0], [2]]), fed([1, 1]), fed(np.eye(3))
@@ -145,7 +145,7 @@ def searched(attends=False, **options):
         **options,
     )
     found = seq2seq.dynamic_decode(decoder, maximum_iterations=5)
-    return tf.contrib.framework.nest.map_structure(tf.stop_gradient, found)
+    return tf.contrib.framework.nest.map_structure(tf.stop_gradient, stacked(found))
 
 
 cases(

@@ -235,6 +235,7 @@ class IndRNNCell(_Cell):
         self, prefix: str, x: Any, h: Any, copies: int, bias: Any = hr.zeros_initializer
     ) -> Any:
         width = copies * self._units
+        name = "candidate/kernel" if prefix == "candidate/" else f"{prefix}kernel_w"
         y = hr.matmul(
             x,
             self.add_weight(

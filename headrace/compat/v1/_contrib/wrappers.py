@@ -294,7 +294,8 @@ def stack_bidirectional_rnn(
     """Layers that each see both directions of the one below. Returns the outputs and each direction's states."""
 
     def run(x: Any, ahead: Any, back: Any, first: Any, second: Any) -> Any:
-        return static_bidirectional_rnn(ahead, back, x, first, second, dtype, sequence_length)
+        here = hr.get_variable_scope()
+        return static_bidirectional_rnn(ahead, back, x, first, second, dtype, sequence_length, here)
 
     return _stacked(run, inputs, scope, cells_fw, cells_bw, initial_states_fw, initial_states_bw)
 
