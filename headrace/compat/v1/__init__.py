@@ -15,9 +15,6 @@ from . import (
     _flags,
     _hooks,
     _legacy,
-    _metrics,
-    _metrics_binary,
-    _metrics_ranking,
     _mnist,
     _monitored,
     _ops,
@@ -173,7 +170,6 @@ data = _namespace(
 queue = _namespace("queue", _queues)
 globals().update(_public_names(_queues), **_public_names(_readers))
 TensorSpec, SparseTensorSpec = data.TensorSpec, data.SparseTensorSpec
-metrics = _namespace("metrics", _metrics, _metrics_binary, _metrics_ranking)
 test = _namespace("test", is_gpu_available=_legacy.is_gpu_available)
 gfile = _files_and_text.TOP_LEVEL["gfile"]
 logging = _namespace("logging", **_legacy.logging_members())

@@ -62,7 +62,7 @@ def known_paths() -> list[str]:
     return [
         f"{name}.{member}".removeprefix(ROOT + ".")
         for name, module in modules
-        for member in vars(module)
+        for member in dir(module)
         if "._" not in f"{name}.{member}"
     ]
 
@@ -74,7 +74,7 @@ def lacks(path: str) -> str:
             return f"headrace does not have tf.{path}: it runs graphs only, without {what}"
     paths, last = sorted(known_paths(), key=len), path.rpartition(".")[2]
     near = [known for known in paths if known.rpartition(".")[2] == last]
-    near = near or difflib.get_close_matches(path, paths, 1)
+    near = near or difflib.get_close_matches(path, paths, 1, cutoff=0.8)
     hint = f"; the nearest that it has is tf.{near[0]}" if near else ""
     return f"headrace does not have tf.{path}{hint}"
 
@@ -104,7 +104,7 @@ def namespace(path: str, /, *bases: ModuleType, **members: Any) -> Any:
 def extend(module: ModuleType, load: Callable[[], dict[str, Any]]) -> None:
     """Give a namespace the names that `load` returns, when one that it lacks is first asked for."""
     members = vars(module)
-    otherwise = members["__getattr__"]
+    otherwise, earlier = members["__getattr__"], members.get("__dir__", members.keys)
 
     @functools.cache
     def fill() -> None:
@@ -117,6 +117,6 @@ def extend(module: ModuleType, load: Callable[[], dict[str, Any]]) -> None:
 
     def listing() -> list[str]:
         fill()
-        return list(members)
+        return list(earlier())
 
     members.update(__getattr__=get, __dir__=listing)

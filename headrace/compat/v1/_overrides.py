@@ -13,6 +13,8 @@ import headrace as hr
 from ..._src.graph import ops
 from ..._src.graph.defaults import pushed
 
+__all__ = ["RegisterGradient"]
+
 # The types that are one op here too, with TensorFlow's inputs. An override of another would be lost.
 _TYPES = """Abs Add AddV2 Cast Ceil Exp Floor Identity Log MatMul Maximum Minimum Mul Neg RealDiv Relu
     Round Sigmoid Sign Softmax Sqrt Square StopGradient Sub Tanh"""

@@ -1,22 +1,24 @@
-"""Where TensorFlow puts things: partitions, containers, devices and session options."""
+"""Where TensorFlow puts things: partitions and containers."""
 
 from __future__ import annotations
 
-import dataclasses
-import json
 import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 import headrace as hr
 
-from ..._src.engine.session import config
-from ._legacy import list_local_devices
+__all__ = [
+    "colocate_with",
+    "container",
+    "fixed_size_partitioner",
+    "get_variable",
+    "min_max_variable_partitioner",
+    "variable_axis_size_partitioner",
+    "variable_scope",
+]
 
 _Partitioner = Callable[..., list[int]]
 
@@ -134,7 +136,10 @@ def get_variable(
     use_resource: Any = None,
     custom_getter: Any = None,
     constraint: Any = None,
+    synchronization: Any = None,
+    aggregation: Any = None,
 ) -> Any:
+    """`synchronization` and `aggregation` matter only under TensorFlow's distribution strategies."""
     return hr.get_variable(
         name,
         shape,
@@ -160,88 +165,3 @@ def container(container_name: str) -> Iterator[str]:
 @contextmanager
 def colocate_with(op: Any, ignore_existing: bool = False) -> Iterator[None]:
     yield
-
-
-def report_uninitialized_variables(
-    var_list: Any = None, name: str = "report_uninitialized_variables"
-) -> hr.Tensor:
-    variables = hr.global_variables() + hr.local_variables() if var_list is None else list(var_list)
-    names = np.array([x.op.name.encode() for x in variables], object)
-    ready = [x.is_initialized() for x in variables]
-    found: hr.Tensor = hr.py_func(
-        lambda *flags: names[~np.array(flags, bool)], ready, hr.string, name=name
-    )
-    found.set_shape([None])
-    return found
-
-
-class PhysicalDevice(NamedTuple):
-    name: str
-    device_type: str
-
-
-def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
-    return [
-        PhysicalDevice(x.name.replace("/device", "/physical_device"), x.device_type)
-        for x in list_local_devices()
-        if device_type in (None, x.device_type)
-    ]
-
-
-class _Hints(SimpleNamespace):
-    """A message of options, none of which changes a result."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return vars(self).setdefault(name, _Hints())
-
-
-def _with_hints(base: type, hints: str, **messages: Any) -> Any:
-    """`base` with more fields. A name that TensorFlow lacks too is still an error."""
-    fields = [(name, Any, dataclasses.field(default=0)) for name in hints.split()]
-    fields += [
-        (name, Any, dataclasses.field(default_factory=kind)) for name, kind in messages.items()
-    ]
-    kind = dataclasses.make_dataclass(
-        base.__name__, fields, bases=(base,), slots=True, kw_only=True
-    )
-    kind.__module__ = __name__  # for pickle
-    return kind
-
-
-GPUOptions = _with_hints(
-    config.GPUOptions,
-    "deferred_deletion_bytes force_gpu_compatible polling_active_delay_usecs polling_inactive_delay_msecs",
-    experimental=_Hints,
-)
-OptimizerOptions = _with_hints(
-    config.OptimizerOptions,
-    "do_common_subexpression_elimination do_constant_folding do_function_inlining max_folded_constant_in_bytes",
-)
-GraphOptions = _with_hints(
-    config.GraphOptions,
-    "build_cost_model build_cost_model_after enable_recv_scheduling infer_shapes place_pruned_graph timeline_step",
-    optimizer_options=OptimizerOptions,
-    rewrite_options=_Hints,
-)
-ConfigProto = _with_hints(
-    config.ConfigProto,
-    "isolate_session_state operation_timeout_in_ms placement_period use_per_session_threads",
-    device_filters=list,
-    experimental=_Hints,
-    gpu_options=GPUOptions,
-    graph_options=GraphOptions,
-)
-
-
-class Timeline:
-    """An empty trace, as `RunMetadata` stays empty. `Session.profile` times a step."""
-
-    def __init__(self, step_stats: Any, graph: Any = None) -> None:
-        warnings.warn("headrace's timeline is empty; Session.profile times a step", stacklevel=2)
-
-    def generate_chrome_trace_format(
-        self, show_dataflow: bool = True, show_memory: bool = False
-    ) -> str:
-        return json.dumps({"traceEvents": []})

@@ -42,7 +42,7 @@ def safe_cumprod(x: Any, *args: Any, **kwargs: Any) -> hr.Tensor:
 
 
 def monotonic_attention(p_choose_i: Any, previous_attention: Any, mode: str) -> Any:
-    """Where attention stops, if it moves on from where it was and stops at each place with some probability."""
+    """Where attention stops, if it moves on and stops at each place with some probability."""
     p, before = hr.convert_to_tensor(p_choose_i), hr.convert_to_tensor(previous_attention)
     if mode == "parallel":
         passed = safe_cumprod(1 - p, axis=1, exclusive=True)
@@ -83,6 +83,8 @@ class _BaseAttentionMechanism(AttentionMechanism):
             mask = hr.sequence_mask(memory_sequence_length, hr.shape(values)[1])
             values *= hr.cast(mask, values.dtype)[:, :, None]
         keys = memory_layer(values) if memory_layer else values
+        self._keys: Any
+        self._values: Any
         self._keys, self._values = (
             custom_key_value_fn(keys, values) if custom_key_value_fn else (keys, values)
         )
@@ -91,7 +93,7 @@ class _BaseAttentionMechanism(AttentionMechanism):
             self._keys.shape.as_list()[axis] or hr.shape(self._keys)[axis] for axis in (0, 1)
         )
         hidden = -math.inf if score_mask_value is None else score_mask_value
-        self._probability_fn = lambda score, state: probability_fn(
+        self._probability_fn: Callable[[Any, Any], Any] = lambda score, state: probability_fn(
             score if mask is None else hr.where_v2(mask, score, hidden), state
         )
 
@@ -414,9 +416,7 @@ class AttentionWrapper(hr.nn.rnn_cell.RNNCell):
         )
         start = self._cell.zero_state(batch_size, dtype) if start is None else start
         # Products would broadcast a memory of one row over the batch.
-        message = (
-            "the memory's batch size is not the decoder's; for beam search, use tile_batch on it"
-        )
+        message = "the memory's batch size is not the decoder's; beam search needs tile_batch"
         with hr.control_dependencies(
             [
                 hr.debugging.assert_equal(batch_size, x.batch_size, message=message)
@@ -443,7 +443,7 @@ class AttentionWrapper(hr.nn.rnn_cell.RNNCell):
     def call(self, inputs: Any, state: Any) -> Any:
         if not isinstance(state, AttentionWrapperState):
             raise TypeError(
-                f"expected an AttentionWrapperState, as from zero_state(...).clone(cell_state=...), but got {type(state).__name__}"
+                f"expected an AttentionWrapperState, as zero_state gives, but got {type(state).__name__}"
             )
         output, cell_state = self._cell(
             self._cell_input_fn(inputs, state.attention), state.cell_state

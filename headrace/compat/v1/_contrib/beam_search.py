@@ -71,7 +71,7 @@ def gather_tree(
     end_token: Any,
     name: str | None = None,
 ) -> hr.Tensor:
-    """Whole [time, batch, beam] sequences, by following parents back. All that follows an end token is one."""
+    """Whole [time, batch, beam] sequences, by following parents back. After an end token, all are."""
     ids, parents = hr.convert_to_tensor(step_ids), hr.convert_to_tensor(parent_ids)
     length, batch, width = _sizes(ids)
     is_inside = (hr.range(length)[:, None] < max_sequence_lengths)[:, :, None]

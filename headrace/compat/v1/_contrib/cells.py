@@ -238,9 +238,7 @@ class IndRNNCell(_Cell):
         name = "candidate/kernel" if prefix == "candidate/" else f"{prefix}kernel_w"
         y = hr.matmul(
             x,
-            self.add_weight(
-                f"{prefix}kernel_w", [x.shape[1], width], initializer=self._kernel_start
-            ),
+            self.add_weight(name, [x.shape[1], width], initializer=self._kernel_start),
         )
         y += hr.tile(h, [1, copies]) * self.add_weight(
             f"{prefix}kernel_u", [1, width], initializer=hr.random_uniform_initializer(-1, 1)
@@ -354,7 +352,7 @@ class GRUBlockCell(GRUBlockCellV2):
 
 
 class ConvLSTMCell(_Cell):
-    """An LSTM whose products are convolutions (Shi et al., 2015). As in TensorFlow, `initializers` has no effect."""
+    """An LSTM whose products are convolutions. As in TensorFlow, `initializers` has no effect."""
 
     def __init__(
         self,

@@ -28,7 +28,7 @@ class ResidualWrapper(rnn_cell.ResidualWrapper):
 
 
 class DropoutWrapper(rnn_cell.DropoutWrapper):
-    """With `variational_recurrent`, one mask serves every step and row of a run (Gal and Ghahramani, 2016)."""
+    """With `variational_recurrent`, one mask serves every step and row of a run."""
 
     def __init__(
         self,

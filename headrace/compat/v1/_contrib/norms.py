@@ -59,7 +59,7 @@ def _normalized(
     return hr.nn.batch_normalization(x, mean, variance, beta, gamma, epsilon)
 
 
-def _layout(x: hr.Tensor, axis: int) -> tuple[int, list[int], list[int]]:
+def _layout(x: Any, axis: int) -> tuple[int, list[int], list[int]]:
     """The number of channels, a shape that puts a vector along their axis, and the other axes."""
     if x.shape.rank is None or x.shape.as_list()[axis] is None:
         raise ValueError(f"normalising needs a known rank and number of channels, not {x.shape}")

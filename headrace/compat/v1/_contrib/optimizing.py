@@ -93,7 +93,7 @@ def _optimizer(optimizer: Any, rate: Any) -> Any:
     if isinstance(optimizer, str):
         if optimizer not in OPTIMIZER_CLS_NAMES or rate is None:
             raise ValueError(
-                f"expected a learning rate and one of {list(OPTIMIZER_CLS_NAMES)}, but got {rate} and {optimizer!r}"
+                f"expected a rate and one of {list(OPTIMIZER_CLS_NAMES)}, not {rate} and {optimizer!r}"
             )
         optimizer = OPTIMIZER_CLS_NAMES[optimizer]
     return optimizer() if rate is None else optimizer(rate)

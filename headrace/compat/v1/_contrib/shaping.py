@@ -102,7 +102,7 @@ def softmax(logits: Any, scope: Any = None) -> Any:
 @add_arg_scope
 def maxout(inputs: Any, num_units: int, axis: int = -1, scope: Any = None) -> Any:
     with hr.variable_scope(scope, "MaxOut", [inputs]):
-        x = hr.convert_to_tensor(inputs)
+        x: Any = hr.convert_to_tensor(inputs)
         if x.shape[axis] % num_units:
             raise ValueError(f"{x.shape[axis]} features are not a multiple of {num_units} units")
         sizes: list[Any] = list(hr.unstack(hr.shape(x)))

@@ -291,7 +291,7 @@ def stack_bidirectional_rnn(
     sequence_length: Any = None,
     scope: Any = None,
 ) -> Any:
-    """Layers that each see both directions of the one below. Returns the outputs and each direction's states."""
+    """Each layer sees both directions of the one below. Returns as `static_bidirectional_rnn`."""
 
     def run(x: Any, ahead: Any, back: Any, first: Any, second: Any) -> Any:
         here = hr.get_variable_scope()

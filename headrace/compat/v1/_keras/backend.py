@@ -63,7 +63,7 @@ def image_data_format() -> str:
 
 
 def learning_phase() -> Any:
-    """Whether layers train when they are not told: what was set, or a placeholder that is false unless fed."""
+    """Whether layers train when not told: what was set, or a placeholder that is false unless fed."""
     graph = hr.get_default_graph().outermost
     held = graph.get_collection_ref(learning_phase)
     if not held:
