@@ -124,6 +124,7 @@ def test_attention_refuses_a_memory_of_another_batch_size():
     memory = tf.placeholder(tf.float32, [None, 3, 2])
     cell = seq2seq.AttentionWrapper(rnn.GRUCell(2), seq2seq.LuongAttention(2, memory))
     with tf.Session() as session, pytest.raises(tf.errors.InvalidArgumentError, match="tile_batch"):
+        session.run(tf.global_variables_initializer())
         session.run(cell.zero_state(4, tf.float32).cell_state, {memory: np.ones([1, 3, 2])})
 
 

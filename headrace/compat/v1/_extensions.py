@@ -104,7 +104,7 @@ _INTERNALS = {
 _GROUPS = """compat config config.experimental config.optimizer config.threading contrib.learn.ModeKeys
     estimator.ModeKeys logging python.client.timeline random test train"""
 # Names of headrace for which a later source has a form that takes more arguments.
-_REPLACED = "ConfigProto GPUOptions GraphOptions OptimizerOptions get_variable variable_scope"
+_REPLACED = "ConfigProto GPUOptions OptimizerOptions get_variable variable_scope"
 
 
 def _at(tf: ModuleType, path: str) -> Any:

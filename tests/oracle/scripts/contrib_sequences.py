@@ -137,7 +137,7 @@ def searched(attends=False, **options):
     decoder = seq2seq.BeamSearchDecoder(
         cell,
         table() * 8,
-        fed([1, 2]),
+        fed([1, 2], static=[None]),
         3,
         cell.zero_state(size, tf.float32),
         3,

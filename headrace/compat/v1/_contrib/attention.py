@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -376,7 +376,7 @@ class AttentionWrapper(hr.nn.rnn_cell.RNNCell):
         )
         if len(self._attention_layers) != len(mechanisms):
             raise ValueError(
-                f"{len(mechanisms)} attention mechanisms need as many layers, not {len(self._attention_layers)}"
+                f"{len(mechanisms)} mechanisms need as many layers, not {len(self._attention_layers)}"
             )
         pairs = zip(self._attention_layers, mechanisms, strict=True)
         self._attention_layer_size = sum(
