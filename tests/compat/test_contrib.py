@@ -142,6 +142,20 @@ def test_slim_trains_for_its_steps_and_saves(tmp_path):
     assert tf.train.load_variable(tmp_path, "w") == 0.125
 
 
+def test_slim_evaluates_a_checkpoint(tmp_path):
+    weight = tf.Variable(1.0)
+    with tf.Session() as session:
+        session.run(weight.assign(3.0))
+        path = tf.train.Saver().save(session, str(tmp_path / "model"))
+    total = slim.local_variable(0.0)
+    tf.summary.scalar("total", total)
+    found = slim.evaluation.evaluate_once(
+        "", path, str(tmp_path), 2, eval_op=total.assign_add(weight), final_op=total
+    )
+    events = tf.train.summary_iterator(str(next(tmp_path.glob("events*"))))
+    assert [found] == [x.simple_value for event in events for x in event.summary.value] == [6]
+
+
 def test_contrib_trains_until_a_hook_stops_it():
     step = tf.contrib.training.create_train_op(
         tf.Variable(1.0) ** 2, tf.train.GradientDescentOptimizer(0.25)

@@ -28,6 +28,7 @@ _SOURCES = {
     "nn.rnn_cell": "...nn.rnn_cell _contrib.core_wrappers",
     "contrib.slim": "contrib.layers contrib.framework",
     "contrib.slim.learning": "_contrib.learning",
+    "contrib.slim.evaluation": "_contrib.evaluation",
     "contrib.slim.losses": "_contrib.losses",
     "contrib.slim.metrics": "_contrib.metrics",
     "contrib.slim.model_analyzer": "_contrib.analyzer",
@@ -49,6 +50,8 @@ _SOURCES = {
 _LONG_PATHS = [
     ("contrib.layers.python.layers", "contrib.layers",
      "layers initializers regularizers normalization optimizers encoders embedding_ops summaries"),
+    ("contrib.slim", "contrib.layers", "initializers layers regularizers"),
+    ("contrib.slim", "contrib.framework", "variables"),
     ("contrib.layers.python.layers", "contrib.layers.utils", "utils"),
     ("contrib.framework.python.ops", "contrib.framework", "ops variables"),
     ("contrib.framework.python.framework", "contrib.framework", "checkpoint_utils"),
@@ -78,6 +81,11 @@ _LONG_PATHS = [
      supervisor training training_util"""),
     ("python.client", ".", "session"),
     ("python.summary", "summary", "summary"),
+    ("core.framework", ".", "graph_pb2 summary_pb2"),
+    ("core.example", "train", "example_pb2 feature_pb2"),
+    ("python.framework", "contrib.framework", "smart_cond"),
+    ("python.lib.io", "python_io", "tf_record"),
+    ("python.util", "compat", "compat"),
     ("core.protobuf", ".", "config_pb2"),
     *[(f"{top}.keras", f"keras.{name}", name) for top in ("python", "contrib") for name in _KERAS],
 ]  # fmt: skip

@@ -61,6 +61,10 @@ cases(
     depthwise=lambda: layers.separable_conv2d(images(), None, 2, 2, scope="d"),
     bias_add=lambda: layers.bias_add(images(), tf.tanh),
     embed_sequence=lambda: layers.embed_sequence(fed([[0, 2], [1, 1]]), 3, 2),
+    bow_encoder=lambda: [
+        layers.bow_encoder(fed([[0, 2], [1, 2], [0, 0]]), 3, 2, sparse) for sparse in (True, False)
+    ],
+    spatial_softmax=lambda: layers.spatial_softmax(images()),
     repeat=lambda: (
         slim.repeat(images(), 2, slim.conv2d, 2, 2, scope="c"),
         slim.repeat(images(), 1, slim.conv2d, 2, 2),

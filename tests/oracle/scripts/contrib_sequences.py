@@ -27,6 +27,9 @@ cases(
     nas=lambda: ran(rnn.NASCell(3, 2, True)),
     coupled=lambda: ran(rnn.CoupledInputForgetGateLSTMCell(3, True, num_proj=2, proj_clip=0.1)),
     ugrnn=lambda: ran(rnn.UGRNNCell(2)),
+    intersection=lambda: ran(rnn.IntersectionRNNCell(3, 3)),
+    grouped=lambda: ran(rnn.GLSTMCell(4, num_proj=2, number_of_groups=2)),
+    phased=lambda: rnn.PhasedLSTMCell(4, True)((positive(3, 1), x(3, 2)), (x(3, 4), x(3, 4))),
     sru=lambda: ran(rnn.SRUCell(3)),
     independent=lambda: ran(
         rnn.MultiRNNCell([rnn.IndRNNCell(2), rnn.IndyGRUCell(2), rnn.IndyLSTMCell(2)])
@@ -214,6 +217,9 @@ cases(
     ),
     embedding_tied=lambda: old.embedding_tied_rnn_seq2seq(
         ids(), ids(), gru(), 4, 3, feed_previous=True
+    ),
+    one2many=lambda: old.one2many_rnn_seq2seq(
+        ids(), {"a": ids()}, gru(), {"a": gru()}, 4, {"a": 5}, 2, True
     ),
     attention_decoder=lambda: old.attention_decoder(steps(), x(2, 2), x(2, 3, 2), gru(), 3, 2),
     attention_seq2seq=lambda: old.embedding_attention_seq2seq(

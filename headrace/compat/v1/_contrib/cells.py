@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,15 +18,18 @@ __all__ = [
     "Conv3DLSTMCell",
     "ConvLSTMCell",
     "CoupledInputForgetGateLSTMCell",
+    "GLSTMCell",
     "GRUBlockCell",
     "GRUBlockCellV2",
     "IndRNNCell",
     "IndyGRUCell",
     "IndyLSTMCell",
+    "IntersectionRNNCell",
     "LSTMBlockCell",
     "LayerNormBasicLSTMCell",
     "LayerRNNCell",
     "NASCell",
+    "PhasedLSTMCell",
     "SRUCell",
     "UGRNNCell",
 ]
@@ -403,3 +407,158 @@ def _of_rank(rank: int) -> type:
 
 
 Conv1DLSTMCell, Conv2DLSTMCell, Conv3DLSTMCell = map(_of_rank, (1, 2, 3))
+
+
+class IntersectionRNNCell(UGRNNCell):
+    """Gates along the depth as well as along time (Collins et al., 2017)."""
+
+    def __init__(
+        self,
+        num_units: int,
+        num_in_proj: int | None = None,
+        initializer: Any = None,
+        forget_bias: float = 1.0,
+        y_activation: Any = hr.nn.relu,
+        reuse: Any = None,
+    ) -> None:
+        super().__init__(num_units, initializer, forget_bias, y_activation, reuse)
+        self._may_project = bool(num_in_proj)
+
+    def call(self, inputs: Any, state: Any) -> Any:
+        if inputs.shape[1] != self._units:
+            if not self._may_project:
+                raise ValueError(f"{self._units} units need as many inputs, or else num_in_proj")
+            with hr.variable_scope("in_projection"):
+                inputs = linear(inputs, self._units, True, None, self._initializer)
+        mixed = linear([inputs, state], 4 * self._units, True, None, self._initializer)
+        kept, h, passed, y = hr.split(mixed, 4, 1)
+        kept, passed = (hr.sigmoid(gate + self._forget_bias) for gate in (kept, passed))
+        return passed * inputs + (1 - passed) * self._activation(y), kept * state + (
+            1 - kept
+        ) * hr.tanh(h)
+
+
+class GLSTMCell(_Cell):
+    """An LSTM whose matrix is block diagonal (Kuchaiev and Ginsburg, 2017)."""
+
+    def __init__(
+        self,
+        num_units: int,
+        initializer: Any = None,
+        num_proj: int | None = None,
+        number_of_groups: int = 1,
+        forget_bias: float = 1.0,
+        activation: Any = None,
+        reuse: Any = None,
+    ) -> None:
+        super().__init__(num_units, activation, reuse)
+        self._initializer, self._groups, self._forget_bias = (
+            initializer,
+            number_of_groups,
+            forget_bias,
+        )
+        self._is_projected, self.output_size = bool(num_proj), num_proj or num_units
+        self.state_size = LSTMStateTuple(num_units, self.output_size)
+        if num_units % number_of_groups or self.output_size % number_of_groups:
+            raise ValueError(
+                f"num_units and num_proj must be multiples of {number_of_groups} groups"
+            )
+
+    def call(self, inputs: Any, state: Any) -> Any:
+        groups, blocks = self._groups, []
+        for number, pair in enumerate(
+            zip(hr.split(inputs, groups, 1), hr.split(state[1], groups, 1), strict=True)
+        ):
+            with hr.variable_scope(f"group{number}"):
+                blocks.append(
+                    hr.split(
+                        linear(pair, 4 * self._units // groups, False, None, self._initializer),
+                        4,
+                        1,
+                    )
+                )
+        i, new, f, o = (
+            hr.concat(parts, 1)
+            + self.add_weight(f"bias_{gate}", [self._units], initializer=hr.zeros_initializer)
+            for gate, *parts in zip("ijfo", *blocks, strict=True)
+        )
+        c = hr.sigmoid(f + self._forget_bias) * state[0] + hr.sigmoid(i) * hr.tanh(new)
+        h = hr.sigmoid(o) * self._activation(c)
+        if self._is_projected:
+            with hr.variable_scope("projection"):
+                h = linear(h, self.output_size, False)
+        return h, LSTMStateTuple(c, h)
+
+
+class PhasedLSTMCell(_Cell):
+    """Each unit moves only for a part of its own period (Neil et al., 2016). Inputs are (times, features)."""
+
+    def __init__(
+        self,
+        num_units: int,
+        use_peepholes: bool = False,
+        leak: float = 0.001,
+        ratio_on: float = 0.1,
+        trainable_ratio_on: bool = True,
+        period_init_min: float = 1.0,
+        period_init_max: float = 1000.0,
+        reuse: Any = None,
+    ) -> None:
+        super().__init__(num_units, reuse=reuse, dtype=hr.float32)
+        self.state_size = LSTMStateTuple(num_units, num_units)
+        self._has_peepholes, self._leak, self._ratio, self._trains_ratio = (
+            use_peepholes,
+            leak,
+            ratio_on,
+            trainable_ratio_on,
+        )
+        self._log_periods = math.log(period_init_min), math.log(period_init_max)
+
+    def _openness(self, times: Any) -> Any:
+        size = [self._units]
+        period = self.add_weight(
+            "period",
+            size,
+            None,
+            lambda shape, dtype: hr.exp(hr.random_uniform(shape, *self._log_periods)),
+        )
+        phase = self.add_weight(
+            "phase",
+            size,
+            None,
+            lambda shape, dtype: hr.random_uniform(shape) * period.initial_value,
+        )
+        ratio = self.add_weight(
+            "ratio_on",
+            size,
+            None,
+            hr.constant_initializer(self._ratio),
+            trainable=self._trains_ratio,
+        )
+        shifted, length = times - hr.cast(phase, times.dtype), hr.cast(period, times.dtype)
+        place = hr.cast(
+            (shifted + hr.stop_gradient(shifted % length - shifted)) / length, hr.float32
+        )
+        rising = 2 * place / ratio
+        return hr.where_v2(
+            rising < 1, rising, hr.where_v2(rising < 2, 2 - rising, self._leak * place)
+        )
+
+    def call(self, inputs: Any, state: Any) -> Any:
+        def mixed(scope: str, width: int, memory: Any = None) -> Any:
+            sees_memory = self._has_peepholes and memory is not None
+            with hr.variable_scope(scope):
+                return linear(
+                    [inputs[1], state[1], *([memory] if sees_memory else [])],
+                    width * self._units,
+                    True,
+                )
+
+        i, f = hr.split(hr.sigmoid(mixed("mask_gates", 2, state[0])), 2, 1)
+        c = f * state[0] + i * hr.tanh(mixed("new_input", 1))
+        h = hr.tanh(c) * hr.sigmoid(mixed("output_gate", 1, c))
+        share = self._openness(inputs[0])
+        after = LSTMStateTuple(
+            share * c + (1 - share) * state[0], share * h + (1 - share) * state[1]
+        )
+        return after.h, after

@@ -16,6 +16,7 @@ from .weights import xavier_initializer
 
 __all__ = [
     "bias_add",
+    "bow_encoder",
     "conv1d",
     "conv2d",
     "conv2d_in_plane",
@@ -37,6 +38,7 @@ __all__ = [
     "repeat",
     "separable_conv2d",
     "separable_convolution2d",
+    "spatial_softmax",
     "stack",
 ]
 
@@ -372,3 +374,62 @@ def stack(inputs: Any, layer: Any, stack_args: Sequence[Any], **kwargs: Any) -> 
         "Stack",
         kwargs,
     )
+
+
+def bow_encoder(
+    ids: Any,
+    vocab_size: int,
+    embed_dim: int,
+    sparse_lookup: bool = True,
+    initializer: Any = None,
+    regularizer: Any = None,
+    trainable: bool = True,
+    scope: Any = None,
+    reuse: Any = None,
+) -> Any:
+    """The mean embedding of each row. With `sparse_lookup`, zeros are padding."""
+    with hr.variable_scope(scope, "bow_encoder", reuse=reuse):
+        table = model_variable(
+            "embeddings",
+            [vocab_size, embed_dim],
+            initializer=initializer,
+            regularizer=regularizer,
+            trainable=trainable,
+        )
+        if not sparse_lookup:
+            return hr.reduce_mean(hr.nn.embedding_lookup(table, ids), 1)
+        if not isinstance(ids, hr.SparseTensor):
+            places = hr.where(hr.not_equal(ids, 0))
+            ids = hr.SparseTensor(
+                places, hr.gather_nd(ids, places), hr.shape(ids, out_type=hr.int64)
+            )
+        return hr.nn.safe_embedding_lookup_sparse(table, ids, combiner="mean", default_id=0)
+
+
+@add_arg_scope
+def spatial_softmax(
+    features: Any,
+    temperature: float | None = None,
+    name: Any = None,
+    variables_collections: Any = None,
+    trainable: bool = True,
+    data_format: str = "NHWC",
+) -> Any:
+    """Each channel's expected row and column, from -1 to 1 (Finn et al., 2016)."""
+    with hr.variable_scope(name, "spatial_softmax"):
+        x = hr.transpose(
+            features, [0, 3, 1, 2] if channels(data_format) == "channels_last" else [0, 1, 2, 3]
+        )
+        batch, depth, height, width = hr.unstack(hr.shape(x))
+        start = hr.constant_initializer(1.0 if temperature is None else temperature)
+        keys = get_variable_collections(variables_collections, "temperature") if trainable else None
+        x /= model_variable(
+            "temperature", [], initializer=start, trainable=trainable, collections=keys
+        )
+        weights = hr.reshape(
+            hr.nn.softmax(hr.reshape(x, [batch, depth, height * width])), hr.shape(x)
+        )
+        places = hr.linspace(-1.0, 1.0, height)[:, None], hr.linspace(-1.0, 1.0, width)
+        return hr.reshape(
+            hr.stack([hr.reduce_sum(weights * p, [2, 3]) for p in places], 2), [batch, 2 * depth]
+        )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import headrace as hr
@@ -21,6 +22,7 @@ __all__ = [
     "embedding_rnn_seq2seq",
     "embedding_tied_rnn_seq2seq",
     "model_with_buckets",
+    "one2many_rnn_seq2seq",
     "rnn_decoder",
     "sequence_loss",
     "sequence_loss_by_example",
@@ -412,3 +414,38 @@ def model_with_buckets(
                     )
                 )
     return outputs, losses
+
+
+def one2many_rnn_seq2seq(
+    encoder_inputs: Steps,
+    decoder_inputs_dict: Mapping[Any, Steps],
+    enc_cell: Any,
+    dec_cells_dict: Mapping[Any, Any],
+    num_encoder_symbols: int,
+    num_decoder_symbols_dict: Mapping[Any, int],
+    embedding_size: int,
+    feed_previous: Any = False,
+    dtype: Any = None,
+    scope: Any = None,
+) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """One encoder and several named decoders. Returns their outputs and their states, by name."""
+    outputs, states = {}, {}
+    with hr.variable_scope(scope or "one2many_rnn_seq2seq", dtype=dtype) as inside:
+        encoder = EmbeddingWrapper(enc_cell, num_encoder_symbols, embedding_size)
+        _, state = hr.nn.static_rnn(encoder, encoder_inputs, dtype=inside.dtype)
+        for name, inputs in decoder_inputs_dict.items():
+            count = num_decoder_symbols_dict[name]
+            cell = OutputProjectionWrapper(dec_cells_dict[name], count)
+            decode = functools.partial(
+                embedding_rnn_decoder,
+                inputs,
+                state,
+                cell,
+                count,
+                embedding_size,
+                None,
+                update_embedding_for_previous=isinstance(feed_previous, bool),
+            )
+            with hr.variable_scope(f"one2many_decoder_{name}"):
+                outputs[name], states[name] = _either_way(decode, feed_previous)
+    return outputs, states

@@ -13,6 +13,7 @@ import headrace as hr
 
 from .. import _placement
 from .scopes import add_arg_scope
+from .utils import smart_cond, smart_constant_value
 
 __all__ = [
     "add_model_variable",
@@ -37,6 +38,8 @@ __all__ = [
     "is_tensor",
     "local_variable",
     "model_variable",
+    "smart_cond",
+    "smart_constant_value",
     "sort",
     "variable",
 ]
