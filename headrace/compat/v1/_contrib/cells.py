@@ -541,7 +541,7 @@ class PhasedLSTMCell(_Cell):
         )
         rising = 2 * place / ratio
         return hr.where_v2(
-            rising < 1, rising, hr.where_v2(rising < 2, 2 - rising, self._leak * place)
+            place < ratio / 2, rising, hr.where_v2(place < ratio, 2 - rising, self._leak * place)
         )
 
     def call(self, inputs: Any, state: Any) -> Any:
