@@ -37,10 +37,11 @@ fuzz: $(VENV)/.dev$(CUDA)
 # Holds headrace, real TensorFlow and the stored values against one another.
 test-oracle: $(VENV)/.dev$(CUDA) $(ORACLE)/.done
 	$(BIN)/python -m tests.oracle $(ORACLE)/bin/python $(ORACLE_FLAGS)
+	$(BIN)/python -m pytest -q tests/tensorflow_files --tensorflow-python $(ORACLE)/bin/python
 
 $(ORACLE)/.done:
 	$(PYTHON) -m venv $(ORACLE)
-	$(ORACLE)/bin/python -m pip --disable-pip-version-check --quiet install 'tensorflow==2.22.*' 'tf-keras==2.22.*' scipy
+	$(ORACLE)/bin/python -m pip --disable-pip-version-check --quiet install 'tensorflow==2.22.*' 'tf-keras==2.22.*' 'ai-edge-litert==2.*' scipy
 	@touch $@
 
 # mypy and import-linter need the layers where a wheel puts them.
