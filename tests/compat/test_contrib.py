@@ -172,3 +172,24 @@ def test_logging_counts_the_calls_from_each_line(caplog):
     finally:
         tf.get_logger().removeHandler(caplog.handler)
     assert caplog.messages == ["every 0", "first 0", "every 3"]
+
+
+def test_slim_restores_what_a_checkpoint_has(tmp_path):
+    with tf.Graph().as_default(), tf.Session() as session:
+        session.run(tf.Variable([1.0, 2.0], name="old").initializer)
+        path = tf.train.Saver().save(session, str(tmp_path / "model"))
+    same, column, new = (
+        slim.variable(name, shape)
+        for name, shape in (("old", [2]), ("column", [2, 1]), ("new", [1]))
+    )
+    assert slim.list_variables(path) == [("old", [2])]
+    with pytest.raises(ValueError, match="no variable 'new'"):
+        slim.assign_from_checkpoint(path, [same, new])
+    with pytest.raises(ValueError, match="has shape"):
+        slim.assign_from_checkpoint_fn(path, {"old": column})
+    with pytest.warns(UserWarning, match="no variable 'new'"):
+        restore = slim.assign_from_checkpoint_fn(path, [same, new], ignore_missing_vars=True)
+    with tf.Session() as session:
+        restore(session)
+        slim.assign_from_checkpoint_fn(path, {"old": column}, reshape_variables=True)(session)
+        assert [x.tolist() for x in session.run([same, column])] == [[1, 2], [[1], [2]]]

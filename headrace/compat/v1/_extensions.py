@@ -22,7 +22,7 @@ _SOURCES = {
     ".": "_options _overrides _placement _switches",
     "metrics": "_metrics _metrics_binary _metrics_ranking",
     "contrib.layers": _LAYERS,
-    "contrib.framework": "_contrib.scopes _contrib.variables",
+    "contrib.framework": "_contrib.checkpoints _contrib.scopes _contrib.variables",
     "contrib.learn.preprocessing": "_contrib.vocabulary",
     "nest": "_nest",
     "nn.rnn_cell": "...nn.rnn_cell _contrib.core_wrappers",
