@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import threading
 import weakref
@@ -77,7 +78,9 @@ class QueueRunner:
                 run(self.cancel_op)  # or its reader would wait for ever
                 raise
             if next(ended) == len(self.enqueue_ops):
-                run(self.close_op)
+                # At exit, the queues of a session that was never closed are cancelled.
+                with contextlib.suppress(hr.errors.CancelledError):
+                    run(self.close_op)
 
         def cancel_on_stop() -> None:
             while not (coord.wait_for_stop(0.2) or sess._is_closed):
