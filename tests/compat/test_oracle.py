@@ -13,8 +13,16 @@ COMPILED = [
     pytest.param("cpu", "always", marks=slow),
     pytest.param("cuda", "always", marks=[slow, pytest.mark.gpu]),
 ]
-TABLES = oracle.TABLES + oracle.CONTRIB
-CASES = [(script, case) for script in TABLES for case in oracle.stored(script)]
+MARKS = {
+    script: [slow] if script == "contrib_sequences" else []
+    for script in oracle.TABLES + oracle.CONTRIB
+}
+TABLES = [pytest.param(script, marks=marks) for script, marks in MARKS.items()]
+CASES = [
+    pytest.param(script, case, marks=marks)
+    for script, marks in MARKS.items()
+    for case in oracle.stored(script)
+]
 stored = functools.cache(oracle.stored)
 
 
@@ -61,6 +69,28 @@ def test_a_case_gives_what_tensorflow_gives(report, script, case, device, mode):
 @pytest.mark.parametrize("script", TABLES)
 def test_every_case_has_a_stored_value(report, script):
     assert list(report(script, "cpu", "never")) == list(stored(script))
+
+
+def test_a_sample_of_the_slow_table_gives_what_tensorflow_gives():
+    script = "contrib_sequences"
+    cases = [
+        "layer_norm_lstm",
+        "crf_likelihood",
+        "crf_decode",
+        "two_mechanisms",
+        "beam_search_coverage",
+        "buckets",
+    ]
+    done = python(
+        "-m",
+        "headrace",
+        "run",
+        oracle.SCRIPTS / f"{script}.py",
+        *cases,
+        HEADRACE_DEVICE="cpu",
+        HEADRACE_COMPILE="never",
+    )
+    check(script, oracle.parse(done.stdout), {case: stored(script)[case] for case in cases})
 
 
 def test_the_comparison_sees_differences():
