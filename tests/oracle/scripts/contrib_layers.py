@@ -114,7 +114,7 @@ cases(
     ),
     regularizers=lambda: (
         layers.l1_l2_regularizer(0.5, 0.25)(x(3)),
-        layers.l2_regularizer(0.0)(x(2)),
+        layers.l2_regularizer(0.5)(x(2)),
         layers.apply_regularization(layers.l1_regularizer(0.1), [x(2), x(3)]),
     ),
     optimize_loss=lambda: trained(

@@ -48,8 +48,6 @@ def variance_scaling_initializer(
 def _scaled(scale: Any, penalty: Regularizer) -> Regularizer:
     if isinstance(scale, int | float) and scale < 0:
         raise ValueError(f"a regularizer's scale cannot be negative, but is {scale}")
-    if isinstance(scale, float) and scale == 0:
-        return lambda weights: None
     return lambda weights: scale * penalty(weights)
 
 
