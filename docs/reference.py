@@ -86,7 +86,8 @@ def _methods(kind):
             if name[0] != "_" and not is_field and inspect.getattr_static(kind, name) is value:
                 if isinstance(value, property):
                     yield name, value
-                elif inspect.isfunction(value):
+                # Importing `compat` adds old methods to a few classes.
+                elif inspect.isfunction(value) and ".compat." not in value.__module__:
                     yield _call(name, value), value
 
 
