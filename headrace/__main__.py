@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import os
+import re
 import runpy
 import sys
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ def _run(options: argparse.Namespace) -> None:
 
     if not options.module and not os.path.isfile(options.script):
         raise SystemExit(f"headrace run: there is no script {options.script}")
-    install()
+    install(options.tf_version)
     sys.argv = [options.script, *options.arguments]
     if options.module:
         _run_module(options.script)
@@ -43,6 +44,20 @@ def _run_module(name: str) -> None:
     if not found:
         raise SystemExit(f"headrace run: there is no module {name}")
     runpy.run_module(name, run_name="__main__", alter_sys=True)
+
+
+def _check(options: argparse.Namespace) -> None:
+    from .compat.v1._check import check
+
+    if not check(options.path):
+        sys.stdout.flush()
+        raise SystemExit(1)
+
+
+def _version(text: str) -> str:
+    if not re.fullmatch(r"\d+\.\d+(\.\d+\S*)?", text):
+        raise argparse.ArgumentTypeError(f"expected a version such as 2.7.0, not {text!r}")
+    return text
 
 
 def _positive(text: str) -> int:
@@ -84,11 +99,14 @@ def _parser() -> argparse.ArgumentParser:
     running.add_argument("--device", help="auto, cpu, cuda or cuda:N")
 
     run = command("run", _run, "run a TensorFlow 1 script, unedited")
+    run.add_argument("--tf-version", type=_version, help="what tf.__version__ says (1.15.5)")
     run.add_argument("script", help="a Python file, in which `tensorflow` is headrace.compat.v1")
     run.add_argument(
         "-m", dest="module", action="store_true", help="the script is a module, as for python -m"
     )
     run.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the script")
+    scan = command("check", _check, "list what TensorFlow code uses that headrace lacks")
+    scan.add_argument("path", metavar="PATH", help="a script, a notebook or a folder; none is run")
     check = command(
         "doctor", doctor, "check the devices, compilers and libraries, and say what to install"
     )
