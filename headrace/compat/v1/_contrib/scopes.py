@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -45,7 +46,9 @@ def arg_scope(list_ops_or_scope: Any, **kwargs: Any) -> Iterator[dict[Any, Any]]
         inner = dict(outer)
         for function in list_ops_or_scope:
             if not has_arg_scope(function):
-                raise ValueError(f"{function!r} is not decorated with add_arg_scope")
+                problem = f"{function!r} is not decorated with add_arg_scope, and takes no defaults"
+                warnings.warn(problem, stacklevel=3)
+                continue
             inner[function._key_op] = outer.get(function._key_op, {}) | kwargs
     _scoped.defaults = inner
     try:
