@@ -8,7 +8,7 @@ from typing import Any
 
 from ._importing.building import importing, tensor_names
 from ._io.checkpoint import PathLike
-from ._models.stored_names import Part
+from ._models.stored_names import Part, namesakes
 from ._src.engine.session.session import Session
 from ._src.graph.graph import GraphKeys
 from ._src.graph.tensor import Tensor
@@ -49,13 +49,14 @@ def load(
     from ._tensorflow.models import choose_meta_graph, setup_names, start_from, variables_of
 
     proto, prefix = choose_meta_graph(Path(export_dir), tags), variables_of(Path(export_dir))
+    earlier = namesakes(sess.graph, import_scope)
     with sess.graph.as_default(), importing(import_scope):
         meta = MetaGraph(proto)
         if proto.object_graph_def.nodes:  # TensorFlow 2 writes no initializers
             start_from(meta, prefix, meta.importer.nodes.values())
         meta.importer.convert(None, tensor_names(input_map))
         meta.add_collections(True)
-    if (restorer := meta.restorer()).parts:
+    if (restorer := meta.restorer(earlier)).parts:
         Saver._of(*restorer).restore(sess, prefix)
     sess.run([meta.importer.element(name, {}) for name in setup_names(proto)])
     return proto

@@ -16,6 +16,7 @@ from .._src.graph.graph import Graph
 from .._src.graph.operation import Operation
 from .._src.graph.ops.control import Unavailable
 from .._src.graph.tensor import Tensor
+from .._src.graph.variables import Variable
 from .._src.shape.errors import UnimplementedError
 from .._src.shape.spec import Array
 from ..summary import SAVED_KINDS, _Summary
@@ -23,7 +24,7 @@ from .attributes import RUNS_PYTHON, encode_primitive
 from .loading import Reader, element_of, reading
 from .model import DEFAULT_SIGNATURE, Model, open_signature
 from .saving import Writer, describe, ordered
-from .stored_names import Part, Parts
+from .stored_names import Part, Parts, with_namesake
 
 FORMAT, VERSION, _TEXT = "headrace graph", 1, "#description"
 
@@ -104,7 +105,11 @@ def is_own(path: Path) -> bool:
 
 
 def read_meta_graph(
-    path: Path, graph: Graph, scope: str, replaced: Mapping[str, Tensor]
+    path: Path,
+    graph: Graph,
+    scope: str,
+    replaced: Mapping[str, Tensor],
+    earlier: Mapping[str, Variable],
 ) -> Restorer:
     with reading(path):
         arrays = Checkpoint(path)
@@ -124,7 +129,13 @@ def read_meta_graph(
             graph.get_collection_ref(key).extend(map(restored, items))
         names, is_whole, max_to_keep = description["saver"]
         parts = {
-            name: [Part(variables[element_of(ops, x)], tuple(a), tuple(b)) for x, a, b in found]
+            name: [
+                part
+                for x, a, b in found
+                for part in with_namesake(
+                    Part(variables[element_of(ops, x)], tuple(a), tuple(b)), earlier.get(x)
+                )
+            ]
             for name, found in names.items()
         }
         return Restorer(parts, bool(is_whole), max_to_keep and int(max_to_keep))
@@ -134,7 +145,7 @@ def load_own_meta(path: Path, name: str | None) -> Model:
     """The graph, with the values in the checkpoint beside it."""
     with importing(name) as (graph, scope):
         first = len(graph.get_operations())
-        parts = read_meta_graph(path, graph, scope, {}).parts
+        parts = read_meta_graph(path, graph, scope, {}, {}).parts
         signature = open_signature(graph.get_operations()[first:], scope, path)
         checkpoint = open_checkpoint(path.with_suffix(""))
         for key, found in parts.items():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._src.graph.graph import Graph, GraphKeys
 from .._src.graph.variables import Variable
 from .._src.shape.errors import InvalidArgumentError
 from .._src.shape.spec import Array
@@ -38,6 +39,17 @@ class Part(NamedTuple):
 Parts = dict[str, list[Part]]
 
 
+def with_namesake(part: Part, earlier: Variable | None) -> list[Part]:
+    """An import renames a variable whose name is taken. As in TensorFlow, its saver serves the first."""
+    return [part] if earlier is None else [part._replace(variable=earlier), part]
+
+
+def namesakes(graph: Graph, scope: str | None) -> dict[str, Variable]:
+    """The variables whose names an import under this scope could meet."""
+    found = [] if scope else graph.get_collection(GraphKeys.GLOBAL_VARIABLES)
+    return {x.handle.name: x for x in found}
+
+
 def as_stored(parts: Parts, stored: Container[str]) -> Parts:
     """With former names, for a renamed variable and its slots, if a checkpoint has only those."""
     notes = [x.variable.op._extra_attrs.get(FORMER_NAME) for found in parts.values() for x in found]
@@ -56,6 +68,6 @@ def joined(parts: Parts, values: Mapping[Variable, Array]) -> dict[str, Array]:
         named[name] = values[first.variable]
         if first.whole:
             named[name] = np.zeros(first.whole, first.variable.dtype.numpy)
-            for part in (first, *others):
+            for part in (*others[::-1], first):
                 named[name][part.key] = values[part.variable]
     return named

@@ -22,7 +22,7 @@ from .._src.shape.errors import UnimplementedError
 from .._src.shape.spec import Array
 from .converters import CONVERTERS, RESULTS, Site
 from .converters.host import LEFT_OUT, as_tensors, stand_in
-from .nodes import Node, Nodes, Output
+from .nodes import Node, Nodes, Output, unaliased
 from .scopes import FAILED, Done, Scope, done_with
 from .structure import Structure, Unit
 from .values import waiting
@@ -164,8 +164,13 @@ class Importer:
         sources = [x for x in map(scope.find, node.sources) if x]
         if any(x is FAILED for x in sources):
             unsupported("")
-        inputs = [self._operand(scope, node, x) for x in node.inputs]
-        waits = [x.op for n, x in enumerate(sources) if x.op and (x.is_gate or n >= len(inputs))]
+        shared = [self._shared(node, x) for x in node.inputs]
+        inputs = [scope.value(x or y) for x, y in zip(shared, node.inputs, strict=True)]
+        waits = [
+            x.op
+            for n, x in enumerate(sources)
+            if x.op and (x.is_gate or n >= len(inputs) or any(shared))
+        ]
         first = len(scope.graph._ops)
         with scope.graph.control_dependencies(waits):
             if node.op in self._library:
@@ -181,15 +186,14 @@ class Importer:
         self._claim_shapes(node, done, first)
         return done
 
-    @staticmethod
-    def _operand(scope: Scope, node: Node, output: Output) -> Any:
+    def _shared(self, node: Node, output: Output) -> Output | None:
         """TensorFlow 1's `read` of a variable shares its memory, and so shows a write that is waited for."""
-        source = output.node
-        if node.controls and source.op == "Identity" and source.name.endswith("/read"):
-            variable = scope.value(source.inputs[0])
-            if isinstance(variable, Variable) and output not in scope.importer.replaced:
-                return variable
-        return scope.value(output)
+        read = unaliased(output, ("Enter", "Switch"))
+        if read.node.op != "Identity" or not read.node.inputs or read in self.replaced:
+            return None
+        variable = read.node.inputs[0]
+        is_stale = any(x.written & variable.node.bit for x in node.sources)
+        return variable if is_stale and read.node.name.endswith("/read") else None
 
     @staticmethod
     def _claim_shapes(node: Node, done: Done, first: int) -> None:

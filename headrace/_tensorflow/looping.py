@@ -16,7 +16,7 @@ from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
 from .._src.shape import algebra, dtypes
 from .._src.shape.spec import Spec
-from .values import Items, as_items, is_resource, joined_items
+from .values import Either, Items, as_items, is_resource, joined_items
 
 Step = Callable[[list[Any]], Sequence[Any]]
 
@@ -56,7 +56,15 @@ def branch(predicate: Any, sides: Sequence[Callable[[], Sequence[Any]]]) -> list
     for side in sides:
         with Body(graph).as_default() as body:
             traced.append((body, [_settled(y) for y in side()]))
-    likes = [_either(*pair) for pair in zip(traced[0][1], traced[1][1], strict=True)]
+    (_, first), (_, second) = traced
+    split = [n for n, pair in enumerate(zip(first, second, strict=True)) if Either.is_needed(*pair)]
+    for n in split:  # the second side's gets a place of its own, at the end
+        with traced[0][0].as_default():
+            first.append(Items.new(0))
+        with traced[1][0].as_default():
+            second.append(second[n])
+            second[n] = Items.new(0)
+    likes = [_either(*pair) for pair in zip(first, second, strict=True)]
     functions = []
     for (body, results), name in zip(traced, ("cond_true", "cond_false"), strict=True):
         with body.as_default():
@@ -64,7 +72,10 @@ def branch(predicate: Any, sides: Sequence[Callable[[], Sequence[Any]]]) -> list
         functions.append(body.finish(name, outputs))
     op = add_caller(graph, If(*functions), [_truth(predicate)], functions, None)
     tensors = iter(op.results)
-    return [_rebuilt(like, tensors) for like in likes]
+    values = [_rebuilt(like, tensors) for like in likes]
+    for n in reversed(split):
+        values[n] = Either([values[n], values.pop()])
+    return values
 
 
 def _truth(value: Any) -> Tensor:

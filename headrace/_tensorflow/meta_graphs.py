@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .._importing.refusals import MALFORMED, check_count, check_depth, invalid
 from .._models.meta_graphs import Restorer
-from .._models.stored_names import Part, Parts
+from .._models.stored_names import Part, Parts, with_namesake
 from .._src.graph.graph import GraphKeys
 from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
@@ -144,16 +144,17 @@ class MetaGraph:
         for variable in graph.get_collection(GraphKeys.TRAINABLE_VARIABLES):
             variable.trainable = True
 
-    def restorer(self) -> Restorer:
+    def restorer(self, earlier: Mapping[str, Variable]) -> Restorer:
         parts: Parts = {}
         for node, (name, whole, corner) in self.stored.items():
             if (variable := self._variable(node.name)) is not None:
-                parts.setdefault(name, []).append(Part(variable, whole, corner))
+                found = with_namesake(Part(variable, whole, corner), earlier.get(f"{node.name}:0"))
+                parts.setdefault(name, []).extend(found)
         if not self.proto.HasField("saver_def"):
             listed = self._definitions.get(GraphKeys.GLOBAL_VARIABLES, ())
             for name in (x.variable_name.partition(":")[0] for x in listed):
                 if (variable := self._variable(name)) is not None:
-                    parts[name] = [Part(variable)]
+                    parts[name] = with_namesake(Part(variable), earlier.get(f"{name}:0"))
             return Restorer(parts, True, 5)
         return Restorer(parts, True, self.proto.saver_def.max_to_keep)
 
@@ -161,8 +162,10 @@ class MetaGraph:
 _INTERNAL = ("cond_context", "while_context", "queue_runners", "savers", "iterators")
 
 
-def add_meta_graph(proto: Any, replaced: Mapping[str, Tensor]) -> Restorer:
+def add_meta_graph(
+    proto: Any, replaced: Mapping[str, Tensor], earlier: Mapping[str, Variable]
+) -> Restorer:
     meta = MetaGraph(proto)
     meta.importer.convert(None, replaced)
     meta.add_collections(True)
-    return meta.restorer()
+    return meta.restorer(earlier)

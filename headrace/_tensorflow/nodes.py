@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ class Node:
         self.inputs: list[Output] = []
         self.controls: list[Node] = []
         self.is_left_out = False
+        self.bit = 0  # of a reference variable
+        self.written = 0  # the bits of those that it writes, or follows a write to
 
     @property
     def sources(self) -> list[Node]:
@@ -33,6 +36,7 @@ class Node:
 
 
 _REFERENCE_TWINS = {f"Ref{x}" for x in ("Enter", "Exit", "Merge", "NextIteration", "Switch")}
+_WRITES = re.compile("Assign|(Sparse)?Apply|Scatter")
 _LISTS = ("s", "i", "f", "b", "type", "shape", "tensor", "func")
 
 
@@ -71,6 +75,15 @@ def stack_of(node: Node) -> Node:
     return unaliased(node.inputs[0], ("Enter", "Identity", "Switch")).node
 
 
+def _measure_always(node: Node, sides: Sequence[Output]) -> None:
+    """For a gradient's zeros, a shape is pushed from outside its branch. Here that is in every turn."""
+    if node.op == "Shape" and node.inputs and (switch := node.inputs[0].node).op == "Switch":
+        own = [unaliased(x.node.inputs[-1]) for x in sides]
+        for predicate in map(unaliased, switch.inputs[1:]):
+            if predicate.node.op != "LoopCond" and predicate not in own:
+                node.inputs[0] = switch.inputs[0]
+
+
 class Nodes(dict[str, Node]):
     """By name. Each follows its sources, except that a loop's `Merge` precedes its `NextIteration`."""
 
@@ -97,6 +110,7 @@ class Nodes(dict[str, Node]):
                 raise invalid(f"the {node.op} node '{node.name}'", error) from None
         self._hoist_stacks(nodes)
         self._sort()
+        self._trace_writes()
 
     def output(self, text: str) -> Output:
         """From `node`, `node:index`, or in a function `node:result:index`."""
@@ -126,6 +140,8 @@ class Nodes(dict[str, Node]):
                 check_depth(len(sides))
                 sides.append(side)
                 node.inputs[0] = side.node.inputs[0]
+            if "Push" in node.op and len(node.inputs) == 2:
+                _measure_always(node.inputs[1].node, sides)
             if sides and "Push" in node.op:
                 value = self._add("OptionalFromValue", node.inputs[1:], sides[0])
                 for side in sides:
@@ -133,12 +149,20 @@ class Nodes(dict[str, Node]):
                     value = self._add("Merge", [value, nothing])
                 node.inputs[1:] = [value]
                 optional.add(stack_of(node))
-            elif sides and stack_of(node) in optional:
-                contents[Output(node, 0)] = self._add(
-                    "OptionalGetValue", [Output(node, 0)], sides[0]
-                )
+            elif sides:
+                opening = "OptionalGetValue" if stack_of(node) in optional else "Identity"
+                contents[Output(node, 0)] = self._add(opening, [Output(node, 0)], sides[0])
         for node in nodes if contents else ():
             node.inputs = [contents.get(x, x) for x in node.inputs]
+
+    def _trace_writes(self) -> None:
+        for number, node in enumerate(x for x in self.values() if x.op.startswith("Variable")):
+            node.bit = 1 << number
+        for node in self.values():
+            for source in node.sources:
+                node.written |= source.written
+            for target in node.inputs if _WRITES.match(node.op) else ():
+                node.written |= unaliased(target, ("Enter", "Switch")).node.bit
 
     def _sort(self) -> None:
         nodes = list(self.values())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._importing.refusals import unsupported
@@ -150,6 +150,8 @@ def _stored(value: Any) -> tuple[Tensor, Callable[[Tensor], Any] | None]:
         return value.stack(
             value.dtype or dtypes.float32, None if value.dtype else ()
         ), lambda x: Items.of(x, value.restore)
+    if isinstance(value, Either):
+        unsupported("the gradient of a nested cond whose sides keep values of unlike types")
     if isinstance(value, ArrayHandle):
         return value.size, lambda size: value._replace(size=size)
     if (source := shape_source(value)) is not None:
@@ -163,6 +165,25 @@ class Flow(Items):
     @staticmethod
     def of_gradient() -> Flow:
         return Flow(emit(ArrayNew(), ops.constant(_ENDLESS)))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Either:
+    """An optional that the two sides of a branch fill with unlike things."""
+
+    sides: Sequence[Items]
+
+    @staticmethod
+    def is_needed(a: Any, b: Any) -> bool:
+        are_filled = all(isinstance(x, Items) and x.dtype and x.length is not None for x in (a, b))
+        return are_filled and (a.dtype, not a.restore) != (b.dtype, not b.restore)
+
+    def content(self, dtype: DType | None) -> Any:
+        contents = [side.pop(None)[1] for side in self.sides]
+        fitting = [x for x in contents if (x.dtype if isinstance(x, Tensor) else None) is dtype]
+        if len(fitting) != 1:
+            unsupported("an optional that holds a shape on one side, and integers on the other")
+        return fitting[0]
 
 
 def as_items(value: Any) -> Items:

@@ -188,9 +188,12 @@ class Dataset(Source, Described):
                 raise CheckFailed(f"its generator gave shape {list(array.shape)} for {spec}")
             return array
 
+        def element(item: tuple[Any]) -> Any:
+            return tuple(map(converted, flatten(structure), flatten_like(structure, *item)))
+
         def elements(*values: Any) -> Stream:
             for item in generator(*[x.copy()[()] for x in values]):
-                yield tuple(map(converted, flatten(structure), flatten_like(structure, item)))
+                yield _streams.attempt(element, (item,))
 
         inputs = [ops.convert_to_tensor(x) for x in (() if args is None else args)]
         return derive("Generator", plain(elements), inputs, structure)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+from .._models.stored_names import FORMER_NAME
 from .._src.graph import ops
 from .._src.graph.clipping import clip_by_norm
 from .._src.graph.ops import pointwise
@@ -268,7 +269,17 @@ def moments(
         mean, variance = (
             ops.reduce_mean(values, axes, keep) for values in (wide, ops.square(centred))
         )
-        return ops.cast(mean, x.dtype), ops.cast(variance, x.dtype)
+        names = ("mean", "variance") if keep else ("Squeeze", "Squeeze_1")
+        return _renamed(ops.cast(mean, x.dtype), names[0]), _renamed(
+            ops.cast(variance, x.dtype), names[1]
+        )
+
+
+def _renamed(x: Tensor, name: str) -> Tensor:
+    """A moving average is saved under its tensor's name, which must be TensorFlow's."""
+    named = ops.identity(x, name)
+    named.op.set_attr(FORMER_NAME, (named.op.name, x.op.name))
+    return named
 
 
 def l2_normalize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .._models.stored_names import FORMER_NAME
 from .._src.graph import ops
 from .._src.graph.graph import GraphKeys
 from .._src.graph.operation import Operation
@@ -63,6 +64,8 @@ class ExponentialMovingAverage:
         average = self._averages[value] = slot_for(
             value, lambda: ops.zeros(value.shape, value.dtype), self.name
         )
+        if former := value.op._extra_attrs.get(FORMER_NAME):
+            average.op.set_attr(FORMER_NAME, former)
         if self._zero_debias:
             biased = slot_for(average, lambda: ops.zeros_like(average), "biased")
             self._biased[value] = (

@@ -10,6 +10,7 @@ from typing import Any
 from .._importing.building import importing, tensor_names
 from .._io.checkpoint import PathLike
 from .._models.meta_graphs import is_own, read_meta_graph
+from .._models.stored_names import namesakes
 from .._src.shape.errors import NotFoundError
 from ._saver import Saver
 
@@ -37,14 +38,14 @@ def import_meta_graph(
     if path and not path.is_file():
         raise NotFoundError(None, None, f"there is no file {path}")
     with importing(import_scope) as (graph, scope):
-        replaced = tensor_names(input_map)
+        replaced, earlier = tensor_names(input_map), namesakes(graph, import_scope)
         if path and is_own(path):
-            found = read_meta_graph(path, graph, scope, replaced)
+            found = read_meta_graph(path, graph, scope, replaced, earlier)
         else:
             from .._tensorflow.messages import as_message, read_message
             from .._tensorflow.meta_graphs import add_meta_graph
 
             name = "MetaGraphDef"
             meta = read_message(name, path) if path else as_message(name, meta_graph_or_file)
-            found = add_meta_graph(meta, replaced)
+            found = add_meta_graph(meta, replaced, earlier)
     return Saver._of(*found) if found.parts else None

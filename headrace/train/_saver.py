@@ -135,7 +135,10 @@ class Saver:
             else:
                 hidden = hidden if self._is_whole else {}
                 write_arrays(file_of(prefix), named, hidden, supersedes=folders.index_mark(prefix))
-            if write_meta_graph and self._owns_graph(prefix, meta_graph_suffix):
+            if write_meta_graph and not self._owns_graph(prefix, meta_graph_suffix):
+                problem = f"{prefix}.{meta_graph_suffix} is TensorFlow's, and keeps its old graph"
+                warnings.warn(f"{problem}; save under another name to write this one", stacklevel=2)
+            elif write_meta_graph:
                 try:
                     self._write_graph(sess.graph, Path(f"{prefix}.{meta_graph_suffix}"))
                 except (TypeError, ValueError) as error:  # the checkpoint is what matters
@@ -204,7 +207,7 @@ class Saver:
             raise ValueError(
                 "cannot restore from None, which is what a folder with no checkpoint gives"
             )
-        checkpoint = folders.open_checkpoint(save_path)
+        checkpoint = folders.open_checkpoint(os.fsdecode(save_path))
         named = as_stored(self._parts, checkpoint.shapes)
         if missing := [name for name in named if name not in checkpoint.shapes]:
             unused = [name for name in checkpoint.shapes if name not in named]

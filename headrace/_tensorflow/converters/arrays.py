@@ -311,3 +311,21 @@ def _search(rows: Any, values: Any, *, site: Site, out_type: DType = dtypes.int3
 def _blocks(x: Any, *, site: Site, block_size: int, data_format: str = "NHWC") -> Any:
     move = nn.depth_to_space if site.node.op == "DepthToSpace" else hr.space_to_depth
     return move(x, block_size, data_format=data_format)
+
+
+@converts("DenseToDenseSetOperation", "result_indices result_values result_shape")
+def _set_difference(a: Any, b: Any, *, set_operation: str) -> list[Tensor]:
+    """The losses check their weights' shapes by it."""
+    if set_operation != "a-b":
+        unsupported(f"the set operation '{set_operation}'")
+    a = ops.sort(a)
+    places = ops.range(ops.shape(a)[-1])
+    repeats = ops.equal(a[..., None], a[..., None, :]) & (places < places[:, None])
+    kept = ~(
+        ops.reduce_any(repeats, -1) | ops.reduce_any(ops.equal(a[..., None], b[..., None, :]), -1)
+    )
+    at, counts = ops.where(kept), ops.cumsum(ops.cast(kept, dtypes.int64), -1)
+    indices = ops.concat([at[:, :-1], ops.gather_nd(counts, at)[:, None] - 1], 1)
+    longest = ops.maximum(ops.reduce_max(counts), 0)
+    shape = ops.concat([ops.shape(a, out_type=dtypes.int64)[:-1], [longest]], 0)
+    return [indices, ops.gather_nd(a, at), shape]

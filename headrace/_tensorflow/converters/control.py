@@ -12,7 +12,7 @@ from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from ..looping import branch, loop
 from ..nodes import Output, unaliased
-from ..values import Items, waiting
+from ..values import Either, Items, waiting
 from .common import Site, converts, plain
 
 
@@ -112,9 +112,9 @@ plain({"OptionalNone": lambda: Items.new(0)})
 
 
 @converts("OptionalGetValue")
-def _content(optional: Items, *, output_types: Sequence[Any] = (None,)) -> Any:
+def _content(optional: Items | Either, *, output_types: Sequence[Any] = (None,)) -> Any:
     (dtype,) = output_types
-    return optional.pop(dtype)[1]
+    return optional.content(dtype) if isinstance(optional, Either) else optional.pop(dtype)[1]
 
 
 @converts("FakeParam")

@@ -229,3 +229,12 @@ def _adam(x: Tensor, m: Tensor, v: Tensor, *settings: Any, use_nesterov: bool = 
     direction = grad * (1 - beta1) + beta1 * m if use_nesterov else m
     rate = rate * ops.sqrt(1 - power2) / (1 - power1)
     return x - direction * rate / (ops.sqrt(v) + epsilon), m, v
+
+
+@_optimizer("Ftrl", 3, 4)
+def _ftrl(x: Tensor, total: Tensor, linear: Tensor, *settings: Any) -> Any:
+    grad, rate, l1, l2, power = settings
+    before, total = total**-power, total + ops.square(grad)
+    linear = linear + grad - (total**-power - before) / rate * x
+    x = (ops.clip_by_value(linear, -l1, l1) - linear) / (total**-power / rate + 2 * l2)
+    return x, total, linear
