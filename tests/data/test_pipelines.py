@@ -349,3 +349,9 @@ def test_a_saved_model_leaves_the_pipeline_out(tmp_path):
         for output in (pulled, hr.constant("a")):
             with pytest.raises(hr.errors.UnimplementedError):
                 hr.save(tmp_path / "other", [x], [output], session)
+
+
+def test_a_generators_bad_element_does_not_end_the_data():
+    rows = Dataset.from_generator(lambda: [[1], [2, 2], [3]], hr.int32, [1])
+    batch = next_of(rows.apply(tf.data.experimental.ignore_errors()).batch(9))
+    assert open_session("numpy").run(batch).tolist() == [[1], [3]]

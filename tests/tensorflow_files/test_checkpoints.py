@@ -1,5 +1,6 @@
 """TensorFlow's checkpoints and `.meta` files, and training that goes on from them."""
 
+import contextlib
 import shutil
 
 import numpy as np
@@ -32,7 +33,9 @@ def tiers(names, *quick):
 
 
 @pytest.mark.parametrize("style", ["old", "new"])
-@pytest.mark.parametrize(("name", "tier"), tiers([*models.MODELS, "partitioned", "layers"], "mlp"))
+@pytest.mark.parametrize(
+    ("name", "tier"), tiers([*models.MODELS, "partitioned", "layers", "branching"], "mlp")
+)
 def test_training_goes_on_in_tensorflows_own_graph(files, style, name, tier):
     saver, session = (
         hr.train.import_meta_graph(files / style / name / "model-3.meta"),
@@ -64,6 +67,32 @@ def test_an_imported_graph_can_be_built_on(files):
     train = hr.train.GradientDescentOptimizer(0.01).minimize(loss)
     first, second = (session.run([loss, train], {"old/x:0": np.ones((1, 6, 4))})[0] for _ in "ab")
     assert second < first
+
+
+@pytest.mark.parametrize("kind", ["headrace", "tensorflow"])
+def test_a_graph_imported_twice_has_both_copies_restored(tmp_path, kind):
+    x, session = hr.Variable(0, name="x"), open_session("numpy")
+    for number in (1, 2):
+        x.load(number, session)
+        hr.train.Saver(format=kind).save(session, tmp_path / "model", number)
+    with hr.Graph().as_default():
+        session = open_session("numpy")
+        for number in (1, 2):
+            saver = hr.train.import_meta_graph(tmp_path / f"model-{number}.meta")
+            saver.restore(session, tmp_path / f"model-{number}")
+        assert session.run(hr.global_variables()) == [2, 2]
+        hr.global_variables()[0].load(7, session)
+        assert hr.train.load_variable(saver.save(session, tmp_path / "again"), "x") == 7
+
+
+def test_averages_of_moments_restore_from_their_released_names(tmp_path):
+    averages = hr.train.ExponentialMovingAverage(0.5)
+    averages.apply(moments := hr.nn.moments(hr.ones([2, 3]), [0]))
+    old = {f"moments/Mean_{n}/ExponentialMovingAverage": hr.Variable([n * 1.0] * 3) for n in (1, 2)}
+    (session := open_session("numpy")).run(hr.global_variables_initializer())
+    kept = list(map(averages.average, moments))
+    hr.train.Saver(kept).restore(session, hr.train.Saver(old).save(session, tmp_path / "model"))
+    assert [x[0] for x in session.run(kept)] == [1, 2]
 
 
 def test_parts_are_saved_whole(files, tmp_path):
@@ -128,7 +157,8 @@ def test_saving_among_tensorflows_checkpoints_loses_none(folder):
     saver.restore(session := open_session("numpy"), state.model_checkpoint_path)
     for step in (3, 4, 5):
         models.train(session, [step])
-        saver.save(session, folder / "model", step)
+        with pytest.warns(match="keeps its old graph") if step == 3 else contextlib.nullcontext():
+            saver.save(session, folder / "model", step)
         assert hr.train.load_variable(folder, "global_step") == step + 1
     assert {path: path.read_bytes() for path in folder.glob("model-3*")} == before
     kept = tf.train.get_checkpoint_state(folder).all_model_checkpoint_paths
@@ -140,7 +170,7 @@ def test_of_two_kinds_with_one_prefix_the_later_is_read(tmp_path):
     x, session = hr.Variable(0, name="x"), open_session("numpy")
     for number, kind in enumerate(["headrace", "tensorflow"] * 2):
         x.load(number, session)
-        hr.train.Saver(format=kind).save(session, tmp_path / "model")
+        hr.train.Saver(format=kind).save(session, tmp_path / "model", write_meta_graph=False)
         assert hr.train.load_variable(tmp_path, "x") == number
 
 

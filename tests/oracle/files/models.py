@@ -121,6 +121,29 @@ def nested_loops(tf, x, lengths, training):
     return dense(tf, "last", h, 3), tf.train.GradientDescentOptimizer(0.1)
 
 
+def branching(tf, x, lengths, training):
+    gain, h = weights(tf, "gain", 4), tf.reduce_mean(x, 1)
+    turn = lambda n, h: (n + 1, tf.cond(n % 2 > 0, lambda: h * gain, lambda: h + gain))  # noqa: E731
+    h = tf.while_loop(lambda n, h: n < 3, turn, [0, h])[1]
+    g = tf.cond(training, lambda: tf.where_v2(h > 0, h, 0.1), lambda: h * h)
+    error = tf.losses.mean_squared_error(h, g, weights=tf.abs(x[:, 0, :1]))
+    return dense(tf, "last", g, 3) * (1 + error), tf.train.FtrlOptimizer(
+        0.1, l1_regularization_strength=0.01
+    )
+
+
+@model
+def averaged(tf, x, lengths, training):
+    """Its averages are named after tensors, and it reads a variable after a write."""
+    count, pace = tf.Variable(0.0, False, name="count"), tf.cast(training, tf.float32)
+    averages = tf.train.ExponentialMovingAverage(1 - pace / 2)
+    with tf.variable_scope("norm"):
+        update = averages.apply(tf.nn.moments(x, [0, 1]))
+    with tf.control_dependencies([update, count.assign_add(pace)]):
+        y = tf.reduce_mean(x, 1) / (count + 1)
+    return dense(tf, "last", y, 3), tf.train.GradientDescentOptimizer(0.1)
+
+
 def build(tf, make):
     """The names that matter are x, lengths, labels, training, logits, loss and train."""
     step = tf.train.get_or_create_global_step()

@@ -177,7 +177,7 @@ def main(folder, style):
         return write_modules(folder)
     (tf.disable_v2_behavior if style == "old" else tf.disable_eager_execution)()
     write_graphs(folder / "graphs", style == "new")
-    for make in (*models.MODELS.values(), models.partitioned, models.layers):
+    for make in (*models.MODELS.values(), models.partitioned, models.layers, models.branching):
         write_training(folder / make.__name__, make)
     if style == "old":
         write_checkpoints(folder / "checkpoints")
