@@ -58,6 +58,10 @@ def variations(primitive, case):
         return []
 
 
+# A scan takes one more round with each doubling of its length, and so is compiled for each.
+_SCANS = {"Cumsum", "Cumprod", "Cummin", "CumulativeLogsumexp", "Recurrence"}
+
+
 def check_case(primitive, case, backend, loaded):
     runs = variations(primitive, case)
     static = range(len(runs[0]))[primitive.static_operands]
@@ -71,7 +75,7 @@ def check_case(primitive, case, backend, loaded):
             results = session.run(outputs, dict(zip(inputs, values, strict=True)))
             for actual, wanted in zip(results, reference(primitive, values), strict=True):
                 assert_same(actual, wanted)
-    if not primitive.forwards and primitive.type != "Cumsum":  # whose rounds go by the length
+    if not primitive.forwards and primitive.type not in _SCANS:
         assert [bool(x.scope) for x in loaded] == [False, True]
 
 

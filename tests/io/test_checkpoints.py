@@ -188,6 +188,7 @@ def test_a_file_has_the_usual_permissions_or_keeps_its_own_and_old_scraps_go(tmp
     os.utime(scraps, (0, 0))
     saver.save(session, tmp_path / "a")
     assert path.stat().st_mode == usual and sorted(os.listdir(tmp_path)) == [
+        "a.meta",
         path.name,
         "checkpoint",
     ]

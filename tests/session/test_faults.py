@@ -117,7 +117,7 @@ except OSError as error:
 def test_a_full_disk_leaves_the_checkpoint_that_was_being_replaced(tmp_path):
     assert "model.safetensors" in python("-c", FULL_DISK, tmp_path / "model").stdout
     assert (hr.train.load_variable(tmp_path, "w") == 1).all()
-    assert sorted(os.listdir(tmp_path)) == ["checkpoint", "model.safetensors"]
+    assert sorted(os.listdir(tmp_path)) == ["checkpoint", "model.meta", "model.safetensors"]
 
 
 COMPILES = """

@@ -35,7 +35,7 @@ globals().update(_files_and_text.TOP_LEVEL)
 
 
 def __getattr__(name: str) -> _Any:
-    return _hr.onnx if name == "onnx" else _refuse(__name__, name)
+    return getattr(_hr, name) if name in ("onnx", "torch") else _refuse(__name__, name)
 
 
 def _pick(names: str, **more: _Any) -> dict[str, _Any]:
