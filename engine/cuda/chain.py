@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...graph.ir.expr import Source
 from ...graph.ir.index import Index
@@ -17,6 +18,7 @@ from .printer import THREADS, Body
 from .templates import TEMPLATES
 
 _WIDEST_VECTOR = 8  # elements
+_MOST_COPIES = 1.5  # of each function, on average, up to which every step is inlined
 
 
 @dataclass(eq=False)
@@ -46,6 +48,43 @@ def _from_zero(nest: Nest) -> Nest:
     return nest.moved(place)
 
 
+class _Step(NamedTuple):
+    function: str
+    body: Body
+    types: list[str]
+    addresses: list[str]
+
+    @property
+    def key(self) -> tuple[str, int, int]:
+        return self.function, self.body.blocks, self.body.threads
+
+    def call(self, arguments: list[str]) -> list[str]:
+        blocks, threads = self.body.blocks, self.body.threads
+        guard = f"if (threadIdx.x < {threads}) " if threads < THREADS else ""
+        call = f"{guard}{self.function}({', '.join(['part', 'shared', *arguments])});"
+        return [
+            "#pragma unroll 1",
+            *block(f"for (index part = 0; part < {blocks}; part++)", [call]),
+        ]
+
+
+def _shared_steps(steps: list[_Step]) -> list[str]:
+    """Each function is inlined just once, at a label that all of its steps jump to."""
+    labels: dict[tuple[str, int, int], str] = {}
+    declarations, cases, calls = [], [], []
+    for number, step in enumerate(steps):
+        is_new = step.key not in labels
+        label = labels.setdefault(step.key, f"nest{number}")
+        names = [f"{label}_{n}" for n in range(len(step.addresses))]
+        settings = [f"{name} = {x};" for name, x in zip(names, step.addresses, strict=True)]
+        cases.append(" ".join([f"case {number}:", *settings, f"goto {label};"]))
+        if is_new:
+            declarations += [f"{x}{name};" for x, name in zip(step.types, names, strict=True)]
+            calls += [f"{label}:", *step.call(names), "break;"]
+    turn = [*declarations, *block("switch (step)", cases + calls), "__syncthreads();"]
+    return ["#pragma unroll 1", *block(f"for (int step = 0; step < {len(steps)}; step++)", turn)]
+
+
 def chain_body(whole: Nest, chain: Chain, define: Callable[[Nest, Body], str]) -> Body:
     """`define` makes a device function of a body, and names it. Equal bodies get one name."""
     steps = [(x, TEMPLATES[x.template](x, 1)) for x in map(_from_zero, chain.nests)]
@@ -64,28 +103,20 @@ def chain_body(whole: Nest, chain: Chain, define: Callable[[Nest, Body], str]) -
         rows = f" + (i64)row * {size}" if (size := chain.row_stride(x.array)) else ""
         return f"p{numbers[whole_of(x.array)]}{rows} + (block * {stride} + {x.offset})"
 
-    # Each function is inlined just once, at a label that all of its steps jump to.
-    labels: dict[tuple[str, int, int], str] = {}
-    declarations, cases, calls = [], [], []
-    for number, (nest, body) in enumerate(steps):
-        key = define(nest, body), body.blocks, body.threads
-        is_new = key not in labels
-        label = labels.setdefault(key, f"nest{number}")
-        names = [f"{label}_{n}" for n in range(len(nest.arrays))]
-        pairs = list(zip(names, nest.arrays, strict=True))
-        settings = [f"{name} = {address(x)};" for name, x in pairs]
-        cases.append(" ".join([f"case {number}:", *settings, f"goto {label};"]))
-        if is_new:
-            declarations += [f"{pointer(nest, x)}{name};" for name, x in pairs]
-            guard = f"if (threadIdx.x < {body.threads}) " if body.threads < THREADS else ""
-            call = f"{guard}{key[0]}({', '.join(['part', 'shared', *names])});"
-            calls += [f"{label}:", "#pragma unroll 1"]
-            calls += [
-                *block(f"for (index part = 0; part < {body.blocks}; part++)", [call]),
-                "break;",
-            ]
-    step = [*declarations, *block("switch (step)", cases + calls), "__syncthreads();"]
-    lines = ["#pragma unroll 1", *block(f"for (int step = 0; step < {len(steps)}; step++)", step)]
+    made = [
+        _Step(
+            define(nest, body),
+            body,
+            [pointer(nest, x) for x in nest.arrays],
+            list(map(address, nest.arrays)),
+        )
+        for nest, body in steps
+    ]
+    # Out of a loop over steps the assembler hoists the addresses of all, and may then spill them.
+    if len(made) <= _MOST_COPIES * len({x.key for x in made}):
+        lines = [line for x in made for line in (*x.call(x.addresses), "__syncthreads();")]
+    else:
+        lines = _shared_steps(made)
     if chain.repeats:
         times, reverse = chain.repeats
         turns = f"{times} - 1; row >= 0; row--" if reverse else f"0; row < {times}; row++"

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from headrace._src.graph.ops.control import Unavailable
 from headrace._src.graph.ops.custom import CustomOp
 from headrace._src.graph.primitive import EXAMPLES, OPS, Primitive
 from tests.support import assert_same, open_session
@@ -15,7 +16,11 @@ each_example = examples()
 def test_every_primitive_that_computes_has_cases():
     tested = {primitive.saved_name for primitive, _ in EXAMPLES}
     for name, op in OPS.items():
-        if op.reference is not Primitive.reference and not op.forwards and op is not CustomOp:
+        if (
+            op.reference is not Primitive.reference
+            and not op.forwards
+            and op not in (CustomOp, Unavailable)
+        ):
             assert name in tested
 
 
