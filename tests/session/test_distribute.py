@@ -133,7 +133,9 @@ def test_the_example_resumes_at_another_number_of_ranks(tmp_path):
     assert loss(3, 40, "--checkpoints", tmp_path) == pytest.approx(loss(1, 40), abs=1e-4)
     assert sorted(os.listdir(tmp_path)) == [
         "checkpoint",
+        "spirals-20.meta",
         "spirals-20.safetensors",
+        "spirals-40.meta",
         "spirals-40.safetensors",
     ]
 

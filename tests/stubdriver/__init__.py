@@ -77,7 +77,7 @@ def _build(source, *command, depends_on=("ptx.h",)):
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
 def _build_module(ptx):
     source = translate(ptx.decode())
-    path = _build(source, "gcc", "-O1" if len(source) < 60_000 else "-O0", "-xc", "-")
+    path = _build(source, "gcc", "-O1" if len(source) < 60_000 else "-Og", "-xc", "-")
     return ctypes.addressof(_kept_string(path))
 
 
