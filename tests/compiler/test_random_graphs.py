@@ -31,6 +31,7 @@ def test_a_back_end_agrees_with_numpy(name, batch, gpu):
     assert fuzz.failures(range(first, first + BATCH), name) == []
 
 
+@pytest.mark.slow
 def test_the_programs_use_every_op_and_dtype(graph):
     for seed in range(1200):
         Program(steps_of(seed))

@@ -29,6 +29,7 @@ ARCHITECTURES = ["sm_80", "sm_90"]
 
 
 @pytest.mark.parametrize("arch", quickly(ARCHITECTURES, "sm_90"))
+@pytest.mark.slow
 def test_every_primitives_kernels_compile_to_cubins(arch, monkeypatch, pytestconfig):
     sources, compile_region = set(), segment.compile_region
 

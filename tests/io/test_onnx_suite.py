@@ -48,6 +48,7 @@ def refused(sample, **options):
     return {case.name for case in sample if not passes(case, **options)}
 
 
+@pytest.mark.slow
 def test_every_case_passes_but_those_listed_as_refused():
     assert refused(cases(), compile="never") == REFUSED
 
