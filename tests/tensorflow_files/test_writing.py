@@ -92,7 +92,7 @@ def test_every_op_that_is_written_gives_our_values(reader, tmp_path):
 
 def test_a_frozen_graph_gives_our_values(reader, tmp_path):
     jobs, expected = [], []
-    for name in sorted(models.MODELS.keys() - {"cnn"}):
+    for name in sorted(models.MODELS.keys() - {"cnn", "averaged"}):  # their logits need writes
         with hr.Graph().as_default():
             session = trained(name)
             frozen = tf.graph_util.convert_variables_to_constants(
