@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...shape.algebra import resolve_axis
@@ -19,10 +22,16 @@ __all__ = ["einsum", "tensordot"]
 # A tensor, with a label for each axis.
 Term = tuple[Tensor, list[Any]]
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
+_TYPICAL_SIZE = 128  # stands for an unknown one, which is most often a batch's or a sequence's
+_SEARCHED_TERMS = 8  # to try every order of n terms takes some 3**n steps
 
 
 def einsum(equation: str, *inputs: Any, name: str | None = None, optimize: Any = None) -> Tensor:
-    """Sums of products in Einstein's notation, such as "bij,bjk->bik". Operands join left to right."""
+    """Sums of products in Einstein's notation, such as "bij,bjk->bik".
+
+    Up to eight operands join in the order that takes the fewest multiplications, and more do so greedily
+    until eight are left. With `optimize="optimal"` none is greedy; with False they join left to right.
+    """
     with name_scope(name, "einsum", inputs) as name:
         operands = ops.tensors(*inputs)
         left, arrow, right = "".join(equation.split()).partition("->")
@@ -44,7 +53,7 @@ def einsum(equation: str, *inputs: Any, name: str | None = None, optimize: Any =
             raise ValueError(
                 f"the result of {equation!r} must use labels of its operands, once each"
             )
-        return ops.identity(_contract(terms, wanted), name)
+        return ops.identity(_contract(terms, wanted, optimize), name)
 
 
 def _labels(text: str, rank: int) -> list[Any]:
@@ -56,15 +65,68 @@ def _labels(text: str, rank: int) -> list[Any]:
     return [*match[1], *range(-spare, 0), *match[3]]
 
 
-def _contract(terms: Sequence[Term], wanted: Sequence[Any]) -> Tensor:
-    total, *rest = map(_diagonals, terms)
-    while rest:
-        term = rest.pop(0)
-        later = {*wanted, *[label for _, labels in rest for label in labels]}
-        total = _product(
-            _summed(total, {*later, *term[1]}), _summed(term, {*later, *total[1]}), later
-        )
-    return _arranged(_summed(total, set(wanted)), wanted)
+def _contract(terms: Sequence[Term], wanted: Sequence[Any], optimize: Any = False) -> Tensor:
+    pending = dict(enumerate(map(_diagonals, terms)))
+    for first, second in _order(list(pending.values()), wanted, optimize):
+        a, b = pending.pop(first), pending.pop(second)
+        later = {*wanted, *[label for _, labels in pending.values() for label in labels]}
+        pending[first] = _product(_summed(a, {*later, *b[1]}), _summed(b, {*later, *a[1]}), later)
+    return _arranged(_summed(pending[0], set(wanted)), wanted)
+
+
+def _order(terms: Sequence[Term], wanted: Sequence[Any], optimize: Any) -> list[tuple[int, int]]:
+    """The pairs of terms to multiply. Each product takes the place of the first of its pair."""
+    written = [(0, n) for n in range(1, len(terms))]
+    if len(terms) < 3 or optimize is False:
+        return written
+    shapes = [dict(zip(labels, x.dims or (), strict=True)) for x, labels in terms]
+    spans = [{label for label, size in shape.items() if size != 1} for shape in shapes]
+    sizes = dict.fromkeys(set().union(*spans), _TYPICAL_SIZE)
+    for shape in shapes:
+        sizes |= {label: size for label, size in shape.items() if size is not None and size != 1}
+    # A size of 1 broadcasts only until its label is summed, so another order might not fit.
+    if any(shape.get(label) == 1 for shape in shapes for label in sizes.keys() - wanted):
+        return written
+    limit = len(terms) if optimize in ("optimal", "dp") else _SEARCHED_TERMS
+    return _cheapest(spans, set(wanted), sizes, limit)
+
+
+def _cheapest(
+    terms: Sequence[set[Any]], wanted: set[Any], sizes: Mapping[Any, int], limit: int
+) -> list[tuple[int, int]]:
+    """A group is a set of terms that have been multiplied together. A part is one to begin from."""
+
+    @functools.cache
+    def labels(group: frozenset[int]) -> set[Any]:
+        outside = wanted.union(*[term for n, term in enumerate(terms) if n not in group])
+        return {label for n in group for label in terms[n]} & outside
+
+    def volume(*groups: frozenset[int]) -> int:
+        return math.prod(sizes[label] for label in set().union(*map(labels, groups)))
+
+    def greed(pair: tuple[frozenset[int], ...]) -> tuple[bool, int, int]:
+        a, b = pair
+        is_outer = labels(a).isdisjoint(labels(b))
+        return is_outer, volume(a | b) - volume(a) - volume(b), volume(a, b)
+
+    @functools.cache
+    def best(parts: tuple[frozenset[int], ...]) -> tuple[int, list[tuple[int, int]]]:
+        plans = []
+        for count in range(1, len(parts)):  # of equal plans, the written order comes first
+            for right in reversed(list(itertools.combinations(parts[1:], count))):
+                left = tuple(part for part in parts if part not in right)
+                a, b = frozenset().union(*left), frozenset().union(*right)
+                (cost_a, steps_a), (cost_b, steps_b) = best(left), best(right)
+                steps = [*steps_a, *steps_b, (min(a), min(b))]
+                plans.append((cost_a + cost_b + volume(a, b), steps))
+        return min(plans, key=lambda plan: plan[0], default=(0, []))
+
+    parts, steps = [frozenset([n]) for n in range(len(terms))], []
+    while len(parts) > limit:
+        a, b = min(itertools.combinations(parts, 2), key=greed)
+        parts = [a | b if part == a else part for part in parts if part != b]
+        steps.append((min(a), min(b)))
+    return steps + best(tuple(parts))[1]
 
 
 def _arranged(term: Term, order: Sequence[Any]) -> Tensor:
