@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from . import report
+from .racing import agreeing, ask, race, say  # noqa: F401
 
 _results = {}
 

@@ -146,16 +146,16 @@ def median_seconds(step):
     return float(np.median(times))
 
 
-def main(framework):
+def serve(build, digest=np.ravel):
     steps = {}
     for line in sys.stdin:
         if (case := line.strip()) in steps:
             reply = median_seconds(steps[case])
         else:
-            steps[case] = FRAMEWORKS[framework](case)
-            reply = [np.ravel(steps[case]()).tolist() for _ in range(3)]
+            steps[case] = build(case)
+            reply = [digest(steps[case]()).tolist() for _ in range(3)]
         print(json.dumps(reply), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve(FRAMEWORKS[sys.argv[1]])
