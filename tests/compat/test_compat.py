@@ -275,6 +275,12 @@ def test_the_pinn_example_learns(tmp_path):
     assert last_figure("burgers_pinn.py", "--steps", 3000, "--plot", tmp_path / "u.png") < 0.2
 
 
+@pytest.mark.slow
+def test_the_gaussian_process_example_finds_the_curve(tmp_path):
+    assert last_figure("gaussian_process.py", "--plot", tmp_path / "posterior.png") < 0.1
+    assert (tmp_path / "posterior.png").stat().st_size
+
+
 SPAWNS = """
 import multiprocessing
 import tensorflow as tf
