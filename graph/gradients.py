@@ -87,6 +87,8 @@ def _inputs(op: Operation) -> Sequence[Tensor]:
 
 
 def _seed(y: Tensor, dy: Any) -> Tensor:
+    if dy is None and y.dtype.is_complex:
+        raise TypeError(f"'{y.name}' is complex, so its gradient needs grad_ys")
     if dy is None:
         return ops.ones_like(y)
     weight = ops.convert_to_tensor(dy, y.dtype)

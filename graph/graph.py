@@ -153,6 +153,12 @@ class Graph(EdgeStore):
         """Add one op under the scopes in force. If it is refused, the graph stays as it was."""
         self._check_open()
         inputs = [self.adopt(tensor) for tensor in inputs]
+        if any(tensor.dtype.is_complex for tensor in inputs):
+            from .ops.complex_formulas import expanded  # few programs need it
+
+            with self.as_default():
+                if last := expanded(primitive, inputs, name):
+                    return last
         wanted = qualify(self._scopes.names[-1], name or primitive.type)
         with self._lock:
             name = wanted[:-1] if wanted.endswith("/") else self._names.propose(wanted)

@@ -16,6 +16,7 @@ from ..shape.spec import Array, Spec
 from .ir.operand import Operand, Requirement
 
 if TYPE_CHECKING:
+    from .batching import Batch
     from .tensor import Tensor
 
 
@@ -51,6 +52,13 @@ class Vjp:
         (dy,) = self.dys
         assert dy is not None
         return dy
+
+    def filled(self) -> list[Tensor]:
+        """`dys`, with zeros where nothing flows."""
+        from .ops import zeros_like  # which is itself made of primitives
+
+        pairs = zip(self.outputs, self.dys, strict=True)
+        return [zeros_like(y) if dy is None else dy for y, dy in pairs]
 
     def only_first(self, dx: Tensor | None) -> Gradients:
         """The gradients of an op through whose other inputs nothing flows."""
@@ -127,6 +135,10 @@ class Primitive:
     def gradient(self, vjp: Vjp) -> Gradients:
         """One entry for each input: its gradient, or None if nothing flows or it is not wanted."""
         raise NoGradient(f"{self.type} has no gradient")
+
+    def batch(self, batch: Batch) -> Sequence[Tensor] | None:
+        """The results for many examples at once, or None to have the op run in a loop over them."""
+        return batch.broadcast() if self.is_elementwise else None
 
     def lower(self, *args: Any, **kwargs: Any) -> Any:
         """`(*operands)` to the results as `Operand`s. It stays in bounds whatever the values are."""

@@ -92,6 +92,8 @@ from ._src.shape.dtypes import (
     DType,
     as_dtype,
     bfloat16,
+    complex64,
+    complex128,
     float16,
     float32,
     float64,
@@ -120,7 +122,9 @@ if _typing.TYPE_CHECKING:
     from ._ops.public import *
 
 # Most scripts use none of them, and some need an extra.
-_LAZY_MODULES = ("data", "image", "io", "lookup", "onnx", "saved_model", "strings", "torch")
+_LAZY_MODULES = (
+    "data", "image", "io", "linalg", "lookup", "onnx", "saved_model", "signal", "strings", "torch",
+)  # fmt: skip
 
 divide = truediv
 mod = floormod

@@ -17,7 +17,8 @@ class DType:
         self.is_floating = kind == "f"
         self.is_integer = kind in "iu"
         self.is_unsigned = kind == "u"
-        self.is_differentiable = kind in "fO"
+        self.is_complex = kind == "c"
+        self.is_differentiable = kind in "fcO"
         self.is_host_only = kind == "H"  # its elements are Python objects
 
     @cached_property
@@ -33,6 +34,11 @@ class DType:
     @property
     def base_dtype(self) -> "DType":
         return self
+
+    @property
+    def real_dtype(self) -> "DType":
+        """The type of a complex number's parts, and any other type itself."""
+        return {8: float32, 16: float64}[self.size] if self.is_complex else self
 
     @cached_property
     def min(self) -> Any:
@@ -75,6 +81,7 @@ int8, int16, int32, int64 = SIGNED = tuple(DType(f"int{8 * n}", "i", n) for n in
 uint8, uint16, uint32, uint64 = UNSIGNED = tuple(
     DType(f"uint{8 * n}", "u", n) for n in (1, 2, 4, 8)
 )
+complex64, complex128 = COMPLEX = DType("complex64", "c", 8), DType("complex128", "c", 16)
 bool_ = DType("bool", "b", 1)
 tape = DType("tape", "O", 8)  # what a function keeps for its gradient; users never see one
 string = DType("string", "H", 8)
@@ -82,10 +89,12 @@ variant = DType("variant", "H", 8)  # a dataset
 
 INTEGERS = SIGNED + UNSIGNED
 NUMBERS = FLOATS + INTEGERS
-ALL = (*NUMBERS, bool_)
+ALL = (*NUMBERS, bool_)  # that compiled code has
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL if dtype is not bfloat16}
-_BY_SPELLING: dict[Any, DType] = {dtype.name: dtype for dtype in ALL}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ALL + COMPLEX if dtype is not bfloat16}
+_BY_SPELLING: dict[Any, DType] = {dtype.name: dtype for dtype in ALL + COMPLEX} | {
+    complex: complex128
+}
 _BY_SPELLING |= {"half": float16, "float": float32, "double": float64, float: float32, int: int32}
 _BY_SPELLING |= {"variant": variant} | dict.fromkeys(["string", str, bytes, object], string)
 
@@ -110,7 +119,7 @@ def as_dtype(value: Any) -> DType:
     except (KeyError, TypeError):
         if getattr(getattr(value, "type", value), "__name__", "") == "bfloat16":
             return bfloat16
-    names = ", ".join(dtype.name for dtype in (*ALL, string))
+    names = ", ".join(dtype.name for dtype in (*ALL, *COMPLEX, string))
     raise TypeError(f"{value!r} is not a supported dtype; use one of {names}")
 
 

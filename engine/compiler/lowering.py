@@ -142,7 +142,8 @@ class Lowered:
         if isinstance(primitive, Exchange):  # each waits for the last, so all ranks have one order
             operands += self._last_exchanged
         results = self._target.route(primitive, operands) or primitive.lower(*operands)
-        for value, result in zip(instruction.outputs, as_tuple(results), strict=True):
+        arrays = [x for x in as_tuple(results) if isinstance(x, Operand)]
+        for value, result in zip(instruction.outputs, arrays, strict=True):
             spec = self._region.specs[value]
             assert result.shape == spec.shape and result.dtype is spec.dtype, (op, result, spec)
             self._operands[value] = result
@@ -150,7 +151,8 @@ class Lowered:
         if isinstance(primitive, Exchange) and results.size:
             self._last_exchanged = [results]
         if primitive.can_fail([operand.dtype for operand in operands]):
-            for requirement in primitive.requirements(*operands):
+            reported = as_tuple(results)[len(arrays) :]
+            for requirement in (*reported, *primitive.requirements(*operands)):
                 self._require(requirement, instruction)
 
     def _control_flow(

@@ -57,7 +57,10 @@ class Target:
     may_chain: Callable[[], bool] = lambda: True  # asked only when a chain would gain
     runs_custom_ops: bool = False
     runs_collectives: bool = False  # by its route, on a stream after the others
-    # A primitive's results as those of routines, or None to lower it as usual.
+    # Why its route cannot take a primitive that has no lowering, or None if it can.
+    why_not_routed: Callable[[Primitive], str | None] = lambda primitive: primitive.why_not_lowered
+    # A primitive's results as those of routines, and then any `Requirement`s that only those can
+    # tell; or None to lower it as usual.
     route: Callable[[Primitive, Sequence[Operand]], Any] = lambda primitive, operands: None
     # The precision in which tensor cores take a generated product of such factors, if they do.
     tensor_cores: Callable[[DType], str | None] = lambda dtype: None

@@ -7,7 +7,7 @@ from ..compiler.chain_costs import ChainCosts
 from ..compiler.jobs import Template
 from ..compiler.loop_ir import Nest
 from ..compiler.schedule import Target
-from . import loops, winograd
+from . import library, loops, winograd
 from .functions import CHAIN_BYTES, CKernel, define, useful_threads
 from .gemm import gemm_kernel
 from .panels import Packing
@@ -35,7 +35,8 @@ TARGET = Target(
     reduction_chunk=_reduction_chunk,
     keeps_symbolic_rows=True,
     overlaps_kernels=True,
-    route=winograd.route,
+    why_not_routed=library.why_not_routed,
+    route=lambda *op: winograd.route(*op) or library.route(*op),
 )
 
 
@@ -71,7 +72,7 @@ def emit(
     is_cold: bool = False,
 ) -> CKernel:
     template, work = nest.template, nest.work
-    if isinstance(nest.routine, winograd.Winograd | Packing):
+    if isinstance(nest.routine, winograd.Winograd | Packing | library.LibraryCall):
         return nest.routine.kernel(nest, toolchain)
     if template is Template.GEMM:
         return gemm_kernel(nest, toolchain, threads, scope, is_cold)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...graph.operation import Operation
 from ...graph.ops.collectives import AllReduce, Collective
+from ...graph.ops.complex_numbers import Complex, ComplexParts
 from ...graph.ops.constants import Const, Placeholder
 from ...graph.ops.control import NoOp
 from ...graph.ops.effects import PyFunc
@@ -22,6 +23,7 @@ from ...graph.ops.state import (
     VarHandleOp,
     VarIsInitializedOp,
 )
+from ...graph.ops.tapes import TapePack, TapeRead, TapeStack, TapeUnstack
 from ...graph.ops.tensor_arrays import ArrayRead, ArrayWrite
 from ...graph.primitive import Primitive
 from ...graph.tensor import Tensor
@@ -33,10 +35,10 @@ from .dependencies import is_variable, order_ops
 from .exchange import emit_exchange
 from .mixed_precision import MixedPrecision
 from .program import Program, TensorInfo
-from .tapes import TAPE_RULES, Tape, Tapes, parts_of
+from .tapes import IMAG, REAL, TAPE_RULES, Tape, Tapes, parts_of
 from .variable_ssa import VariableSSA
 
-# A numbered value, a variable, or the parts of a tape.
+# A numbered value, a variable, or the parts of a tape or of a complex value.
 Value: TypeAlias = int | Cell | Tape
 
 
@@ -112,7 +114,9 @@ class FramePlanner:
                     frame.values[tensor] = value
 
     def number(self, value: Value, op: Operation, writes: int) -> int:
-        """A value as an instruction's operand: a variable is read."""
+        """A value as an instruction's operand: a variable is read, and complex parts are joined."""
+        if isinstance(value, dict) and REAL in value:
+            return self.program.apply(Complex(), op, [value[REAL], value[IMAG]])[0]
         if isinstance(value, dict):
             raise op.error(InvalidArgumentError, "cannot compute with the flow of a TensorArray")
         return self.versions.read(value, writes) if isinstance(value, Cell) else value
@@ -121,17 +125,40 @@ class FramePlanner:
         """A value as the operands that stand for it."""
         if isinstance(value, dict):
             return parts_of(Tapes(self.program, op).settled(value))
-        return {(): self.number(value, op, writes)}
+        spec = self.program.spec(whole := self.number(value, op, writes))
+        if not spec.dtype.is_complex:
+            return {(): whole}
+        if spec.value is None or self.setting.constants_may_change:
+            both = self.program.apply(ComplexParts(), op, [whole])
+        else:
+            both = tuple(
+                self.program.constant(op, x) for x in ComplexParts().reference(np, spec.value)
+            )
+        return dict(zip((REAL, IMAG), both, strict=True))
 
     def _tape_op(self, primitive: Primitive, visit: Visit) -> Sequence[Value]:
         self.has_tapes = True
-        values = [visit.frame.values[x] for x in visit.op.inputs]
-        operands = [
-            x if isinstance(x, dict) else self.number(x, visit.op, visit.writes) for x in values
-        ]
+        keeps_parts = isinstance(primitive, TapePack | TapeRead | TapeStack | TapeUnstack)
+
+        def operand(x: Tensor) -> int | Tape:
+            value = visit.frame.values[x]
+            if x.dtype.is_complex and keeps_parts:
+                return self.parts(value, visit.op, visit.writes)
+            is_tape = isinstance(value, dict) and not x.dtype.is_complex
+            return value if is_tape else self.number(value, visit.op, visit.writes)  # type: ignore[return-value]
+
+        operands = list(map(operand, visit.op.inputs))
         if isinstance(primitive, ArrayRead | ArrayWrite):
             self.versions.store(visit.writes)  # as for any other check
         return [TAPE_RULES[type(primitive)](Tapes(self.program, visit.op), primitive, *operands)]
+
+    def _complex(self, joining: Complex, visit: Visit) -> Sequence[Value]:
+        self.has_tapes = True  # so that a part which nothing reads is pruned
+        return [dict(zip((REAL, IMAG), self._operands(visit), strict=True))]
+
+    def _complex_parts(self, parting: ComplexParts, visit: Visit) -> Sequence[Value]:
+        found = self.parts(visit.frame.values[visit.op.inputs[0]], visit.op, visit.writes)
+        return found[REAL], found[IMAG]
 
     def _operands(self, visit: Visit) -> list[int]:
         return [self.number(visit.frame.values[x], visit.op, visit.writes) for x in visit.op.inputs]
@@ -235,6 +262,8 @@ _RULES: dict[type, Callable[[FramePlanner, Any, Visit], Sequence[Value | None]]]
     AssignVariableOp: FramePlanner._assign,
     RandomState: FramePlanner._random_state,
     VarIsInitializedOp: FramePlanner._is_initialized,
+    Complex: FramePlanner._complex,
+    ComplexParts: FramePlanner._complex_parts,
     PyFunc: FramePlanner._callback,
     Collective: FramePlanner._collective,
     **dict.fromkeys(TAPE_RULES, FramePlanner._tape_op),

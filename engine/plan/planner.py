@@ -69,7 +69,11 @@ def plan_run(
     outputs: list[int] = []
     for y in fetches:
         if isinstance(y, Tensor):
-            parts = planner.parts(fed[y] if y in fed else frame.values[y], y.op, 0)
+            value = fed[y] if y in fed else frame.values[y]
+            is_whole = y.dtype.is_complex
+            parts = (
+                {(): planner.number(value, y.op, 0)} if is_whole else planner.parts(value, y.op, 0)
+            )
             program.output_paths.append(list(parts))
             outputs += parts.values()
     if planner.mixed:

@@ -3,6 +3,7 @@
 A path leads through slots to a part. In a loop's tape, `COUNT` is the number of turns, and a path that
 starts with `TURN` leads to the stack of that part's value in each turn. A tensor array has `ITEMS` and a
 `COUNT`. Its gradient may hold rows that are yet to be added, under `(PENDING, key, ...)`.
+A complex value is such a map too, of its `REAL` and `IMAG` parts.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ from .stacks import (
 )
 
 TURN, COUNT, ITEMS, PENDING = "turn", "count", "items", "pending"
+REAL, IMAG = ("real",), ("imag",)
 Path = tuple[Any, ...]
 Tape = dict[Path, int]
 Value = int | Tape
@@ -55,6 +57,10 @@ def under(key: Any, tape: Mapping[Path, int]) -> Tape:
 
 def packed(values: Mapping[Any, Value]) -> Tape:
     return {(key, *path): x for key, value in values.items() for path, x in parts_of(value).items()}
+
+
+def _each_part(dtype: DType, part: Callable[[Path], int]) -> Value:
+    return from_parts({path: part(path) for path in ([REAL, IMAG] if dtype.is_complex else [()])})
 
 
 class Tapes:
@@ -91,12 +97,15 @@ class Tapes:
         return packed(dict(zip(pack.slots, values, strict=True)))
 
     def read(self, read: tapes.TapeRead, tape: Tape, *default: Any) -> Value:
-        found = from_parts(under(read.slot, tape))
-        if read.slot.dtype is dtypes.tape:
-            return found
-        if isinstance(found, dict):
-            return default[0] if default else self.absent(read.slot.dtype)
-        return self.do(OrElse(), found, *default) if default else found
+        found, dtype = under(read.slot, tape), read.slot.dtype
+
+        def part(path: Path) -> int:
+            others = [parts_of(x)[path] for x in default]
+            if path not in found:
+                return others[0] if others else self.absent(dtype.real_dtype)
+            return self.do(OrElse(), found[path], *others) if others else found[path]
+
+        return from_parts(found) if dtype is dtypes.tape else _each_part(dtype, part)
 
     def add(self, add: tapes.TapeAdd, a: Tape, b: Tape) -> Value:
         total = a | b
@@ -109,17 +118,22 @@ class Tapes:
                 total[path] = self.do(AddParts(), a[path], b[path])
         return total
 
-    def unstack(self, unstack: tapes.TapeUnstack, *stacks: int) -> Value:
+    def unstack(self, unstack: tapes.TapeUnstack, *stacks: Value) -> Value:
         entry = packed(dict(zip(unstack.slots, stacks, strict=True)))
-        return packed({COUNT: self.do(Length(), *stacks), TURN: entry})
+        return packed({COUNT: self.do(Length(), *entry.values()), TURN: entry})
 
-    def stack(self, stack: tapes.TapeStack, tape: Tape, *like: int) -> Value:
-        rows = tape[path] if (path := (TURN, stack.slot)) in tape else self.absent(stack.slot.dtype)
-        if not like:
-            return self.do(Head(stack.slot.dims), rows, tape[COUNT,])
-        return self.do(
-            Head(), self.do(OrElse(), rows, self.do(Cleared(), *like)), self.do(Length(), *like)
-        )
+    def stack(self, stack: tapes.TapeStack, tape: Tape, *like: Value) -> Value:
+        found, dtype = under(stack.slot, under(TURN, tape)), stack.slot.dtype
+
+        def part(path: Path) -> int:
+            rows = found[path] if path in found else self.absent(dtype.real_dtype)
+            if not like:
+                return self.do(Head(stack.slot.dims), rows, tape[COUNT,])
+            model = parts_of(like[0])[path]
+            filled = self.do(OrElse(), rows, self.do(Cleared(), model))
+            return self.do(Head(), filled, self.do(Length(), model))
+
+        return _each_part(dtype, part)
 
     # Tensor arrays
 

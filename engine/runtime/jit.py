@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections import OrderedDict
+from collections.abc import Iterable
 
-from ...graph.evaluation import handles_objects
 from ...graph.ops.custom import CustomOp
 from ...graph.primitive import Primitive
+from ...shape.spec import Spec
 from ..compiler.region import is_atomic
 from ..options import Options
 from ..plan.cells import Store
@@ -60,7 +61,6 @@ class CompilingDelegate(Delegate, CodeCache):
         refused = {n: node.kernel.why_op_by_op for n, node in nodes.items() if not node.primitive}
         instructions = {n: node._instruction() for n, node in nodes.items() if node.primitive}
         infos = list(map(interpreter.tensor_info, range(interpreter.num_tensors)))
-        objects = {n for n, x in enumerate(infos) if x.spec.dtype.is_host_only}
         given = [
             n
             for n, x in enumerate(infos)
@@ -74,8 +74,8 @@ class CompilingDelegate(Delegate, CodeCache):
         for position, (index, (primitive, inputs, outputs, op, _)) in enumerate(
             instructions.items()
         ):
-            if not objects.isdisjoint([*inputs, *outputs]):
-                refused[index] = "it handles strings"
+            if foreign := _foreign_types(infos[x].spec for x in (*inputs, *outputs)):
+                refused[index] = f"it handles {foreign}"
             elif isinstance(primitive, Exchange) and not runs_collectives:
                 refused[index] = "the ranks exchange it between compiled pieces"
             elif reason := self._why_not_lowered(primitive) or self._hints.stepped.get(
@@ -95,8 +95,8 @@ class CompilingDelegate(Delegate, CodeCache):
     def _why_not_lowered(self, primitive: Primitive) -> str | None:
         if isinstance(primitive, ControlFlow):
             for body, (inner, inputs, outputs, op, _) in primitive.instructions():
-                has_strings = handles_objects(map(body.spec, [*inputs, *outputs]))
-                if has_strings or isinstance(inner, Exchange) or self._why_not_lowered(inner):
+                foreign = _foreign_types(map(body.spec, [*inputs, *outputs]))
+                if foreign or isinstance(inner, Exchange) or self._why_not_lowered(inner):
                     return f"{STEPPED}'{op.name}' in it is not compiled"
             return None
         if isinstance(primitive, CustomOp):
@@ -105,7 +105,15 @@ class CompilingDelegate(Delegate, CodeCache):
                 if self.device.target.runs_custom_ops
                 else "it is a custom op, which runs its NumPy version here"
             )
-        return None if primitive.can_lower else primitive.why_not_lowered
+        return None if primitive.can_lower else self.device.target.why_not_routed(primitive)
+
+
+def _foreign_types(specs: Iterable[Spec]) -> str | None:
+    """What compiled code has no type for."""
+    for spec in specs:
+        if spec.dtype.is_host_only or spec.dtype.is_complex:
+            return "whole complex arrays" if spec.dtype.is_complex else "strings"
+    return None
 
 
 def _writes(primitive: Primitive) -> bool:

@@ -120,7 +120,8 @@ def logical_xor(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
     """(x - y) squared."""
-    return square(subtract(x, y), name=name or "SquaredDifference")
+    gap, name = subtract(x, y), name or "SquaredDifference"
+    return multiply(gap, ops.conj(gap), name) if gap.dtype.is_complex else square(gap, name)
 
 
 def is_nan(x: Any, name: str | None = None) -> Tensor:

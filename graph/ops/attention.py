@@ -15,6 +15,7 @@ from ...shape.algebra import Dims
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from .. import ops
+from ..batching import Batch
 from ..ir import expr
 from ..ir.index import Index
 from ..ir.operand import Operand, compute
@@ -47,6 +48,9 @@ class LowerTriangle(Primitive):
         dy = vjp.dy
         kept = emit(self, dy, ops.zeros([], dy.dtype))
         return [kept, ops.reduce_sum(dy - kept) if vjp.wanted[1] else None]
+
+    def batch(self, batch: Batch) -> list[Tensor] | None:
+        return None if batch.varies[1] else batch.apply(*batch.inputs)
 
     def lower(self, x: Operand, fill: Operand) -> Operand:
         def value(index: list[Index]) -> expr.Expr:
@@ -82,6 +86,11 @@ class _Attending(Composite):
         if not algebra.compatible(algebra.broadcast(scores, bias.shape), scores):
             raise ShapeError(f"needs a mask that broadcasts to {algebra.show(scores)}")
         return (*scores[:-1], v.shape[-1]), (*scores[:-1], 1)
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        inputs = map(batch.full, range(len(batch.inputs)))
+        bias = batch.padded(3, batch.rank())
+        return batch.apply(*[bias if n == 3 else x for n, x in enumerate(inputs)])
 
     def _scores(self, do: Evaluator, q: Any, k: Any, bias: Any) -> Any:
         product = do(MatMul(transpose_b=True), do.cast(q, bias.dtype), do.cast(k, bias.dtype))

@@ -16,6 +16,7 @@ from ...shape.spec import Array, Spec, frozen_array
 from ...shape.strings import as_strings, holds_text, is_text
 from ...shape.tensor_shape import TensorShape, as_dims
 from .. import nest, ops
+from ..batching import Batch
 from ..graph import Graph
 from ..primitive import Gradients, Primitive, Vjp, primitive
 from ..scopes import graph_of
@@ -60,6 +61,9 @@ class PlaceholderWithDefault(Primitive):
     def gradient(self, vjp: Vjp) -> Gradients:
         return [vjp.dy]
 
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return list(batch.inputs)
+
 
 def emit(primitive: Primitive, *inputs: Tensor, name: str | None = None) -> Tensor:
     """Add an op with one output."""
@@ -74,18 +78,20 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
     if dtype is dtypes.string or (dtype is None and _is_text(value)):
         return as_strings(value)
     array = np.asarray(value)
-    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         wanted = f"{dtype} tensor" if dtype else "tensor"
         raise TypeError(
             f"cannot make a {wanted} of {value!r:.200}: it must hold only numbers or bools"
         )
+    if array.dtype.kind == "c" and dtype and not dtype.is_complex:
+        raise TypeError(f"expected {dtype}, but got the complex {value!r:.200}")
     typed = hasattr(value, "dtype")
     if dtype is None and (found := [x.dtype for x in nest.flatten(value) if hasattr(x, "dtype")]):
         return _to_array(array if typed else value, as_dtype(np.result_type(*set(found))))
     if dtype is None:
         narrow = {"f": dtypes.float32, "i": dtypes.int32}.get(array.dtype.kind)
         dtype = narrow if narrow and _fits(array, narrow) else as_dtype(array.dtype)
-    elif array.size and not typed:
+    elif array.size and not (typed or dtype.is_complex):
         if (array.dtype.kind in "fV" and not dtype.is_floating) or (
             dtype.is_bool and array.max() > 1
         ):

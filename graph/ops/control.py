@@ -8,10 +8,11 @@ from typing import Any, NoReturn
 
 from ...shape.spec import Spec
 from .. import nest
+from ..batching import Batch
 from ..operation import Operation
 from ..primitive import CheckFailed, Gradients, Primitive, Vjp, primitive
 from ..scopes import graph_of, name_scope
-from ..tensor import Compound, Symbolic
+from ..tensor import Compound, Symbolic, Tensor
 from .views import identity
 
 __all__ = ["group", "no_op", "tuple"]
@@ -34,6 +35,9 @@ class IdentityN(Primitive):
 
     def gradient(self, vjp: Vjp) -> Gradients:
         return vjp.dys
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.apply(*batch.inputs)
 
 
 @primitive()

@@ -15,6 +15,7 @@ from ...shape.algebra import Dims, Sizes
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from .. import ops
+from ..batching import Batch
 from ..ir.operand import Operand, full
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..tensor import Tensor
@@ -92,6 +93,9 @@ class Conv2D(_Convolution):
             self._by_filter(x, vjp.dy, filters, 1) if vjp.wanted[1] else None,
         ]
 
+    def batch(self, batch: Batch) -> list[Tensor] | None:
+        return None if batch.varies[1] else batch.folded(batch.inputs[1])
+
     def lower(self, x: Operand, filters: Operand) -> Operand:
         product = MatMul().lower(self._lowered_patches(x, filters.shape), as_matrix(filters, 3))
         return product.reshape(Spec(x.dtype, self._result(x.shape, filters.shape)).sizes)
@@ -130,6 +134,10 @@ class Conv2DBackpropInput(_Convolution):
             None,
         ]
 
+    def batch(self, batch: Batch) -> list[Tensor] | None:
+        _, filters, shape = batch.inputs
+        return None if batch.varies[1] else batch.folded(filters, batch.joined(shape))
+
     def lower(self, dy: Operand, filters: Operand, shape: Operand) -> Operand:
         image = tuple(shape.value.tolist())
         if not dy.size or not math.prod(image):
@@ -166,6 +174,18 @@ class Conv2DBackpropFilter(_Convolution):
             emit(Conv2D(self.sliding, 1), x, vjp.dy) if vjp.wanted[1] else None,
             None,
         ]
+
+    def batch(self, batch: Batch) -> list[Tensor] | None:
+        (x, dy, shape), count = batch.inputs, batch.size
+        height, width, *_ = shape.spec.as_shape() or (None, None)
+        if height is None or width is None:
+            return None
+        images = ops.reshape(x, batch.joined(batch.shape())) if batch.varies[0] else x
+        windows = emit(Windows((height, width), self.sliding), images, ops.zeros([], x.dtype))
+        places, depth = ops.reduce_prod(batch.shape(1)[:3]), ops.reduce_prod(shape[:3])
+        patches = ops.reshape(windows, [count if batch.varies[0] else 1, places, depth])
+        rows = ops.reshape(dy, [count if batch.varies[1] else 1, places, shape[3]])
+        return [ops.reshape(ops.matmul(patches, rows, True), batch.leading(shape))]
 
     def lower(self, x: Operand, dy: Operand, shape: Operand) -> Operand:
         sizes = shape.value.tolist()

@@ -1,5 +1,8 @@
 """Importing this enters in `OPS` the primitives that `import headrace` leaves until they are wanted."""
 
-from . import beams, bits, combining, scans, searching, special
+from . import beams, bits, combining, decompositions, fourier, scans, searching, special, waiting
 
-__all__ = ["beams", "bits", "combining", "scans", "searching", "special"]
+__all__ = [
+    "beams", "bits", "combining", "decompositions", "fourier", "scans", "searching", "special",
+    "waiting",
+]  # fmt: skip

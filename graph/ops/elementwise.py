@@ -12,6 +12,7 @@ import numpy as np
 from ...shape import algebra, dtypes
 from ...shape.dtypes import DType, as_dtype, is_bfloat16
 from ...shape.spec import Array, Spec
+from .. import ops
 from ..ir import expr
 from ..ir.expr import Convert, Expr, Literal, Load, ScalarFunction
 from ..ir.operand import Operand, Requirement, from_body, full
@@ -158,7 +159,7 @@ class Cast(Primitive):
             raise TypeError(
                 "takes only numbers; strings.to_number and strings.as_string convert text"
             )
-        return Spec(as_dtype(self.dtype), x.shape)
+        return Spec(same_dtype([Spec(as_dtype(self.dtype), ())], dtypes.ALL), x.shape)
 
     def reference(self, xp: Any, x: Array) -> Array:
         to = self.dtype
@@ -207,4 +208,6 @@ def widened(x: Array) -> Array:
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
     """Convert to another dtype. Floats truncate and saturate on their way to integers."""
     x, dtype = convert_to_tensor(x), as_dtype(dtype)
+    if dtype.is_complex and not x.dtype.is_complex:
+        return ops.complex(part := cast(x, dtype.real_dtype), ops.zeros_like(part), name)
     return x if x.dtype is dtype else emit(Cast(dtype), x, name=name)

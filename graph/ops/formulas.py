@@ -9,6 +9,7 @@ from .. import ops
 from ..operation import Operation
 from ..scopes import name_scope
 from ..tensor import Tensor
+from .complex_numbers import squared_magnitude
 from .constants import convert_to_tensor, tensors
 from .pointwise import SOFTPLUS
 
@@ -21,7 +22,7 @@ __all__ = [
 def div(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Python 2's division: true for floats, and rounded down for integers."""
     x, y = tensors(x, y)
-    return (ops.truediv if x.dtype.is_floating else ops.floordiv)(x, y, name or "div")
+    return (ops.floordiv if x.dtype.is_integer else ops.truediv)(x, y, name or "div")
 
 
 def divide_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
@@ -86,7 +87,9 @@ def reduce_variance(
 ) -> Tensor:
     """The mean squared distance from the mean, over `axis` or over all axes."""
     x = convert_to_tensor(input_tensor)
-    return ops.reduce_mean(ops.square(x - ops.reduce_mean(x, axis, True)), axis, keepdims, name)
+    return ops.reduce_mean(
+        squared_magnitude(x - ops.reduce_mean(x, axis, True)), axis, keepdims, name
+    )
 
 
 def reduce_std(

@@ -14,6 +14,7 @@ from ...shape.dtypes import DType
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import is_symbolic
 from .. import ops
+from ..batching import Batch
 from ..ir import expr
 from ..ir.index import Index, flatten
 from ..ir.operand import Operand, Requirement, compute, full, scatter
@@ -64,6 +65,10 @@ def _around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
+def _axis_first(axis: int, rank: int) -> tuple[int, ...]:
+    return axis, *range(axis), *range(axis + 1, rank)
+
+
 _MOST_SERIAL_TERMS = 2**15  # that a float32 sum takes, one by one, to within 3e-4
 _REPEATS = [[4, 0, 4], [1, 4, 4]]
 
@@ -91,6 +96,15 @@ class GatherV2(Primitive):
         return vjp.only_first(
             emit(GatherGrad(self.axis, self.is_lookup), vjp.dy, indices, ops.shape(params))
         )
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        (params, indices), axis = batch.inputs, resolve_axis(self.axis, batch.rank())
+        if not batch.varies[1]:
+            return batch.apply(params, indices, axis=axis + 1)
+        if batch.varies[0]:
+            return [ops.gather(params, indices, axis=axis + 1, batch_dims=1)]
+        (picked,) = batch.apply(params, indices)
+        return [ops.transpose(picked, _axis_first(axis, batch.rank(0) + batch.rank(1)))]
 
     def lower(self, params: Operand, indices: Operand) -> Operand:
         axis = self.axis % len(params.shape)
@@ -151,6 +165,23 @@ class GatherGrad(Primitive):
     def gradient(self, vjp: Vjp) -> Gradients:
         _, indices, _ = vjp.inputs
         return vjp.only_first(emit(GatherV2(self.axis), vjp.dy, indices))
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        (updates, indices, shape), count = batch.inputs, batch.size
+        rank = batch.rank(0) - batch.rank(1) + 1
+        axis = resolve_axis(self.axis, rank)
+        if not batch.varies[1]:
+            return batch.apply(updates, indices, batch.leading(shape), axis=axis + 1)
+        # The examples' arrays lie end to end along the axis. An index must not stray into the next.
+        sizes = ops.cast(shape, count.dtype)
+        size, before, after = sizes[axis], sizes[:axis], sizes[axis + 1 :]
+        starts = ops.range(count)[(slice(None), *[None] * batch.rank(1))] * size
+        places = ops.cast(emit(GatherV2(), ops.range(size), indices), count.dtype) + starts
+        order = algebra.inverse_permutation(_axis_first(axis, batch.rank(0) + 1))
+        joined = ops.concat([before, [count * size], after], 0)
+        (total,) = batch.apply(ops.transpose(batch.full(0), order), places, joined, axis=axis)
+        apart = ops.reshape(total, ops.concat([before, [count, size], after], 0))
+        return [ops.transpose(apart, _axis_first(axis, rank + 1))]
 
     def lower(self, updates: Operand, indices: Operand, shape: Operand) -> Operand:
         before, size, after = _around(shape.value.tolist(), self.axis)

@@ -13,6 +13,7 @@ from ...shape.algebra import Dims, resolve_axis, show
 from ...shape.errors import ShapeError
 from ...shape.spec import MOST_ENTRIES, Array, Spec
 from .. import ops
+from ..batching import Batch
 from ..ir.operand import Operand, assemble
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..scopes import graph_of, name_scope
@@ -64,6 +65,9 @@ class ConcatV2(Primitive):
         for piece, part in zip(pieces, parts, strict=True):
             piece.set_shape(part.dims)
         return pieces
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.along(self.axis)
 
     def lower(self, *parts: Operand) -> Operand:
         first, halves = parts[0], list(filter(None, map(unwidened, parts)))
@@ -124,9 +128,11 @@ class Split(Primitive):
         return tuple(part.reference(xp, x) for part in self._slices(x.shape, given))
 
     def gradient(self, vjp: Vjp) -> Gradients:
-        pairs = zip(vjp.dys, vjp.outputs, strict=True)
-        parts = [ops.zeros_like(y) if dy is None else dy for dy, y in pairs]
+        parts = vjp.filled()
         return vjp.only_first(parts[0] if self.num_split == 1 else concat(parts, self.axis))
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.along(self.axis)
 
     def lower(self, x: Operand, *given: Operand) -> tuple[Operand, ...]:
         return tuple(part.lower(x) for part in self._slices(x.shape, [g.value for g in given]))

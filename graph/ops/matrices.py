@@ -86,10 +86,14 @@ def trace(x: Any, name: str | None = None) -> Tensor:
     return ops.reduce_sum(matrix_diag_part(x), -1, name=name or "Trace")
 
 
-def matrix_transpose(a: Any, name: str | None = "matrix_transpose") -> Tensor:
+def matrix_transpose(
+    a: Any, name: str | None = "matrix_transpose", conjugate: bool = False
+) -> Tensor:
     """Swap the last two axes."""
     a = convert_to_tensor(a)
-    return ops.transpose(a, [*range(known_rank(a, "matrix_transpose") - 2), -1, -2], name)
+    return ops.transpose(
+        a, [*range(known_rank(a, "matrix_transpose") - 2), -1, -2], name, conjugate
+    )
 
 
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None) -> Tensor:
@@ -133,16 +137,22 @@ def norm(
     name: str | None = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """The p-norm along one axis or of all elements, or along two axes a matrix norm: "fro", 1 or inf."""
+    """The p-norm along one axis or of all elements, or along two axes a matrix norm: "fro", 1, 2 or inf."""
     keep = either("keepdims", keepdims, "keep_dims", keep_dims)
     axes = None if axis is None else static_ints(axis, "axis")
     is_matrix = axes is not None and len(axes) == 2
     if ord not in ("euclidean", "fro") and (
-        isinstance(ord, str) or ord <= 0 or (is_matrix and ord not in (1, math.inf))
+        isinstance(ord, str) or ord <= 0 or (is_matrix and ord not in (1, 2, math.inf))
     ):
         raise ValueError(f"norm has no order {ord!r} along the axes {axes}")
     with name_scope(name, "norm", [tensor]) as name:
         x = convert_to_tensor(tensor)
+        if axes and is_matrix and ord == 2:
+            from .decompositions import spectral_norm  # few programs need it
+
+            return ops.identity(spectral_norm(x, axes, bool(keep)), name)
+        if x.dtype.is_complex:
+            return ops.cast(norm(abs(x), ord, axes, keep), x.dtype, name)
         if ord in ("euclidean", "fro", 2):
             return ops.identity(root(ops.reduce_sum(x * x, axes, keep), 2), name)
         if axes and is_matrix:

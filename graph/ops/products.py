@@ -11,6 +11,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import is_symbolic
 from .. import ops
+from ..batching import Batch
 from ..ir import expr
 from ..ir.index import unflatten
 from ..ir.operand import Operand, contract, full
@@ -101,6 +102,18 @@ class MatMul(Primitive):
 
         return [by_a() if vjp.wanted[0] else None, by_b() if vjp.wanted[1] else None]
 
+    def batch(self, batch: Batch) -> list[Tensor]:
+        (a, b), ranks = batch.inputs, [batch.rank(0), batch.rank(1)]
+        if all(batch.varies) or ranks != [2, 2]:
+            return batch.broadcast()
+        # The examples' rows or columns make one large product with the matrix that they share.
+        if batch.varies[0]:
+            a = ops.matrix_transpose(a) if self.transpose_a else a
+            return batch.apply(a, b, transpose_a=False)
+        b = b if self.transpose_b else ops.matrix_transpose(b)
+        turned = MatMul(False, not self.transpose_a, self.grad_b, self.grad_a)
+        return [ops.matrix_transpose(emit(turned, b, a))]
+
     def lower(self, a: Operand, b: Operand) -> Operand:
         a, b = swapped(a) if self.transpose_a else a, swapped(b) if self.transpose_b else b
         batch: Any = algebra.broadcast(a.shape[:-2], b.shape[:-2])
@@ -152,4 +165,7 @@ def matmul(
     if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
         raise ValueError("an operand cannot be both transposed and adjoint")
     product = MatMul(bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b))
-    return emit(product, *tensors(a, b), name=name)
+    a, b = tensors(a, b)
+    return emit(
+        product, ops.conj(a) if adjoint_a else a, ops.conj(b) if adjoint_b else b, name=name
+    )

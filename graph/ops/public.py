@@ -1,6 +1,7 @@
 """The functions that `headrace` itself exports: those in the `__all__` of each module here."""
 
 from .arithmetic import *
+from .complex_numbers import *
 from .constants import *
 from .contraction import *
 from .control import *

@@ -15,6 +15,7 @@ from ...shape.dtypes import DType, as_dtype
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from .. import ops
+from ..batching import Batch, later
 from ..ir.expr import literal
 from ..ir.operand import Operand, full, reduce
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
@@ -98,6 +99,9 @@ class _Reduction(Primitive):
         identity = literal(self.identity(wide.dtype), wide.dtype)
         total = reduce(wide, resolve_axes(self.axes, len(x.shape)), self.combine.function, identity)
         return total.reshape(self._reduced(x.shape))
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.stacked(axes=tuple(map(later, resolve_axes(self.axes, batch.rank()))))
 
     def lower(self, x: Operand) -> Operand:
         return converted(self._lower_wide(x), x.dtype)
@@ -256,6 +260,12 @@ class SumTo(Primitive):
         x, _ = vjp.inputs
         return vjp.only_first(ops.broadcast_to(vjp.dy, ops.shape(x)))
 
+    def batch(self, batch: Batch) -> list[Tensor]:
+        x, shape = batch.inputs
+        ones = ops.ones([batch.rank() - ops.size(shape)], shape.dtype)
+        (total,) = batch.apply(x, batch.leading(ops.concat([ones, shape], 0)))
+        return [ops.reshape(total, batch.leading(shape))]
+
     def lower(self, x: Operand, shape: Operand) -> Operand:
         wanted = tuple(shape.value.tolist())
         return x if wanted == x.shape else self._sum(x.shape, wanted).lower(x).reshape(wanted)
@@ -294,6 +304,9 @@ class ArgMax(Primitive):
             is_nan = xp.isnan(x)
             found = xp.where(is_nan.any(axis=self.axis), is_nan.argmax(axis=self.axis), found)
         return found.astype(self.output_type.numpy)
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.along(self.axis)
 
     def lower(self, x: Operand) -> Operand:
         axis = resolve_axis(self.axis, len(x.shape))

@@ -10,6 +10,7 @@ import numpy as np
 from ...shape import algebra, dtypes
 from ...shape.spec import Spec
 from .. import ops
+from ..batching import Batch
 from ..primitive import Case, Gradients, NoGradient, Vjp, primitive, same_dtype
 from ..tensor import Tensor
 from .composite import Composite, Evaluator
@@ -60,6 +61,9 @@ class _Scan(Composite):
         """r[i] = dy[i] + factors[i + 1] * r[i + 1]."""
         back = along(self.axis, slice(None, None, -1))
         return emit(Recurrence(self.axis), shifted(factors[back], self.axis, 0), dy[back])[back]
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.along(self.axis)
 
 
 @primitive(Case((2, 5), (2, 5), axis=-1, domain=(-1, 1)), Case((1,), (1,)))

@@ -13,6 +13,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import as_size
 from .. import ops
+from ..batching import Batch
 from ..ir.operand import Operand, Requirement, full, scatter
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..tensor import Tensor
@@ -39,6 +40,9 @@ class InRange(Primitive):
     def reference(self, xp: Any, indices: Array, size: Array) -> Array:
         check_range(indices, int(size), "an index")
         return indices
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.stacked()
 
     def lower(self, indices: Operand, size: Operand) -> Operand:
         return indices
@@ -92,7 +96,7 @@ class ScatterRows(Primitive):
     adds: bool = False
 
     def infer(self, x: Spec, indices: Spec, updates: Spec) -> Spec:
-        same_dtype([x, updates], dtypes.NUMBERS if self.adds else None)
+        same_dtype([x, updates], dtypes.NUMBERS + dtypes.COMPLEX if self.adds else None)
         wanted = GatherV2().infer(x, indices.refined((None,))).shape
         if not algebra.compatible(updates.shape, wanted):
             raise ShapeError(f"needs updates of shape {algebra.show(wanted)}")

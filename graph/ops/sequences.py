@@ -10,6 +10,7 @@ from ...shape import dtypes
 from ...shape.algebra import resolve_axes, resolve_axis
 from ...shape.spec import Array, Spec
 from .. import ops
+from ..batching import Batch
 from ..ir.operand import Operand, full
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
 from ..scopes import name_scope
@@ -51,6 +52,9 @@ class Cumsum(Primitive):
     def gradient(self, vjp: Vjp) -> Gradients:
         return [cumsum(vjp.dy, self.axis, reverse=True)]
 
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.along(self.axis)
+
     def lower(self, x: Operand) -> Operand:
         """Each round adds the sums from twice as far back."""
         axis, total, step = self.axis % len(x.shape), converted(x, dtypes.accumulator(x.dtype)), 1
@@ -88,6 +92,9 @@ class ArgSort(Primitive):
             return xp.argsort(keys, axis=self.axis, kind="stable").astype(np.int32)
         backwards = along(self.axis, slice(None, None, -1))
         return x.shape[self.axis] - 1 - ArgSort(self.axis).reference(xp, x[backwards])[backwards]
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.along(self.axis)
 
 
 def cumsum(

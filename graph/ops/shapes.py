@@ -13,6 +13,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import NotSymbolic, as_size, size_array
 from .. import ops
+from ..batching import Batch
 from ..ir import expr
 from ..ir.operand import Operand, from_body
 from ..ir.stage import element
@@ -52,6 +53,9 @@ class Shape(Primitive):
     @property
     def can_lower(self) -> bool:
         return True
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return [batch.apply(*batch.inputs)[0][1:]]  # which is the same for all
 
 
 @primitive(

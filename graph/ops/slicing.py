@@ -15,6 +15,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import MOST_ENTRIES, Array, Spec
 from ...shape.symbolic import as_size, is_symbolic
 from .. import ops
+from ..batching import Batch
 from ..ir import expr
 from ..ir.index import Index
 from ..ir.operand import Operand, assemble, compute, full
@@ -33,6 +34,7 @@ __all__ = ["pad", "slice"]
 GIVEN = "given"
 Bounds = tuple[int | str | None, ...]
 Key = tuple[int | Bounds | EllipsisType | None, ...]
+_WHOLE = (None, None, None)
 
 
 def _per_axis(key: Key, rank: int, bounds: Sequence[Array]) -> list[Any]:
@@ -156,6 +158,9 @@ class StridedSlice(Primitive):
         x, *bounds = vjp.inputs
         return vjp.only_first(emit(StridedSliceGrad(self.key), vjp.dy, ops.shape(x), *bounds))
 
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.stacked(key=(_WHOLE, *self.key))
+
     def lower(self, x: Operand, *bounds: Operand) -> Operand:
         values = [bound.value for bound in bounds]
         dims = _sliced_dims(self.key, x.shape, [Spec.of(value) for value in values])
@@ -185,6 +190,10 @@ class StridedSliceGrad(Primitive):
     def gradient(self, vjp: Vjp) -> Gradients:
         _, _, *bounds = vjp.inputs
         return vjp.only_first(emit(StridedSlice(self.key), vjp.dy, *bounds))
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        dy, shape, *bounds = batch.inputs
+        return batch.apply(dy, batch.leading(shape), *bounds, key=(_WHOLE, *self.key))
 
     def lower(self, dy: Operand, shape: Operand, *bounds: Operand) -> Operand:
         sizes, zero = tuple(shape.value.tolist()), full((), 0, dy.dtype)
@@ -247,6 +256,12 @@ class Slice(Primitive):
         result.set_shape(x.dims)
         return vjp.only_first(result)
 
+    def batch(self, batch: Batch) -> list[Tensor]:
+        x, begin, size = batch.inputs
+        return batch.apply(
+            x, ops.concat([ops.zeros([1], begin.dtype), begin], 0), batch.leading(size)
+        )
+
     def lower(self, x: Operand, begin: Operand, size: Operand) -> Operand:
         return _window(x, self._ranges(x.shape, begin.value, size.value))
 
@@ -288,6 +303,11 @@ class Pad(Primitive):
             else None,
             None,
         ]
+
+    def batch(self, batch: Batch) -> list[Tensor] | None:
+        x, value, paddings = batch.inputs
+        margins = ops.concat([ops.zeros([1, 2], paddings.dtype), paddings], 0)
+        return None if batch.varies[1] else batch.apply(x, value, margins)
 
     def lower(self, x: Operand, value: Operand, paddings: Operand) -> Operand:
         shape = [n + sum(pair) for n, pair in zip(x.shape, paddings.value.tolist(), strict=True)]

@@ -16,8 +16,10 @@ from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import typical
 from .. import ops
+from ..batching import Batch
 from ..ir.operand import Operand, Requirement, full
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
+from ..tensor import Tensor
 from .constants import emit
 from .elementwise import converted, widened
 from .indexing import check_range, require_range
@@ -68,6 +70,9 @@ class Softmax(Primitive):
     def gradient(self, vjp: Vjp) -> Gradients:
         return [(vjp.dy - ops.reduce_sum(vjp.dy * vjp.y, self.axis, True)) * vjp.y]
 
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.along(self.axis)
+
     def lower(self, x: Operand) -> Operand:
         _, powers, total = _shifted_operand(x, self.axis)
         return converted(DIV.lower(powers, total), x.dtype)
@@ -116,6 +121,9 @@ class SparseSoftmaxCrossEntropyWithLogits(Primitive):
         with ops.graph_of([vjp.y]).control_dependencies([vjp.y]):
             wanted = ops.one_hot(labels, ops.shape(logits)[-1], dtype=logits.dtype)
         return vjp.only_first((emit(Softmax(), logits) - wanted) * ops.expand_dims(vjp.dy, -1))
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.stacked()
 
     def lower(self, logits: Operand, labels: Operand) -> Operand:
         shifted, _, total = _shifted_operand(logits, -1)

@@ -9,6 +9,7 @@ from ...shape.algebra import Dims
 from ...shape.dtypes import DType
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
+from ..batching import Batch
 from ..ir.operand import Operand
 from ..operation import Operation
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
@@ -74,7 +75,10 @@ class Accumulate(Primitive):
 
     def infer(self, value: Spec, delta: Spec) -> Spec:
         _check_write(value, delta)
-        return Spec(same_dtype([value], dtypes.NUMBERS), algebra.merge(value.shape, delta.shape))
+        return Spec(
+            same_dtype([value], dtypes.NUMBERS + dtypes.COMPLEX),
+            algebra.merge(value.shape, delta.shape),
+        )
 
     def reference(self, xp: Any, value: Array, delta: Array) -> Array:
         return (SUB if self.subtract else ADD).reference(xp, value, delta)
@@ -82,6 +86,9 @@ class Accumulate(Primitive):
     def gradient(self, vjp: Vjp) -> Gradients:
         dy = vjp.dy
         return [dy, -dy if self.subtract else dy]
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.stacked()
 
     def lower(self, value: Operand, delta: Operand) -> Operand:
         return (SUB if self.subtract else ADD).lower(value, delta)

@@ -14,6 +14,7 @@ from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from ...shape.tensor_shape import as_dims
 from .. import ops
+from ..batching import Batch, later
 from ..ir.operand import Operand, compute
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive
 from ..scopes import name_scope
@@ -47,6 +48,11 @@ class Reshaping(Primitive):
         x, *_ = vjp.inputs
         return vjp.only_first(reshape(vjp.dy, ops.shape(x)))
 
+    def batch(self, batch: Batch) -> list[Tensor]:
+        if self.forwards:
+            return batch.stacked()
+        return [reshape(batch.inputs[0], batch.leading(ops.shape(batch.one_result())))]
+
     def lower(self, x: Operand, *static: Operand) -> Operand:
         return x.reshape(self.target(x.shape, *[Spec.of(s.value).entries() for s in static]))
 
@@ -75,6 +81,9 @@ class EnsureShape(Reshaping):
         if not algebra.compatible(dims, self.shape):
             raise ShapeError(f"needs shape {show(self.shape)}, but got {show(dims)}")
         return algebra.merge(dims, self.shape)
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.stacked(shape=None if self.shape is None else (None, *self.shape))
 
 
 @primitive(Case((2, 3, 4), [4, -1]), Case((1,), []), Case((0, 3), np.array([3, 0], np.int64)))
@@ -158,6 +167,9 @@ class Transpose(Primitive):
         back = self.perm and algebra.inverse_permutation(self._order(len(self.perm)))
         return [transpose(vjp.dy, back)]
 
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.stacked(perm=(0, *map(later, self._order(batch.rank()))))
+
     def lower(self, x: Operand) -> Operand:
         order = self._order(len(x.shape))
         back = algebra.inverse_permutation(order)
@@ -187,6 +199,11 @@ class BroadcastTo(Primitive):
     def gradient(self, vjp: Vjp) -> Gradients:
         x, _ = vjp.inputs
         return vjp.only_first(ops.sum_like(vjp.dy, x))
+
+    def batch(self, batch: Batch) -> list[Tensor] | None:
+        shape = batch.inputs[1]
+        rank = algebra.count(shape.dims)
+        return None if rank is None else batch.apply(batch.padded(0, rank), batch.leading(shape))
 
     def lower(self, x: Operand, shape: Operand) -> Operand:
         return x.broadcast(tuple(shape.value.reshape(-1).tolist()))
@@ -228,10 +245,15 @@ def squeeze(
     return emit(Squeeze(axes), convert_to_tensor(input), name=name)
 
 
-def transpose(a: Any, perm: Sequence[int] | Any = None, name: str | None = "transpose") -> Tensor:
+def transpose(
+    a: Any,
+    perm: Sequence[int] | Any = None,
+    name: str | None = "transpose",
+    conjugate: bool = False,
+) -> Tensor:
     """Reorder the axes, by default into reverse order."""
     order = None if perm is None else static_ints(perm, "perm")
-    return emit(Transpose(order), convert_to_tensor(a), name=name)
+    return emit(Transpose(order), ops.conj(a) if conjugate else convert_to_tensor(a), name=name)
 
 
 def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:

@@ -14,10 +14,12 @@ from ...shape.algebra import Dims, Sizes
 from ...shape.errors import ShapeError
 from ...shape.spec import Array, Spec
 from .. import ops
+from ..batching import Batch
 from ..ir.expr import Expr, convert, literal, position
 from ..ir.index import Index
 from ..ir.operand import Operand, compute, full
 from ..primitive import Case, Gradients, Primitive, Vjp, primitive, same_dtype
+from ..tensor import Tensor
 from .constants import emit
 from .elementwise import converted, widened
 from .pointwise import ADD, AND, EQUAL, SELECT
@@ -170,6 +172,9 @@ class Windows(Primitive):
             else None,
         ]
 
+    def batch(self, batch: Batch) -> list[Tensor] | None:
+        return None if batch.varies[1] else batch.folded(batch.inputs[1])
+
     def lower(self, x: Operand, fill: Operand) -> Operand:
         down, across = axes = self.sliding.axes(x.shape, self.taps)
         padded = Pad().lower(x, fill, known(_paddings(axes)))
@@ -221,6 +226,9 @@ class WindowsGrad(Primitive):
         return vjp.only_first(
             emit(Windows(self.taps, self.sliding), vjp.dy, ops.zeros([], vjp.dy.dtype))
         )
+
+    def batch(self, batch: Batch) -> list[Tensor]:
+        return batch.folded(batch.joined(batch.inputs[1]))
 
     def lower(self, dy: Operand, shape: Operand) -> Operand:
         image = tuple(shape.value.tolist())

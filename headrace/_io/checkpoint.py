@@ -15,7 +15,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from .._src.shape.dtypes import DType, as_dtype
+from .._src.shape.dtypes import DType, as_dtype, complex64, complex128
 from .._src.shape.errors import DataLossError, NotFoundError, UnimplementedError
 from .._src.shape.spec import Array
 from .atomic import replacing
@@ -38,6 +38,10 @@ def write_arrays(
 ) -> None:
     if "__metadata__" in values:
         raise ValueError("safetensors keeps the name '__metadata__' for itself")
+    pairs = [name for name, value in values.items() if value.dtype.kind == "c"]
+    if pairs:  # safetensors has no complex128, so each is stored as reals with a last axis of 2
+        values = {**values, **{x: np.stack([values[x].real, values[x].imag], -1) for x in pairs}}
+        notes["complex"] = json.dumps(pairs)
     metadata = {
         "format": FORMAT,
         "version": str(VERSION),
@@ -68,6 +72,7 @@ class Checkpoint:
                 raise UnimplementedError(None, None, problem)
             self.supersedes: str | None = ours.get("supersedes")
             self._checksums = dict(json.loads(ours.get("crc32", "{}")))
+            self._pairs = set(json.loads(ours.get("complex", "[]")))
             hidden = json.loads(ours.get("hidden", "{}"))
             self.hidden = {name: np.dtype(kind).type(x) for name, (kind, x) in hidden.items()}
         except (
@@ -82,11 +87,14 @@ class Checkpoint:
             ) from None
         names = self._file.keys()
         self.shapes: dict[str, list[int]] = {
-            name: self._file.get_slice(name).get_shape() for name in names
+            name: self._file.get_slice(name).get_shape()[: -1 if name in self._pairs else None]
+            for name in names
         }
 
     def dtype(self, name: str) -> DType:
         code = self._file.get_slice(name).get_dtype()
+        if name in self._pairs:
+            return complex128 if code == "F64" else complex64
         return as_dtype(re.sub(r"^[A-Z]+", lambda kind: _TYPE_NAMES.get(kind[0], kind[0]), code))
 
     def read(self, name: str) -> Array:
@@ -97,4 +105,8 @@ class Checkpoint:
         value = self._file.get_tensor(name)
         if name in self._checksums and _checksum(value) != self._checksums[name]:
             raise DataLossError(None, None, f"{self.path} is damaged: '{name}' fails its checksum")
-        return value
+        return (
+            value.view(self.dtype(name).numpy).reshape(self.shapes[name])
+            if name in self._pairs
+            else value
+        )

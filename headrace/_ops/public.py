@@ -2,6 +2,8 @@
 
 import importlib as _importlib
 
+from .._src.function.overriding import *
+from .._src.function.vectorizing import *
 from ..debugging import assert_greater as assert_greater
 from ..debugging import assert_less as assert_less
 from ..debugging import assert_rank as assert_rank

@@ -20,6 +20,9 @@ def stand_ins():
     """The names that each simulated module provides."""
     return {
         "cupy": {**arrays.FUNCTIONS, "ndarray": arrays.ndarray},
+        "cupy.linalg": arrays.LINALG,
+        "cupy.fft": arrays.FFT,
+        "cupyx": {"errstate": arrays.errstate},
         "cupy.cuda": {
             "Device": streams.Device,
             "Event": streams.Event,

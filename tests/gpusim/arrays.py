@@ -1,5 +1,8 @@
 """Stand-ins for CuPy's arrays and array functions. NumPy does the arithmetic."""
 
+import contextlib
+import contextvars
+import functools
 import inspect
 import math
 
@@ -84,7 +87,8 @@ def _computing(name, function, parameters=None):
     def call(*args, **kwargs):
         if names and not (len(args) <= len(names) and set(kwargs) <= set(names)):
             raise TypeError(f"{name} takes only {names}")
-        return _adopt(_on_device(name, lambda *views: function(*views, **kwargs), args))
+        result = _on_device(name, lambda *views: function(*views, **kwargs), args)
+        return tuple(map(_adopt, result)) if isinstance(result, tuple) else _adopt(result)
 
     if names:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -196,6 +200,12 @@ class ndarray:
     def transpose(self, *axes):
         return _wrap(self._view.transpose(*axes), self._allocation)
 
+    real = property(lambda self: _wrap(self._view.real, self._allocation))
+    imag = property(lambda self: _wrap(self._view.imag, self._allocation))
+
+    def diagonal(self, offset=0, axis1=0, axis2=1):
+        return _wrap(self._view.diagonal(offset, axis1, axis2), self._allocation)
+
     def swapaxes(self, axis1, axis2):
         return _wrap(self._view.swapaxes(axis1, axis2), self._allocation)
 
@@ -260,10 +270,12 @@ _PARAMETERS = {
     "matmul": "x1 x2",
     "ones": "shape dtype",
     "searchsorted": "a v side",
+    "tril": "m k",
+    "triu": "m k",
     "where": "condition x y",
     "zeros": "shape dtype",
 }
-_OTHER_UFUNCS = "copysign floor_divide fmod isnan maximum minimum remainder sign"
+_OTHER_UFUNCS = "copysign floor_divide fmod isfinite isnan maximum minimum remainder sign"
 _UFUNCS = [
     op.numpy for op in OPS.values() if isinstance(op, Pointwise) and isinstance(op.numpy, str)
 ]
@@ -276,3 +288,48 @@ FUNCTIONS |= {
     function.__name__: function
     for function in (asarray, ascontiguousarray, from_dlpack, empty, broadcast_to, take)
 }
+
+
+_raises = contextvars.ContextVar("whether failures of cuSOLVER are raised", default=False)
+
+
+@contextlib.contextmanager
+def errstate(*, linalg=None):
+    token = _raises.set(linalg == "raise")
+    try:
+        yield
+    finally:
+        _raises.reset(token)
+
+
+def _factoring(name, parameters):
+    """Unless it is asked to raise, CuPy returns whatever a failure has left."""
+    failures = []
+
+    def attempt(*arrays):
+        try:
+            return getattr(np.linalg, name)(*arrays)
+        except np.linalg.LinAlgError as error:
+            failures.append(error)
+            return np.ones_like(arrays[-1])
+
+    @functools.wraps(compute := _computing(name, attempt, parameters))
+    def call(*arrays):
+        failures.clear()
+        result = compute(*arrays)
+        if failures and _raises.get():
+            raise failures[0]
+        return result
+
+    return call
+
+
+LINALG = {
+    "cholesky": _factoring("cholesky", "a"),
+    "eigh": _computing("eigh", np.linalg.eigh, "a UPLO"),
+    "qr": _computing("qr", np.linalg.qr, "a mode"),
+    "slogdet": _computing("slogdet", np.linalg.slogdet, "a"),
+    "solve": _factoring("solve", "a b"),
+    "svd": _computing("svd", np.linalg.svd, "a full_matrices"),
+}
+FFT = {x: _computing(x, getattr(np.fft, x), "a n axis norm") for x in ("fft", "ifft", "rfft")}

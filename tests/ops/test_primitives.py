@@ -90,6 +90,9 @@ def test_gradients_match_finite_differences(primitive, case, blur):
     results = reference(primitive, values)
     random = np.random.default_rng(1)
     directions = [random.normal(size=feeds[x].shape) for x in xs]
+    for n, x in enumerate(feeds[x] for x in xs):  # a symmetric matrix stays so
+        if x.ndim > 1 and np.array_equal(x, x.mT):
+            directions[n] += directions[n].mT
     value = hr.add_n(
         [
             hr.reduce_sum(hr.sin(y * 0.5) * random.normal(size=result.shape))
@@ -113,3 +116,34 @@ def test_gradients_match_finite_differences(primitive, case, blur):
             estimate = (at(value, 1e-6) - at(value, -1e-6)) / 2e-6
             np.testing.assert_allclose(at(slope, 0), estimate, rtol=1e-5, atol=1e-6)
             value = slope
+
+
+def is_mappable(primitive, case):
+    has_data = len(case.operands) > len(case.operands[primitive.static_operands])
+    is_ragged = primitive.type in ("Where", "Unique", "CTCBeamSearch")
+    return has_data and not (primitive.is_stateful or is_ragged)
+
+
+@examples(is_mappable)
+def test_a_batch_gives_what_each_example_does(primitive, case):
+    """Whichever of the operands differ among the examples, and whether it has a rule or not."""
+    first, second = (operand_values(case, case.dtypes[0], seed) for seed in (0, 1))
+    second = [x[::-1] if x.ndim and x.dtype.kind == "i" else x for x in second]
+    data = sorted(set(range(len(first))) - set(range(len(first))[primitive.static_operands]))
+    fetches, expected = [], []
+    for varying in {tuple(data), *[(n,) for n in data[:3]]}:
+
+        def body(rows, varying=varying):
+            given = dict(zip(varying, rows, strict=True))
+            inputs = [given[n] if n in given else hr.constant(x) for n, x in enumerate(first)]
+            return hr.get_default_graph().add_op(primitive, inputs).outputs
+
+        stacks = [np.stack([first[n], second[n], first[n]]) for n in varying]
+        fetches += hr.vectorized_map(body, stacks, warn=False)
+        mixed = [second[n] if n in varying else x for n, x in enumerate(first)]
+        rows = [reference(primitive, values) for values in (first, mixed, first)]
+        expected += map(np.stack, zip(*rows, strict=True))
+    with open_session("numpy") as session:
+        for y, actual, wanted in zip(fetches, session.run(fetches), expected, strict=True):
+            assert y.shape.is_compatible_with(wanted.shape)
+            assert_same(actual, wanted)

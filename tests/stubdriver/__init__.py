@@ -135,6 +135,25 @@ def _argsort(dtype, indices, data, keys, shape):
     ctypes.memmove(indices, order.tobytes(), order.nbytes)
 
 
+def _through_host(cupy, function):
+    def call(*args, **kwargs):
+        found = function(*[x.get() if isinstance(x, cupy.ndarray) else x for x in args], **kwargs)
+        return tuple(map(cupy.asarray, found)) if isinstance(found, tuple) else cupy.asarray(found)
+
+    return call
+
+
+def _replace_solvers(cupy):
+    """cuSOLVER's and cuFFT's kernels are precompiled."""
+    for module, names in (
+        ("linalg", "cholesky eigh qr slogdet solve svd"),
+        ("fft", "fft ifft rfft"),
+    ):
+        for name in names.split():
+            function = getattr(getattr(np, module), name)
+            setattr(getattr(cupy, module), name, _through_host(cupy, function))
+
+
 def install():
     """Call this before CuPy is imported. It lasts for the process."""
     global driver
@@ -156,6 +175,7 @@ def install():
     _redirect_runtime()
     cuda = importlib.import_module("cupy").cuda
     cuda.nvrtc.getCUBIN, cuda.thrust.argsort = cuda.nvrtc.getPTX, _argsort
+    _replace_solvers(sys.modules["cupy"])
 
 
 def calls(function):

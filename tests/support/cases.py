@@ -10,7 +10,12 @@ from headrace._src.graph.primitive import EXAMPLES, as_tuple
 
 def is_costly(primitive):
     """Whether its kernels take long to build. Only `make test-full` builds them for each case."""
-    return type(primitive).__module__.rpartition(".")[2] in ("real", "scans", "combining")
+    return type(primitive).__module__.rpartition(".")[2] in (
+        "real",
+        "scans",
+        "combining",
+        "fourier",
+    )
 
 
 def examples(wanted=lambda primitive, case: True):

@@ -5,6 +5,8 @@ from typing import Any as _Any
 
 import headrace as _hr
 
+from ... import linalg as _linalg
+from ... import signal as _signal
 from ..._ops import printing as _printing
 from ..._src.graph import initializers as _initializers
 from ..._src.graph.ops import arithmetic as _arithmetic
@@ -105,7 +107,8 @@ math = _namespace(
     special=_namespace("math.special", **_pick("bessel_i0 bessel_i0e bessel_i1 bessel_i1e")),
     **{name: getattr(_hr, name) for name in _arithmetic.__all__ if not name.startswith("where")},
     **_pick(
-        """argmax argmin atanh cosh count_nonzero cumsum divide divide_no_nan log_sigmoid mod
+        """angle argmax argmin atanh conj cosh count_nonzero cumsum divide divide_no_nan imag
+        log_sigmoid mod real
         reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean reduce_min reduce_prod
         reduce_std reduce_sum reduce_variance segment_sum sinh tan unsorted_segment_mean
         unsorted_segment_sum"""
@@ -125,14 +128,20 @@ math = _namespace(
 )
 linalg = _namespace(
     "linalg",
-    **_pick("einsum eye global_norm matmul matrix_transpose norm tensordot trace"),
+    _linalg,
+    global_norm=_hr.global_norm,
     LinearOperatorLowerTriangular=_ops.LinearOperatorLowerTriangular,
-    band_part=_hr.matrix_band_part,
-    diag=_hr.matrix_diag,
-    diag_part=_hr.matrix_diag_part,
     transpose=_hr.matrix_transpose,
     l2_normalize=_hr.nn.l2_normalize,
 )
+cholesky, cholesky_solve, qr, svd = linalg.cholesky, linalg.cholesky_solve, linalg.qr, linalg.svd
+matrix_inverse, matrix_determinant, matrix_set_diag = linalg.inv, linalg.det, linalg.set_diag
+matrix_solve, matrix_solve_ls = linalg.solve, linalg.lstsq
+matrix_triangular_solve = linalg.triangular_solve
+self_adjoint_eig, self_adjoint_eigvals = linalg.eigh, linalg.eigvalsh
+signal, spectral = _namespace("signal", _signal), _namespace("spectral", _signal)
+fft, fft2d, fft3d = signal.fft, signal.fft2d, signal.fft3d
+ifft, ifft2d, ifft3d = signal.ifft, signal.ifft2d, signal.ifft3d
 random = _namespace(
     "random",
     **_pick("multinomial set_random_seed truncated_normal"),
@@ -157,7 +166,8 @@ initializers = _namespace(
 dtypes = _namespace(
     "dtypes",
     **_pick(
-        "DType as_dtype cast bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8"
+        """DType as_dtype cast bfloat16 bool complex complex64 complex128 float16 float32 float64 int8
+        int16 int32 int64 uint8"""
     ),
 )
 debugging = _namespace("debugging", **_ops.DEBUGGING)

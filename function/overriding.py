@@ -1,0 +1,186 @@
+"""Functions whose gradient is the user's own, or is worked out from a second run."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..graph import nest, ops
+from ..graph.gradients import backpropagate
+from ..graph.operation import Operation
+from ..graph.ops.constants import emit
+from ..graph.ops.control import IdentityN
+from ..graph.ops.random import RandomState
+from ..graph.ops.state import ReadVariableOp
+from ..graph.ops.waiting import After
+from ..graph.primitive import Gradients, NoGradient, Vjp, primitive
+from ..graph.scopes import graph_of
+from ..graph.tensor import Symbolic, Tensor
+from ..graph.variables import Variable
+from ..shape import algebra, dtypes
+from .body import is_handle
+from .function import Caller
+
+__all__ = ["custom_gradient", "recompute_grad"]
+
+Rule = Callable[[Gradients, Sequence[bool]], Gradients]
+
+
+@primitive()
+class CustomGradient(IdentityN):
+    """Its first `results` operands have their gradients passed to the others, by a rule in Python."""
+
+    results: int
+
+    def gradient(self, vjp: Vjp) -> Gradients:
+        if (rule := vars(self).get("rule")) is None:
+            raise NoGradient("its gradient was Python code, which a file cannot hold")
+        return [*[None] * self.results, *rule(vjp.dys[: self.results], vjp.wanted[self.results :])]
+
+
+def _with_rule(result: Any, ys: Sequence[Tensor], sources: Sequence[Tensor], rule: Rule) -> Any:
+    vars(kind := CustomGradient(len(ys)))["rule"] = rule
+    op = graph_of([]).add_op(kind, [*map(ops.stop_gradient, ys), *sources])
+    return nest.rebuild(result, iter(op.results))
+
+
+def _converted(values: Any) -> list[Tensor]:
+    return [graph_of([]).adopt(ops.convert_to_tensor(x)) for x in nest.flatten(values)]
+
+
+def _variables_read(
+    made: Sequence[Operation], ys: Sequence[Tensor], stops: Sequence[Tensor]
+) -> list[Variable]:
+    graph, inside, seen = graph_of([]), set(made), set(stops)
+    pending, handles = list(ys), set()
+    while pending:
+        if (x := pending.pop()) not in seen and x.dtype.is_differentiable:
+            seen.add(x)
+            handles.update([graph.origin(x)] if is_handle(x) else [])
+            pending += x.op.inputs if x.op in inside else ()
+    return [x for x in graph.get_collection("trainable_variables") if x.handle in handles]
+
+
+def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a function that returns its results and a function that gives their gradient.
+
+    That takes each result's gradient, and returns each positional argument's. If `f` reads trainable
+    variables, it also takes `variables=`, and returns a pair: those gradients, and the variables'.
+    """
+
+    @functools.wraps(f)
+    def decorated(*args: Any, **kwargs: Any) -> Any:
+        with graph_of(nest.flatten(args)).as_default() as graph:
+            xs = _converted(args)
+            first = len(graph._ops)
+            result, backward = f(*nest.rebuild(args, iter(xs)), **kwargs)
+            ys = _converted(result)
+            variables = _variables_read(graph._ops[first:], ys, xs)
+            parameters = inspect.signature(backward).parameters.values()
+            if variables and not any(
+                x.name == "variables" or x.kind is x.VAR_KEYWORD for x in parameters
+            ):
+                names = [x.name for x in variables]
+                raise TypeError(
+                    f"the function reads {names}, so its gradient must take `variables`"
+                )
+            sources = [*xs, *map(ops.convert_to_tensor, variables)]
+
+            def rule(dys: Gradients, wanted: Sequence[bool]) -> Gradients:
+                filled = [
+                    ops.zeros_like(y) if dy is None else dy for dy, y in zip(dys, ys, strict=True)
+                ]
+                slopes = nest.flatten(
+                    backward(*filled, **({"variables": variables} if variables else {}))
+                )
+                if len(slopes) != len(sources):
+                    raise ValueError(
+                        f"the gradient of {f} gave {len(slopes)} results, not {len(sources)}"
+                    )
+                return [_fitting(slope, x) for slope, x in zip(slopes, sources, strict=True)]
+
+            return _with_rule(result, ys, sources, rule)
+
+    return decorated
+
+
+def _fitting(slope: Any, x: Tensor) -> Tensor | None:
+    if slope is None or not x.dtype.is_differentiable:
+        return None
+    found = ops.convert_to_tensor(slope, None if isinstance(slope, Symbolic) else x.dtype)
+    if found.dtype is not x.dtype or not algebra.compatible(found.dims, x.dims):
+        raise ValueError(f"a custom gradient gave {found.spec} for an argument of {x.spec}")
+    return found
+
+
+def _is_kept(op: Operation) -> bool:
+    """Whether the second run uses the first one's results."""
+    kind = op.primitive
+    if isinstance(kind, Caller) and any(x.writes or _draws(x) for x in kind.functions):
+        raise ValueError(f"recompute_grad cannot repeat {op}, which draws random values or writes")
+    is_state = kind.is_stateful and not isinstance(kind, Caller)
+    return is_state or isinstance(kind, ReadVariableOp) or not op.inputs
+
+
+def _draws(function: Any) -> bool:
+    return any(isinstance(op.primitive, RandomState) for op in function.operations) or any(
+        _draws(callee) for callee, _ in function.callees
+    )
+
+
+def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a function so that its gradient runs it again, rather than keep what it made.
+
+    `f` is called once. Its ops are repeated on the same random values and reads, but not its writes.
+    """
+
+    @functools.wraps(f)
+    def decorated(*args: Any, **kwargs: Any) -> Any:
+        with graph_of(nest.flatten([args, kwargs])).as_default() as graph:
+            first = len(graph._ops)
+            ys = _converted(result := f(*args, **kwargs))
+            needed, repeated = set(ys), []
+            for op in reversed(graph._ops[first:]):
+                if not needed.isdisjoint(op.results) and not _is_kept(op):
+                    repeated.append(op)
+                    needed.update(op.inputs)
+            made = {y for op in repeated for y in op.results}
+            given = [
+                x
+                for x in dict.fromkeys([*[x for op in repeated for x in op.inputs], *ys])
+                if x not in made
+            ]
+            sources = [x for x in given if x.dtype.is_floating and x.op.type != "Const"]
+
+            def rule(dys: Gradients, wanted: Sequence[bool]) -> Gradients:
+                gate = next(dy for dy in dys if dy is not None)
+                again = {x: _after(x, gate) for x in given}
+                for op in reversed(repeated):
+                    copy = graph_of([]).add_op(op.primitive, [again[x] for x in op.inputs])
+                    for old, y in zip(op.results, copy.results, strict=True):
+                        y.set_shape(old.dims)
+                        again[old] = y
+                seeds = [(again[y], dy) for y, dy in zip(ys, dys, strict=True) if dy is not None]
+                starts = [again[x] for x in sources]
+                asked = [x for x, is_wanted in zip(starts, wanted, strict=True) if is_wanted]
+                return list(
+                    map(
+                        dict(zip(asked, backpropagate(seeds, asked, starts), strict=True)).get,
+                        starts,
+                    )
+                )
+
+            return _with_rule(result, ys, sources, rule)
+
+    return decorated
+
+
+def _after(x: Tensor, gate: Tensor) -> Tensor:
+    """Weights and shapes need not wait, as all that is large to keep follows from the rest."""
+    is_weight = isinstance(x.op.primitive, ReadVariableOp) or is_handle(x)
+    is_data = x.dtype.is_floating or isinstance(x.op.primitive, RandomState)
+    if is_weight or not is_data or x.spec.constant is not None or x.dtype is dtypes.tape:
+        return ops.identity(x)
+    return emit(After(), x, gate)
