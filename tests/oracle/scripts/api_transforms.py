@@ -155,7 +155,8 @@ def per_example_gradients_of_a_convolution():
     def loss(a):
         return tf.square(nn.avg_pool(nn.conv2d(a[None], filters, 1, "SAME"), 2, 2, "VALID"))
 
-    return per_example(loss, [filters], x(2, 4, 4, 2))
+    # TensorFlow differentiates these to zero, which is not what it gives for one example at a time.
+    return tf.stop_gradient(per_example(loss, [filters], x(2, 4, 4, 2))[0])
 
 
 @case
