@@ -10,12 +10,13 @@ from typing import Any
 from ..graph import nest, ops
 from ..graph.gradients import backpropagate
 from ..graph.operation import Operation
+from ..graph.ops.complex_numbers import Complex, parts
 from ..graph.ops.constants import emit
-from ..graph.ops.control import IdentityN
+from ..graph.ops.control import CustomGradient
 from ..graph.ops.random import RandomState
 from ..graph.ops.state import ReadVariableOp
 from ..graph.ops.waiting import After
-from ..graph.primitive import Gradients, NoGradient, Vjp, primitive
+from ..graph.primitive import Gradients
 from ..graph.scopes import graph_of
 from ..graph.tensor import Symbolic, Tensor
 from ..graph.variables import Variable
@@ -28,22 +29,13 @@ __all__ = ["custom_gradient", "recompute_grad"]
 Rule = Callable[[Gradients, Sequence[bool]], Gradients]
 
 
-@primitive()
-class CustomGradient(IdentityN):
-    """Its first `results` operands have their gradients passed to the others, by a rule in Python."""
-
-    results: int
-
-    def gradient(self, vjp: Vjp) -> Gradients:
-        if (rule := vars(self).get("rule")) is None:
-            raise NoGradient("its gradient was Python code, which a file cannot hold")
-        return [*[None] * self.results, *rule(vjp.dys[: self.results], vjp.wanted[self.results :])]
-
-
-def _with_rule(result: Any, ys: Sequence[Tensor], sources: Sequence[Tensor], rule: Rule) -> Any:
-    vars(kind := CustomGradient(len(ys)))["rule"] = rule
-    op = graph_of([]).add_op(kind, [*map(ops.stop_gradient, ys), *sources])
-    return nest.rebuild(result, iter(op.results))
+def _with_rule(
+    result: Any, ys: Sequence[Tensor], sources: Sequence[Tensor], rule: Rule, is_usual: bool
+) -> Any:
+    vars(kind := CustomGradient(len(ys), is_usual))["rule"] = (
+        rule  # no attribute, so it is not saved
+    )
+    return nest.rebuild(result, iter(graph_of([]).add_op(kind, [*ys, *sources]).results))
 
 
 def _converted(values: Any) -> list[Tensor]:
@@ -101,7 +93,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
                     )
                 return [_fitting(slope, x) for slope, x in zip(slopes, sources, strict=True)]
 
-            return _with_rule(result, ys, sources, rule)
+            return _with_rule(result, ys, sources, rule, is_usual=False)
 
     return decorated
 
@@ -117,23 +109,20 @@ def _fitting(slope: Any, x: Tensor) -> Tensor | None:
 
 def _is_kept(op: Operation) -> bool:
     """Whether the second run uses the first one's results."""
-    kind = op.primitive
-    if isinstance(kind, Caller) and any(x.writes or _draws(x) for x in kind.functions):
-        raise ValueError(f"recompute_grad cannot repeat {op}, which draws random values or writes")
-    is_state = kind.is_stateful and not isinstance(kind, Caller)
-    return is_state or isinstance(kind, ReadVariableOp) or not op.inputs
+    return _has_effects(op) or isinstance(op.primitive, ReadVariableOp) or not op.inputs
 
 
-def _draws(function: Any) -> bool:
-    return any(isinstance(op.primitive, RandomState) for op in function.operations) or any(
-        _draws(callee) for callee, _ in function.callees
-    )
+def _has_effects(op: Operation) -> bool:
+    if not isinstance(op.primitive, Caller):
+        return op.primitive.is_stateful
+    return any(_has_effects(x) for function in op.primitive.functions for x in function.operations)
 
 
 def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a function so that its gradient runs it again, rather than keep what it made.
 
     `f` is called once. Its ops are repeated on the same random values and reads, but not its writes.
+    A branch, a loop or a call that draws or writes is not repeated, and keeps what it needs.
     """
 
     @functools.wraps(f)
@@ -152,13 +141,14 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
                 for x in dict.fromkeys([*[x for op in repeated for x in op.inputs], *ys])
                 if x not in made
             ]
-            sources = [x for x in given if x.dtype.is_floating and x.op.type != "Const"]
+            sources = [x for x in given if x.dtype.is_differentiable and x.dtype is not dtypes.tape]
 
             def rule(dys: Gradients, wanted: Sequence[bool]) -> Gradients:
                 gate = next(dy for dy in dys if dy is not None)
                 again = {x: _after(x, gate) for x in given}
                 for op in reversed(repeated):
                     copy = graph_of([]).add_op(op.primitive, [again[x] for x in op.inputs])
+                    copy._gradient_rule = op._gradient_rule
                     for old, y in zip(op.results, copy.results, strict=True):
                         y.set_shape(old.dims)
                         again[old] = y
@@ -172,7 +162,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
                     )
                 )
 
-            return _with_rule(result, ys, sources, rule)
+            return _with_rule(result, ys, sources, rule, is_usual=True)
 
     return decorated
 
@@ -180,7 +170,10 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 def _after(x: Tensor, gate: Tensor) -> Tensor:
     """Weights and shapes need not wait, as all that is large to keep follows from the rest."""
     is_weight = isinstance(x.op.primitive, ReadVariableOp) or is_handle(x)
-    is_data = x.dtype.is_floating or isinstance(x.op.primitive, RandomState)
+    is_data = x.dtype.is_differentiable or isinstance(x.op.primitive, RandomState)
     if is_weight or not is_data or x.spec.constant is not None or x.dtype is dtypes.tape:
         return ops.identity(x)
-    return emit(After(), x, gate)
+    waited = [
+        emit(After(), part, ops.real(gate)) for part in (parts(x) if x.dtype.is_complex else [x])
+    ]
+    return emit(Complex(), *waited) if x.dtype.is_complex else waited[0]

@@ -12,6 +12,7 @@ from ..graph import nest, ops
 from ..graph.batching import Batch
 from ..graph.gradients import gradients
 from ..graph.operation import Operation
+from ..graph.ops.control import CustomGradient
 from ..graph.ops.random import RandomState
 from ..graph.ops.state import AssignVariableOp
 from ..graph.scopes import graph_of, name_scope
@@ -20,7 +21,6 @@ from ..shape import dtypes
 from ..shape.errors import FallbackWarning
 from .body import Body, ancestors
 from .function import Function
-from .overriding import CustomGradient
 from .sweeping import sweep
 
 __all__ = ["batch_jacobian", "hessians", "jacobian", "jvp", "vectorized_map"]
@@ -31,9 +31,9 @@ _KEY_STEP = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two examples share 
 def _obstacle(needed: Sequence[Operation]) -> Operation | None:
     """An op that ties the examples' other ops together, so that all must go through a loop."""
     for op in needed:
-        if isinstance(op.primitive, AssignVariableOp | CustomGradient) or any(
-            x.dims is None or x.dtype is dtypes.tape for x in (*op.inputs, *op.results)
-        ):
+        is_opaque = any(x.dims is None or x.dtype is dtypes.tape for x in (*op.inputs, *op.results))
+        has_own_gradient = isinstance(op.primitive, CustomGradient) or op._gradient_rule
+        if is_opaque or has_own_gradient or isinstance(op.primitive, AssignVariableOp):
             return op
     return None
 
@@ -114,7 +114,9 @@ def vectorized_map(
         graph, stacks = graph_of([]), list(map(ops.convert_to_tensor, nest.flatten(elems)))
         if not stacks or any(x.dims == () for x in stacks):
             raise ValueError(f"vectorized_map needs tensors with a first axis, but got {elems!r}")
-        size = ops.shape(next((x for x in stacks if not x.dims or x.dims[0] != 1), stacks[0]))[0]
+        size = ops.shape(stacks[0])[0]
+        for x in stacks[1:]:
+            size = ops.where_v2(ops.equal(size, 1), ops.shape(x)[0], size)
         stacks = [ops.broadcast_to(x, ops.concat([[size], ops.shape(x)[1:]], 0)) for x in stacks]
         with Body(graph).as_default() as body:
             rows = [body.argument(x.spec.with_shape(x.dims and x.dims[1:])) for x in stacks]

@@ -10,7 +10,7 @@ from ...shape.spec import Spec
 from .. import nest
 from ..batching import Batch
 from ..operation import Operation
-from ..primitive import CheckFailed, Gradients, Primitive, Vjp, primitive
+from ..primitive import CheckFailed, Gradients, NoGradient, Primitive, Vjp, primitive
 from ..scopes import graph_of, name_scope
 from ..tensor import Compound, Symbolic, Tensor
 from .views import identity
@@ -38,6 +38,22 @@ class IdentityN(Primitive):
 
     def batch(self, batch: Batch) -> list[Tensor]:
         return batch.apply(*batch.inputs)
+
+
+@primitive()
+class CustomGradient(IdentityN):
+    """Its first `results` operands have their gradients passed to the others, by a rule in Python."""
+
+    results: int
+    is_usual: bool = False  # the rule gives the same values as those operands' own gradients
+
+    def gradient(self, vjp: Vjp) -> Gradients:
+        dys, wanted = vjp.dys[: self.results], vjp.wanted[self.results :]
+        if rule := vars(self).get("rule"):
+            return [*[None] * self.results, *rule(dys, wanted)]
+        if not self.is_usual:
+            raise NoGradient("its gradient was Python code, which a file cannot hold")
+        return vjp.dys
 
 
 @primitive()

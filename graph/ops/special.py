@@ -10,7 +10,7 @@ from .. import ops
 from ..primitive import Case
 from ..tensor import Tensor
 from . import pointwise as table
-from .real import Formula, Real, apply, polynomial, where
+from .wide import Formula, Real, apply, polynomial, where
 
 atan2, cos, erf, exp, floor, log, log1p, rint, sin, sqrt = (
     functools.partial(apply, getattr(table, name))

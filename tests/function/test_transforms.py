@@ -149,7 +149,7 @@ def test_all_of_it_is_saved_and_loaded(tmp_path):
         "values": hr.linalg.svd(hr.jacobian(x[0] ** 2, x))[0],
     }
     with hr.Session() as session:
-        hr.save(session, tmp_path / "model", {"x": x}, outputs)
+        hr.save(tmp_path / "model", {"x": x}, outputs, session)
         wanted = session.run(outputs, {x: X[:3]})
     found = hr.load(tmp_path / "model")(x=X[:3])
     for key in outputs:
