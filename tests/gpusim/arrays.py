@@ -199,6 +199,9 @@ class ndarray:
     def swapaxes(self, axis1, axis2):
         return _wrap(self._view.swapaxes(axis1, axis2), self._allocation)
 
+    def view(self, dtype):
+        return _wrap(self._view.view(dtype), self._allocation)
+
     def astype(self, dtype, order="K", casting=None, subok=None, copy=True):
         return self if self.dtype == dtype and not copy else _method("astype")(self, dtype)
 
