@@ -47,6 +47,9 @@ class _Axis(NamedTuple):
     def span(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
+    def reach(self, windows: Size) -> Size:
+        return (windows - 1) * self.stride + self.span
+
 
 _UNIT = _Axis(1, 1, 1, 0, 0)
 
@@ -135,6 +138,32 @@ def _convolve(x: Tensor, w: Tensor, axes: Sequence[_Axis], group: int) -> Tensor
     return _planar(x, axes, zero, on_images)
 
 
+def _deconvolve(x: Tensor, w: Tensor, axes: Sequence[_Axis], group: int) -> Tensor:
+    """The transpose of `_convolve` without padding."""
+    zero = ops.zeros([], x.dtype)
+    if len(axes) == 3:
+        first = axes[0]
+
+        def placed(tap: int) -> Tensor:
+            y = _deconvolve(x, w[tap], axes[1:], group)
+            (batch, depth, *rest), start = sizes(y), tap * first.dilation
+            y = _padded(y[:, :, None], [_UNIT, _UNIT._replace(after=first.stride - 1)], zero)[0]
+            y = reshaped(y, [batch, depth * first.stride, *rest])[:, : 1 - first.stride or None]
+            return _padded(y, [_UNIT._replace(before=start, after=first.span - 1 - start)], zero)[0]
+
+        return ops.add_n(list(map(placed, range(first.taps))))
+
+    def on_images(x: Tensor, pair: Sequence[_Axis]) -> Tensor:
+        batch, height, width, _ = sizes(x)
+        shape = vector([batch, pair[0].reach(height), pair[1].reach(width), sizes(w)[-2]])
+        backward = Conv2DBackpropInput(_sliding(pair))
+        return _by_group(
+            x, w if len(axes) == 2 else w[None], group, lambda x, w: emit(backward, x, w, shape)
+        )
+
+    return _planar(x, axes, zero, on_images)
+
+
 def _by_group(
     x: Tensor, w: Tensor, group: int, convolve: Callable[[Tensor, Tensor], Tensor]
 ) -> Tensor:
@@ -185,11 +214,9 @@ def transposed_convolution(
     output_shape: Ints = None,
 ) -> Tensor:
     """All that the kernel reaches is computed, and then cropped or padded."""
-    (w, kernel), (batch, _, *image) = _filter(w), sizes(x)
+    (w, kernel), image = _filter(w), sizes(x)[2:]
     axes = _axes(x, kernel, strides, dilations, pads, "NOTSET" if auto_pad == "NOTSET" else "VALID")
-    if len(axes) == 3:
-        unsupported("3 spatial axes")
-    reach = [(n - 1) * axis.stride + axis.span for n, axis in zip(image, axes, strict=True)]
+    reach = [axis.reach(n) for n, axis in zip(image, axes, strict=True)]
     whole = [n + extra for n, extra in zip(reach, output_padding or [0] * len(axes), strict=True)]
     if output_shape or auto_pad.startswith("SAME"):
         wanted = (
@@ -201,17 +228,7 @@ def transposed_convolution(
         axes = _shared_out(axes, [larger(total, 0) for total in totals], auto_pad == "SAME_UPPER")
         whole = [larger(a, b) for a, b in zip(whole, wanted, strict=True)]
     zero = ops.zeros([], x.dtype)
-
-    def on_images(x: Tensor, pair: Sequence[_Axis]) -> Tensor:
-        shape = vector([batch, *[1, *reach][-2:], sizes(w)[-2]])
-        backward = Conv2DBackpropInput(_sliding(pair))
-        return _by_group(
-            x, w if len(axes) == 2 else w[None], group, lambda x, w: emit(backward, x, w, shape)
-        )
-
-    y = _planar(
-        channels_last(x), [axis._replace(before=0, after=0) for axis in axes], zero, on_images
-    )
+    y = _deconvolve(channels_last(x), w, [axis._replace(before=0, after=0) for axis in axes], group)
     y = _padded(y, [_UNIT._replace(after=a - b) for a, b in zip(whole, reach, strict=True)], zero)[
         0
     ]
