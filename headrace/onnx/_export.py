@@ -223,6 +223,8 @@ def export(
     for x in (*signature.inputs.values(), *signature.outputs.values()):
         if not isinstance(x, Tensor):
             raise ValueError(f"ONNX's inputs and outputs are tensors, but '{x.name}' is an op")
+        if x.dtype.is_host_only:
+            raise UnimplementedError(None, None, f"cannot export the {x.dtype} '{x.name}' to ONNX")
         if x.dims is None:
             raise ValueError(f"ONNX needs '{x.name}' to have a known rank; set its shape")
     if shared := [

@@ -132,3 +132,9 @@ def test_what_cannot_be_exported_is_named_at_once(tmp_path):
         hr.onnx.export(path, x, y, session)
     pytest.raises(ValueError, hr.onnx.export, path, z := floats(), z * 2).match("known rank")
     assert not path.exists()
+
+
+def test_strings_are_refused(tmp_path):
+    x = hr.placeholder(hr.string, [2], "words")
+    with pytest.raises(hr.errors.UnimplementedError, match="string 'words:0'"):
+        hr.onnx.export(tmp_path / "model.onnx", [x], [hr.equal(x, "a")])
