@@ -29,8 +29,8 @@ def tensor_scatter_nd_sub(
     return ops.tensor_scatter_nd_add(x, indices, 0 - updates)
 
 
-def _extreme(how: str, tensor: Any, indices: Any, updates: Any) -> Tensor:
-    """The tensor's own rows compete with the updates, so that equals share the gradient."""
+def combined(how: str, tensor: Any, indices: Any, updates: Any) -> Tensor:
+    """By "max", "min" or "mul". The tensor's own rows take part, so that equals share the gradient."""
     (x, updates), indices = ops.tensors(tensor, updates), integers(indices)
     numbers, updates = numbered(x, indices, updates)
     height = ops.reduce_prod(ops.shape(x)[: ops.shape(indices)[-1]])
@@ -44,7 +44,7 @@ def tensor_scatter_nd_max(
     tensor: Any, indices: Any, updates: Any, name: str | None = None
 ) -> Tensor:
     """`tensor`, raised to each update at its tuple of indices."""
-    return _extreme("max", tensor, indices, updates)
+    return combined("max", tensor, indices, updates)
 
 
 @scoped
@@ -52,7 +52,7 @@ def tensor_scatter_nd_min(
     tensor: Any, indices: Any, updates: Any, name: str | None = None
 ) -> Tensor:
     """`tensor`, lowered to each update at its tuple of indices."""
-    return _extreme("min", tensor, indices, updates)
+    return combined("min", tensor, indices, updates)
 
 
 @scoped

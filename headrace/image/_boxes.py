@@ -79,7 +79,7 @@ def _shared_areas(box: Array, boxes: Array) -> Array:
     return _areas(np.hstack([np.maximum(box[:2], boxes[:, :2]), np.minimum(box[2:], boxes[:, 2:])]))
 
 
-def _suppress(boxes: Array, scores: Array, most: Array, overlap: Array, least: Array) -> Array:
+def suppress(boxes: Array, scores: Array, most: Array, overlap: Array, least: Array) -> Array:
     if len(boxes) != len(scores):
         raise CheckFailed(f"there are {len(boxes)} boxes but {len(scores)} scores")
     if not 0 <= overlap <= 1 or most < 0:
@@ -114,7 +114,7 @@ def non_max_suppression(
         scalar(int32(max_output_size), dtypes.int32),
         *(scalar(floats(x), dtypes.float32) for x in (iou_threshold, score_threshold)),
     ]
-    return on_host("NonMaxSuppressionV3", _suppress, inputs, dtypes.int32, [None])
+    return on_host("NonMaxSuppressionV3", suppress, inputs, dtypes.int32, [None])
 
 
 def _random_box(

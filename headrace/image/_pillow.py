@@ -23,7 +23,7 @@ def _pillow() -> Any:
     return require("PIL.Image", "data", "an image file")
 
 
-def _check_size(image: Any, frames: int = 1) -> None:
+def check_size(image: Any, frames: int = 1) -> None:
     if image.width * image.height * frames > MOST_PIXELS:
         size = f"{frames} x {image.height} x {image.width}"
         raise CheckFailed(f"the image is too large: {size} is over {MOST_PIXELS:,} pixels")
@@ -48,11 +48,11 @@ def opened(data: bytes, formats: tuple[str, ...] = FORMATS) -> Iterator[Any]:
 
 
 def frames(image: Any) -> Array:
-    _check_size(image, image.n_frames)
+    check_size(image, image.n_frames)
     found = []
     for number in range(image.n_frames):
         image.seek(number)
-        _check_size(image, image.n_frames)  # a frame may enlarge the canvas
+        check_size(image, image.n_frames)  # a frame may enlarge the canvas
         rgba = np.asarray(image.convert("RGBA"))
         found.append(rgba[..., :3] * (rgba[..., 3:] > 0))
     return np.stack(found)
@@ -60,7 +60,7 @@ def frames(image: Any) -> Array:
 
 def pixels(image: Any, data: bytes, channels: int, wide: bool, ratio: int = 1) -> Array:
     """[height, width, channels] of uint8, or if `wide` of uint16. No `channels` means the file's own."""
-    _check_size(image)
+    check_size(image)
     if image.format == "GIF":
         if channels not in (0, 3):
             raise CheckFailed(f"a GIF has 3 channels, not {channels}")

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -21,7 +22,7 @@ MOST_BYTES = 2 << 30  # of the file itself, which is protobuf's limit
 _SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
 CODES: dict[DType, int] = {
     dtype: getattr(onnx.TensorProto, _SPELLINGS.get(dtype.name, dtype.name.upper()))
-    for dtype in dtypes.ALL
+    for dtype in (*dtypes.ALL, dtypes.string)
 }
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
 
@@ -81,6 +82,8 @@ def array_of(tensor: onnx.TensorProto, model: Path | None) -> Array:
     try:
         if min(tensor.dims, default=0) < 0:
             raise ValueError("it has a negative size")
+        if dtype is dtypes.string:
+            return np.array(list(tensor.string_data), object).reshape(tuple(tensor.dims))
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             data = _external_bytes(tensor, math.prod(tensor.dims) * dtype.size, model)
             tensor = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)

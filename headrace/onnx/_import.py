@@ -29,6 +29,7 @@ from .._src.graph.graph import get_default_graph
 from .._src.graph.scopes import name_scope
 from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
+from .._src.shape import dtypes
 from .._src.shape.algebra import Dims
 from .._src.shape.errors import InvalidArgumentError, UnimplementedError
 from .._src.shape.spec import Array, Spec
@@ -221,14 +222,20 @@ class Importer:
             for opset in function.opset_import:  # the standard's older bodies hold at 11 too
                 opset.version = opset.version if opset.domain else max(opset.version, 11)
             return self._call(function, {**defaults, **attributes}, inputs, scope)
-        convert = CONVERTERS[schema.name]
+        convert = CONVERTERS[survey.converter_name(schema)]
         values = {name: self._value(x, scope) for name, x in {**defaults, **attributes}.items()}
         parameters = _signature(convert).parameters
         for name in () if "attributes" in parameters else values.keys() - parameters.keys():
             if name not in defaults or values.pop(name) != self._value(defaults[name], scope):
                 unsupported(f"the attribute {name}")
         used = [bool(name) for name in node.output]
-        results = convert(Node(schema.since_version, len(used)), *inputs, **values)
+        try:
+            results = convert(Node(schema.since_version, len(used)), *inputs, **values)
+        except TypeError:
+            # ONNX allows strings in more ops than headrace does, so the model may well be valid.
+            if any(x is not None and x.dtype is dtypes.string for x in inputs):
+                unsupported("strings")
+            raise
         results = list(results) if isinstance(results, list | tuple) else [results]
         if any(used[len(results) :]):
             unsupported(f"more than {len(results)} outputs")

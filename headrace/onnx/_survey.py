@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 import onnx
 
 from .._importing import refusals
-from ._operators import CONVERTERS
+from ._operators import CONVERTERS, OLDER_OPSETS
 
-OLDEST_OPSET, NEWEST_OPSET = 11, 29  # of those whose ops the converters were written against
+# For each domain, the oldest and the newest opset whose ops the converters were written against.
+_KNOWN_OPSETS = {"": (11, 29), "ai.onnx.ml": (2, 5), "ai.onnx.preview.training": (1, 1)}
 Opsets = Mapping[str, int]
 # Inputs that hold statistics or settings, which are not for an optimizer to change.
 _UNTRAINED_INPUTS = {
@@ -21,6 +22,10 @@ _UNTRAINED_INPUTS = {
     "DequantizeLinear": (1,),
     "RotaryEmbedding": (1, 2),
     "OneHot": (1, 2),
+    "Upsample": (1,),
+    "NonMaxSuppression": (3, 4),
+    "RoiAlign": (1,),
+    "STFT": (2,),
 }
 
 
@@ -57,12 +62,19 @@ def schema_of(node: onnx.NodeProto, opsets: Opsets) -> onnx.defs.OpSchema | None
     return onnx.defs.get_schema(node.op_type, version, domain_of(node))
 
 
+def converter_name(schema: onnx.defs.OpSchema) -> str:
+    return f"{schema.domain}.{schema.name}" if schema.domain else str(schema.name)
+
+
 def has_converter(schema: onnx.defs.OpSchema) -> bool:
     """An op of an older opset will do if it has not changed since."""
-    if schema.domain or schema.name not in CONVERTERS or schema.since_version > NEWEST_OPSET:
+    name, version = converter_name(schema), schema.since_version
+    if name not in CONVERTERS:
         return False
-    oldest = onnx.defs.get_schema(schema.name, max(OLDEST_OPSET, schema.since_version), "")
-    return bool(oldest.since_version == schema.since_version)
+    oldest, newest = _KNOWN_OPSETS[schema.domain]
+    known = max(OLDER_OPSETS.get(name, oldest), version)
+    is_same = onnx.defs.get_schema(schema.name, known, schema.domain).since_version == version
+    return bool(is_same and version <= newest)
 
 
 def label_of(node: onnx.NodeProto) -> str:
@@ -97,8 +109,8 @@ def refusal(node: onnx.NodeProto, opsets: Opsets) -> str | None:
         has_converter(schema) or schema.has_function or schema.has_context_dependent_function
     ):
         return None
-    is_only_version = schema and not schema.domain and schema.name in CONVERTERS
-    return label_of(node) + (f" of opset {opsets.get('')}" if is_only_version else "")
+    is_only_version = schema and converter_name(schema) in CONVERTERS
+    return label_of(node) + (f" of opset {opsets.get(domain_of(node))}" if is_only_version else "")
 
 
 def untrained_names(model: onnx.ModelProto) -> set[str]:

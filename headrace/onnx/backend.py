@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,14 +49,12 @@ class BackendRep(base.BackendRep):  # type: ignore[misc]
         except NotStatic:
             self._fixed = []
 
-    def _import(self, known: Sequence[tuple[str, Any, bytes | None]]) -> tuple[Model, Session]:
+    def _import(self, known: Sequence[tuple[str, Any, Hashable]]) -> tuple[Model, Session]:
         given: dict[str, Any] = {}
         with Graph().as_default() as graph:
             for name, shape, data in known:
                 spec = spec_of(self._inputs[name]).with_shape(shape)
-                given[name] = (
-                    spec if data is None else np.frombuffer(data, spec.dtype.numpy).reshape(shape)
-                )
+                given[name] = spec if data is None else _thawed(data, spec).reshape(shape)
             try:
                 model = Importer(self._model, self._path, False).convert(given)
             except NotStatic as error:
@@ -75,7 +73,7 @@ class BackendRep(base.BackendRep):  # type: ignore[misc]
     def _specialised(self, values: Mapping[str, Array]) -> tuple[Model, Session]:
         while self._fixed is not None:
             known = [
-                (name, x.shape, x.tobytes() if name in self._fixed else None)
+                (name, x.shape, _frozen(x) if name in self._fixed else None)
                 for name, x in values.items()
             ]
             try:
@@ -100,12 +98,29 @@ class BackendRep(base.BackendRep):  # type: ignore[misc]
         found = model.run(
             {name: x for name, x in values.items() if name not in (self._fixed or ())}, session
         )
-        return self._outputs(*[np.asarray(found[name]) for name in self._names])
+        return self._outputs(*[_result(found[name]) for name in self._names])
 
 
 def _array(value: Any, declared: onnx.ValueInfoProto) -> Array:
     value = onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
     return np.asarray(value, spec_of(declared).dtype.numpy)
+
+
+def _frozen(x: Array) -> Hashable:
+    return tuple(x.flat) if x.dtype == object else bytes(x.tobytes())
+
+
+def _thawed(data: Any, spec: Spec) -> Array:
+    read: Any = np.array if isinstance(data, tuple) else np.frombuffer
+    return read(data, spec.dtype.numpy)
+
+
+def _result(value: Any) -> Array:
+    """ONNX's strings are `str`, where headrace's are `bytes`."""
+    if not isinstance(value, bytes) and np.asarray(value).dtype != object:
+        return np.asarray(value)
+    strings = np.asarray(value, object)
+    return np.array([x.decode() for x in strings.flat], object).reshape(strings.shape)
 
 
 def _sources(tensor: Any) -> set[str]:

@@ -163,13 +163,14 @@ def test_weights_are_chosen_by_name_and_inputs_are_replaced():
 
 
 def test_all_that_is_unsupported_is_named_at_once_and_nothing_is_added(graph):
-    text = """(float[2,2] x, int64[1] axes, string[1] s) => (float y) {
-        a = Det(x)  b = mine.Secret(a)  c = ReduceSum(x, axes)  d = Cast<to=14>(x)  y = Atan(b) }"""
+    text = """(float[2,2] x, int64[1] axes, int4[1] s) => (float y) {
+        a = RandomUniformLike(x)  b = mine.Secret(a)  c = ReduceSum(x, axes)  d = Cast<to=17>(x)
+        y = RandomNormalLike(b) }"""
     with pytest.raises(hr.errors.UnimplementedError) as caught:
         hr.onnx.load(model_of(text))
     assert all(
         x in str(caught.value)
-        for x in ("Det", "mine.Secret", "Atan", "ReduceSum", "COMPLEX64", "STRING")
+        for x in ("RandomUniform", "mine.Secret", "RandomNormal", "ReduceSum", "FLOAT8", "INT4")
     )
     assert graph.get_operations() == []
 
@@ -178,7 +179,9 @@ def test_the_backend_runs_a_node_and_refuses_when_it_prepares():
     node = onnx.helper.make_node("ReduceSum", ["x", "axes"], ["y"], keepdims=0)
     assert hr.onnx.backend.run_node(node, [np.eye(2, 3), np.array([1])]).y.tolist() == [1, 1]
     assert issubclass(hr.onnx.backend.Backend, onnx.backend.base.Backend)
-    assert not hr.onnx.backend.is_compatible(model_of("(float[2,2] x) => (float y) { y = Det(x) }"))
+    assert not hr.onnx.backend.is_compatible(
+        model_of("(float[2,2] x) => (float y) { y = mine.Op(x) }")
+    )
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ import headrace as hr
 REFUSED = {
     f"test_{name}" for name in Path(__file__).with_name("onnx_refused.txt").read_text().split()
 }
+PLAIN = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bhiqBHIQefd"}
 
 
 def array(value):
@@ -44,13 +45,22 @@ def cases():
         return load_model_tests(kind="node")
 
 
+def is_plain(case):
+    """Whether its inputs and outputs are all tensors of NumPy's own real numbers or booleans."""
+    graph = case.model.graph
+    return all(x.type.tensor_type.elem_type in PLAIN for x in (*graph.input, *graph.output))
+
+
 def refused(sample, **options):
     return {case.name for case in sample if not passes(case, **options)}
 
 
 @pytest.mark.slow
 def test_every_case_passes_but_those_listed_as_refused():
-    assert refused(cases(), compile="never") == REFUSED
+    every = cases()
+    assert refused(every, compile="never") == REFUSED
+    plain = {case.name for case in every if is_plain(case)}
+    assert len(plain) == 1970 and len(plain - REFUSED) >= 1900
 
 
 @pytest.mark.slow

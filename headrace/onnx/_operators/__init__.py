@@ -2,15 +2,26 @@
 
 from . import (
     arrays,
+    boxes,
     control,
+    decoding,
+    distinct,
+    features,
     images,
     indexing,
     maths,
+    optimizers,
+    packed,
     quantization,
     recurrent,
     reductions,
     resizing,
+    sampling,
+    signals,
+    text,
+    trees,
+    unfolding,
 )
-from .common import CONVERTERS, Node
+from .common import CONVERTERS, OLDER_OPSETS, Node
 
-__all__ = ["CONVERTERS", "Node"]
+__all__ = ["CONVERTERS", "OLDER_OPSETS", "Node"]

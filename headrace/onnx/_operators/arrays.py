@@ -42,7 +42,11 @@ def _constant(
     value_floats: Any = None,
     value_int: Any = None,
     value_ints: Any = None,
+    value_string: str | None = None,
+    value_strings: list[str] | None = None,
 ) -> Tensor:
+    if value_string is not None or value_strings is not None:
+        return ops.constant(value_strings if value_string is None else value_string, dtypes.string)
     (given,) = [
         x for x in (value, value_float, value_floats, value_int, value_ints) if x is not None
     ]

@@ -14,6 +14,7 @@ from ..._src.graph.tensor import Tensor
 
 Subgraph = Callable[..., list[Tensor]]  # builds it on these inputs
 CONVERTERS: dict[str, Callable[..., Any]] = {}
+OLDER_OPSETS: dict[str, int] = {}  # of the ops whose converters reach back further than the rest
 _ConverterT = TypeVar("_ConverterT", bound=Callable[..., Any])
 
 
@@ -22,9 +23,13 @@ class Node(NamedTuple):
     outputs: int
 
 
-def converts(*names: str) -> Callable[[_ConverterT], _ConverterT]:
+def converts(*names: str, since: int | None = None) -> Callable[[_ConverterT], _ConverterT]:
+    """The name of an op outside the default domain starts with its domain and a dot."""
+
     def register(converter: _ConverterT) -> _ConverterT:
         CONVERTERS.update(dict.fromkeys(names, converter))
+        if since:
+            OLDER_OPSETS.update(dict.fromkeys(names, since))
         return converter
 
     return register

@@ -1,10 +1,11 @@
-"""`If`, `Loop` and `Scan`."""
+"""`If`, `Loop` and `Scan`, and the tests of optionals that go with them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
+from ..._importing.refusals import unsupported
 from ..._importing.sizes import axis_of, rank, scalar
 from ..._src.function.branch import cond
 from ..._src.function.sweeping import gather_while, sweep
@@ -44,9 +45,31 @@ def _loop(
     return [*finals[2:], *stacks]
 
 
-@converts("Scan")
-def _scan(
-    node: Node,
+@converts("Scan", since=8)
+def _scan(node: Node, *inputs: Any, **attributes: Any) -> Any:
+    return (_scan_batch if node.version == 8 else _scan_sequence)(*inputs, **attributes)
+
+
+def _scan_batch(
+    lengths: Tensor | None,
+    *inputs: Tensor,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: Sequence[int] = (),
+) -> Any:
+    """In opset 8, every operand has a batch axis, which the body does not see."""
+    if lengths is not None:
+        unsupported("sequence_lens")
+
+    def step(state: list[Tensor], example: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        return state, _scan_sequence(
+            *example, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+        )
+
+    return sweep(step, [], list(inputs))[1]
+
+
+def _scan_sequence(
     *inputs: Tensor,
     body: Subgraph,
     num_scan_inputs: int,
@@ -81,3 +104,14 @@ def _scan(
         order.insert(axis_of(axis, stacks[n]), 0)
         stacks[n] = ops.transpose(stacks[n], order)
     return [*finals, *stacks]
+
+
+@converts("OptionalHasElement")
+def _has_element(node: Node, x: Tensor | None = None) -> Tensor:
+    """Whatever makes a true optional is refused, so the operand is a tensor or is left out."""
+    return ops.constant(x is not None)
+
+
+@converts("OptionalGetElement")
+def _element(node: Node, x: Tensor) -> Tensor:
+    return ops.identity(x)

@@ -12,7 +12,9 @@ from ... import nn
 from ..._importing.refusals import unsupported
 from ..._importing.sizes import rank, scalar, value_of, wide
 from ..._src.graph import ops
+from ..._src.graph.ops.constants import emit
 from ..._src.graph.ops.pointwise import BITWISE_AND
+from ..._src.graph.ops.reinterpreting import Bitcast
 from ..._src.graph.tensor import Tensor
 from ..._src.shape import dtypes
 from .._files import dtype_of
@@ -42,6 +44,11 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
         return ops.cast(ops.cast(x, dtypes.float64) ** ops.cast(y, dtypes.float64), x.dtype)
     exact = x ** ops.cast(_magnitude(y), x.dtype)
     return ops.where_v2((y < 0) & ops.not_equal(ops.abs(x), 1), 0, exact)
+
+
+def _other_leg(x: Tensor) -> Tensor:
+    """sqrt(1 - x * x), without the cancellation near 1."""
+    return ops.sqrt((1 - x) * (1 + x))
 
 
 def _acosh(x: Tensor) -> Tensor:
@@ -77,10 +84,13 @@ def _all(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
 
 _PLAIN: dict[str, Callable[..., Tensor]] = {
     "Abs": _magnitude,
+    "Acos": _in_float(lambda x: ops.atan2(_other_leg(x), x)),
     "Acosh": _in_float(_acosh),
     "Add": ops.add,
     "And": ops.logical_and,
+    "Asin": _in_float(lambda x: ops.atan2(x, _other_leg(x))),
     "Asinh": _in_float(_asinh),
+    "Atan": _in_float(lambda x: ops.atan2(x, 1)),
     "Atanh": _in_float(ops.atanh),
     "BitwiseAnd": BITWISE_AND,
     "BitwiseNot": lambda x: (x.dtype.max if x.dtype.is_unsigned else -1) - x,
@@ -132,16 +142,37 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
 CONVERTERS.update({name: lambda node, *xs, f=f: f(*xs) for name, f in _PLAIN.items()})
 
 
+def _converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
+    if x.dtype is not dtype and dtypes.string in (x.dtype, dtype):
+        unsupported("strings")
+    return ops.cast(x, dtype)
+
+
 @converts("Cast")
 def _cast(node: Node, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "") -> Tensor:
-    return ops.cast(x, dtype_of(to))  # the other attributes are for 8-bit floats
+    return _converted(x, dtype_of(to))  # the other attributes are for 8-bit floats
 
 
 @converts("CastLike")
 def _cast_like(
     node: Node, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = ""
 ) -> Tensor:
-    return ops.cast(x, like.dtype)
+    return _converted(x, like.dtype)
+
+
+@converts("BitCast")
+def _bit_cast(node: Node, x: Tensor, *, to: int) -> Tensor:
+    dtype = dtype_of(to)
+    if x.dtype.size != dtype.size or dtypes.string in (x.dtype, dtype):
+        raise ValueError(f"{x.dtype} and {dtype} are not numbers of one width")
+    if x.dtype is dtype or not (x.dtype.is_floating or dtype.is_floating):
+        return ops.cast(x, dtype)  # which wraps around
+    if dtype.size == 2:
+        unsupported("16-bit floats")  # kernels hold them widened, and lose a NaN's bits
+    bits = dtypes.uint32 if dtype.size == 4 else dtypes.uint64
+    if x.dtype.is_floating:
+        return ops.cast(emit(Bitcast(bits), x), dtype)
+    return emit(Bitcast(dtype), ops.cast(x, bits))
 
 
 @converts("Clip")

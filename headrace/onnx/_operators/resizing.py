@@ -1,4 +1,4 @@
-"""`Resize`, one axis at a time, as weighted gathers."""
+"""`Resize` and `Upsample`, one axis at a time, as weighted gathers."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _sources(
     unsupported(f"the coordinate transformation '{mode}'")
 
 
-def _cubic(distance: Tensor, a: float) -> Tensor:
+def cubic_weight(distance: Tensor, a: float) -> Tensor:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return ops.where_v2(distance <= 1, near, ops.where_v2(distance < 2, far, 0))
@@ -78,7 +78,7 @@ def _blended(
     taps, weights = [ops.floor(at) + n for n in range(1 - reach, reach + 1)], []
     for tap in taps:
         distance = ops.abs(tap - at) * narrowing
-        weight = ops.maximum(1 - distance, 0) if cubic is None else _cubic(distance, cubic)
+        weight = ops.maximum(1 - distance, 0) if cubic is None else cubic_weight(distance, cubic)
         is_inside = (tap >= 0) & (tap < _real(sizes(x)[axis]))
         weights.append(ops.where_v2(is_inside, weight, 0) if excludes_outside else weight)
     total = ops.add_n(weights)
@@ -159,3 +159,20 @@ def _resize(
                 ops.cast(extrapolation_value, y.dtype),
             )
     return ops.cast(y if y.dtype is x.dtype or x.dtype.is_floating else ops.round(y), x.dtype)
+
+
+@converts("Upsample", since=7)
+def _upsample(node: Node, x: Tensor, scales: Any, *, mode: str) -> Tensor:
+    if mode not in ("nearest", "linear"):
+        unsupported(f"the mode '{mode}'")
+    return _resize(
+        node,
+        x,
+        scales=ops.convert_to_tensor(scales, dtypes.float32),
+        coordinate_transformation_mode="asymmetric",
+        cubic_coeff_a=0,
+        exclude_outside=0,
+        extrapolation_value=0,
+        mode=mode,
+        nearest_mode="floor",
+    )
