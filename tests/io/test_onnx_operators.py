@@ -240,6 +240,35 @@ def test_a_gradient_matches_finite_differences(use, name):
     assert np.sum(slope * direction) == pytest.approx(wanted, rel=1e-2)
 
 
+@slow
+@pytest.mark.parametrize(
+    ("use", "emptied"),
+    [
+        (roi_align(), ["x1", "x2"]),
+        (grid_sample([4, 5]), ["x0", "x1"]),
+        (deformed(), ["x0", "x2", "x4"]),
+        (columns(), ["x0"]),
+        (forest(), ["x0"]),
+        (grams(integers(0, 4, 3, 12), "TF", pool_int64s=POOL), ["x0"]),
+    ],
+    ids=lambda x: getattr(x, "op", ""),
+)
+def test_an_op_takes_an_empty_batch(use, emptied):
+    feed = use.feed | {name: use.feed[name][:0] for name in emptied}
+    assert_agree(hr.onnx.backend.run_model(use.model, feed), [use.ours()[0][:0]])
+
+
+def test_a_scan_of_opset_8_goes_backwards_through_each_example():
+    body = onnx.parser.parse_graph(
+        "step (float[2] h, float[2] x) => (float[2] a, float[2] b) { a = Add(h, x) b = Neg(a) }"
+    )
+    inputs = None, normal(3, 2), normal(3, 4, 2)
+    use = Use(
+        "Scan", *inputs, fed=2, outputs=2, opset=8, body=body, num_scan_inputs=1, directions=[1]
+    )
+    assert_agree(use.ours(compile="never"), use.runtime())
+
+
 def test_a_forest_transforms_its_scores():
     powers = np.exp(forest().reference()[0])
     assert_agree(forest(post_transform=1).ours(), [powers / powers.sum(1, keepdims=True)])
