@@ -49,6 +49,7 @@ class Target:
     sums_exponentials_online: bool = False  # its kernels have `merge_exp_sums`
     has_fast_doubles: bool = False  # a few float64 operations take less time than a load
     launches_are_costly: bool = False  # so kernels are packed, and products merged
+    keeps_order: bool = False  # no kernel is put off to join a pack, which would keep its operands
     operand_alignment: int = 1  # in bytes, that its products and routines need
     max_arguments: int = 500  # of one launch
     keeps_symbolic_rows: bool = False  # a kernel's own arrays may be sized when it runs
