@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from ...graph.ops.waiting import After
 from ...graph.ordering import topological_order
 from ..plan.liveness import prune
 from .jobs import Job
@@ -65,6 +66,8 @@ def compile_region(
     if region.is_atomic and not region.is_body:
         passes += [*LOOP_PASSES, turn_weights_once] if target.pack else LOOP_PASSES
         target = dataclasses.replace(target, streams=1)  # the host may have to wait in the middle
+    if any(isinstance(x.primitive, After) for x in region.instructions):  # it is to save memory
+        target = replace(target, streams=1, keeps_order=True)
     passes += REGION_PASSES + LAUNCH_SAVING_PASSES if target.launches_are_costly else REGION_PASSES
     for simplify in passes:
         if region.scope:

@@ -1,8 +1,11 @@
 """Importing this enters in `OPS` the primitives that `import headrace` leaves until they are wanted."""
 
-from . import beams, bits, combining, decompositions, fourier, scans, searching, special, waiting
-
-__all__ = [
-    "beams", "bits", "combining", "decompositions", "fourier", "scans", "searching", "special",
-    "waiting",
-]  # fmt: skip
+from . import beams as beams
+from . import bits as bits
+from . import combining as combining
+from . import decompositions as decompositions
+from . import fourier as fourier
+from . import reinterpreting as reinterpreting
+from . import scans as scans
+from . import searching as searching
+from . import special as special

@@ -38,7 +38,8 @@ def fuse_horizontally(
         members: list[int] = []
         is_early = not after[number] and _casts_variable(nest)
         is_late = heights[number] == 1 and nest.template is Template.COLUMN
-        if target.launches_are_costly and (is_early or is_late or _gains(nest)):
+        may_wait = not target.keeps_order and (is_late or _gains(nest))
+        if target.launches_are_costly and (is_early or may_wait):
             key = (-1, -1) if is_early else (heights[number], deadlines[number])
             members, arrays = unfilled.setdefault(key, ([], set()))
             if len(arrays) + len(nest.arrays) > target.max_arguments:
