@@ -237,7 +237,7 @@ for rank, (even, odd) in SHAPES.items():
         return getattr(signal, f"irfft{rank}")(spectrum * spectrum, odd)
 
     def resized(rank=rank, even=even):
-        """TensorFlow's gradient keeps the shape of what was cropped, so there is none to compare."""
+        """TensorFlow cannot differentiate a transform that crops, so only values are compared."""
         there, back = (getattr(signal, f"{name}{rank}") for name in ("rfft", "irfft"))
         a, b = fed(rng.normal(size=even)), fed(drawn(*even), tf.complex64)
         return [(there(a, length), back(b, length)) for length in LENGTHS[rank]]
