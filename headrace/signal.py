@@ -37,13 +37,15 @@ def _complex(value: Any) -> Tensor:
     return ops.cast(z, dtypes.complex64)
 
 
-def _transformed(z: list[Tensor], axes: range, inverse: bool) -> list[Tensor]:
+def _transformed(
+    z: list[Tensor], axes: range, inverse: bool, is_scaled: bool = False
+) -> list[Tensor]:
     for axis in axes:
-        z = ops.graph_of(z).add_op(FFT(axis, inverse), z).outputs
+        z = ops.graph_of(z).add_op(FFT(axis, inverse, is_scaled), z).outputs
     return z
 
 
-def _resized(x: Tensor, axis: int, length: Tensor) -> Tensor:
+def resized(x: Tensor, axis: int, length: Tensor) -> Tensor:
     """Cut short or filled up with zeros."""
     missing = ops.maximum(length - ops.shape(x)[axis], 0)
     if missing.spec.constant != 0:
@@ -65,10 +67,7 @@ def _lengths(fft_length: Any, rank: int) -> list[Tensor]:
 
 def _fft(rank: int, inverse: bool) -> Callable[..., Tensor]:
     def transform(input: Any, name: str | None = None) -> Tensor:
-        z = _transformed(parts(_complex(input)), range(-1, -rank - 1, -1), inverse)
-        if inverse:
-            count = ops.cast(ops.reduce_prod(ops.shape(z[0])[-rank:]), z[0].dtype)
-            z = [x / count for x in z]
+        z = _transformed(parts(_complex(input)), range(-1, -rank - 1, -1), inverse, inverse)
         return emit(Complex(), *z)
 
     transform.__doc__ = f"The {'inverse ' * inverse}discrete Fourier transform over {_AXES[rank]}."
@@ -86,7 +85,7 @@ def _rfft(rank: int) -> Callable[..., Tensor]:
         for axis, length in enumerate(
             [] if fft_length is None else _lengths(fft_length, rank), -rank
         ):
-            x = _resized(x, axis, length)
+            x = resized(x, axis, length)
         z = ops.graph_of([x]).add_op(RFFT(), [x]).outputs
         return emit(Complex(), *_transformed(z, range(-2, -rank - 1, -1), False))
 
@@ -106,7 +105,7 @@ def _irfft(rank: int) -> Callable[..., Tensor]:
         else:
             *others, last = _lengths(fft_length, rank)
             for axis, length in enumerate([*others, last // 2 + 1], -rank):
-                z = [_resized(x, axis, length) for x in z]
+                z = [resized(x, axis, length) for x in z]
         # Each frequency stands for its conjugate too, unless it is its own.
         places, dtype = ops.range(last // 2 + 1), z[0].dtype
         shares = ops.cast((places > 0) & (2 * places < last), dtype) + 1
@@ -253,7 +252,7 @@ def inverse_stft(
 ) -> Tensor:
     """`overlap_and_add` of each windowed `irfft`. It undoes `stft` with an `inverse_stft_window_fn`."""
     frames = irfft(stfts, [_fft_length(fft_length, frame_length)])
-    frames = _resized(frames, -1, ops.cast(frame_length, dtypes.int32))
+    frames = resized(frames, -1, ops.cast(frame_length, dtypes.int32))
     if window_fn:
         frames *= window_fn(frame_length, dtype=frames.dtype)
     return overlap_and_add(frames, frame_step)

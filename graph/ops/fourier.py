@@ -1,4 +1,4 @@
-"""Discrete Fourier transforms of real and imaginary parts, with no scaling.
+"""Discrete Fourier transforms of real and imaginary parts.
 
 Compiled, a short one is a matrix product, and a long one is cut into short ones (Cooley and Tukey).
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -143,11 +144,12 @@ def _work(x: Spec, length: int) -> int:
 
 @primitive(
     *[Case(shape, shape, dtypes=_WIDE) for shape in [(3, 12), (2, 70), (257,)]],
-    Case((2, 5, 3), (2, 5, 3), axis=1, inverse=True, dtypes=_WIDE),
+    Case((2, 5, 3), (2, 5, 3), axis=1, inverse=True, is_scaled=True, dtypes=_WIDE),
 )
 class FFT(Primitive):
     axis: int = -1
     inverse: bool = False
+    is_scaled: bool = False  # by 1 / length
 
     def infer(self, re: Spec, im: Spec) -> tuple[Spec, Spec]:
         z = Spec(same_dtype([re, im]), algebra.merge(re.shape, im.shape))
@@ -156,14 +158,13 @@ class FFT(Primitive):
 
     def reference(self, xp: Any, re: Array, im: Array) -> tuple[Array, Array]:
         z = Complex().reference(xp, re, im)
-        if z.size and self.inverse:
-            z = xp.fft.ifft(z, axis=self.axis, norm="forward")
-        elif z.size:
-            z = xp.fft.fft(z, axis=self.axis)
+        if z.size:
+            norm = "backward" if self.is_scaled == self.inverse else "forward"
+            z = (xp.fft.ifft if self.inverse else xp.fft.fft)(z, axis=self.axis, norm=norm)
         return ComplexParts().reference(xp, z)
 
     def gradient(self, vjp: Vjp) -> Gradients:
-        return graph_of([]).add_op(FFT(self.axis, not self.inverse), vjp.filled()).outputs
+        return graph_of([]).add_op(replace(self, inverse=not self.inverse), vjp.filled()).outputs
 
     def batch(self, batch: Batch) -> list[Tensor]:
         return batch.along(self.axis)
@@ -173,7 +174,9 @@ class FFT(Primitive):
             return re, im
         axis = self.axis % len(re.shape)
         sizes = math.prod(re.shape[:axis]), re.shape[axis], math.prod(re.shape[axis + 1 :])
-        return _reshaped(_transform(_reshaped((re, im), *sizes), 2 * self.inverse - 1), *re.shape)
+        z = _transform(_reshaped((re, im), *sizes), 2 * self.inverse - 1)
+        scale = full((), 1 / sizes[1] if self.is_scaled else 1, re.dtype)
+        return tuple(MUL.lower(x, scale).reshape(re.shape) for x in z)
 
     def work(self, operands: Sequence[Spec], results: Sequence[Spec]) -> int:
         return _work(operands[0], operands[0].sizes[self.axis])

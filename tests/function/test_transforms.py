@@ -151,6 +151,6 @@ def test_all_of_it_is_saved_and_loaded(tmp_path):
     with hr.Session() as session:
         hr.save(tmp_path / "model", {"x": x}, outputs, session)
         wanted = session.run(outputs, {x: X[:3]})
-    found = hr.load(tmp_path / "model")(x=X[:3])
+    found = hr.load(tmp_path / "model").run({"x": X[:3]})
     for key in outputs:
         np.testing.assert_allclose(found[key], wanted[key], 1e-6)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import nn
+from ... import linalg, nn
 from ..._importing.refusals import unsupported
 from ..._importing.sizes import rank, scalar, value_of, wide
 from ..._src.graph import ops
@@ -267,3 +267,8 @@ def _dropout(
     rate = ops.where_v2(training, ops.cast(ratio, dtypes.float32), 0)
     mask = ops.random_uniform(ops.shape(x)) >= rate
     return ops.where_v2(mask, x / ops.cast(1 - rate, x.dtype), 0), mask
+
+
+@converts("Det")
+def _determinant(node: Node, x: Tensor) -> Tensor:
+    return ops.cast(linalg.det(wide(x)), x.dtype)
