@@ -43,7 +43,7 @@ def gaussian_process(tf, points):
     return Step([[likelihood, *tf.gradients(likelihood, logs)]], feeds)
 
 
-def classifier_data(batch=256, sizes=(784, 128, 10)):
+def classifier_data(sizes, batch=256):
     """The weights, the images and their one-hot labels."""
     pixels, width, classes = sizes
     shapes = [(pixels, width), (width,), (width, classes), (classes,)]
@@ -52,8 +52,8 @@ def classifier_data(batch=256, sizes=(784, 128, 10)):
     return weights, normal(9, batch * pixels).reshape(batch, pixels), labels
 
 
-def per_example_gradients(tf):
-    weights, *batch = classifier_data()
+def per_example_gradients(tf, sizes):
+    weights, *batch = classifier_data(sizes)
     weights = first, first_bias, second, second_bias = [tf.Variable(w) for w in weights]
     *examples, feeds = _fed(tf, *batch)
 

@@ -14,9 +14,12 @@ from . import science_models as models
 from .loop_worker import serve
 
 POINTS = {"process of 100": 100, "process of 1,000": 1000}
+LAYERS = {"per-example, small": (64, 64, 10), "per-example, large": (784, 128, 10)}
 GRAPH_MODE = {
     **{case: functools.partial(models.gaussian_process, points=n) for case, n in POINTS.items()},
-    "per-example gradients": models.per_example_gradients,
+    **{
+        case: functools.partial(models.per_example_gradients, sizes=x) for case, x in LAYERS.items()
+    },
     "Hessian": models.hessian,
     "Fourier operator": models.fourier_operator,
     "transformer": functools.partial(models.transformer, recomputes=False),
@@ -74,8 +77,10 @@ def jax_jit(case):
 
     if case in POINTS:
         return jitted(jax.value_and_grad(likelihood), models.process_data(POINTS[case]))
-    if case == "per-example gradients":
-        return jitted(jax.vmap(jax.grad(example_loss), (None, 0, 0)), models.classifier_data())
+    if case in LAYERS:
+        return jitted(
+            jax.vmap(jax.grad(example_loss), (None, 0, 0)), models.classifier_data(LAYERS[case])
+        )
     if case == "Hessian":
         return jitted(jax.hessian(small_loss), models.hessian_data())
     assert case == "Fourier operator", case

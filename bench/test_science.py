@@ -18,7 +18,8 @@ WORKER = "bench.science_worker"
     [
         ("process of 100", 1, 1e-9),
         ("process of 1,000", 1, 1e-9),
-        ("per-example gradients", 1.5, 1e-5),
+        ("per-example, small", 1.5, 1e-5),
+        ("per-example, large", 1.5, 1e-5),
         ("Hessian", 1.5, 1e-5),
         ("Fourier operator", 1, 1e-4),
     ],

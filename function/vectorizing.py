@@ -16,6 +16,7 @@ from ..graph.ops.control import CustomGradient
 from ..graph.ops.random import RandomState
 from ..graph.ops.state import AssignVariableOp
 from ..graph.scopes import graph_of, name_scope
+from ..graph.site import user_site
 from ..graph.tensor import Tensor
 from ..shape import dtypes
 from ..shape.errors import FallbackWarning
@@ -106,8 +107,8 @@ def vectorized_map(
         if not fallback_to_while_loop:
             raise ValueError(f"{problem}; pass fallback_to_while_loop=True to run it in a loop")
         if warn:
-            warnings.warn(
-                f"headrace: {problem}, and runs it in a loop", FallbackWarning, stacklevel=3
+            warnings.warn_explicit(
+                f"headrace: {problem}, and runs it in a loop", FallbackWarning, *user_site()
             )
 
     with name_scope(None, "vectorized_map", nest.flatten(elems)):

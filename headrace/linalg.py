@@ -225,7 +225,13 @@ def adjoint(matrix: Any, name: str | None = None) -> Tensor:
 
 @scoped
 def matvec(
-    a: Any, b: Any, transpose_a: bool = False, adjoint_a: bool = False, name: str | None = None
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    adjoint_a: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """Matrices times vectors."""
     a, b = ops.tensors(a, b)

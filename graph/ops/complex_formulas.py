@@ -13,6 +13,7 @@ from .. import ops
 from ..operation import Operation
 from ..primitive import Primitive, same_dtype
 from ..scopes import graph_of
+from ..site import user_site
 from ..tensor import Tensor
 from . import pointwise as table
 from .collectives import Collective
@@ -138,9 +139,9 @@ def _cast(kind: Cast, z: Tensor) -> Tensor:
     if kind.dtype.is_bool:
         return ops.not_equal(z, 0)
     problem = (
-        f"a cast of '{z.name}' to {kind.dtype} drops its imaginary part; `real` does so silently"
+        f"a cast of '{z.name}' to {kind.dtype} drops its imaginary part; `real` is meant for that"
     )
-    warnings.warn(problem, np.exceptions.ComplexWarning, stacklevel=2)
+    warnings.warn_explicit(problem, np.exceptions.ComplexWarning, *user_site())
     return ops.cast(ops.real(z), kind.dtype)
 
 
