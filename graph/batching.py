@@ -11,6 +11,8 @@ from .primitive import Primitive
 from .scopes import graph_of
 from .tensor import Tensor
 
+_WIDE = 32  # columns
+
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
@@ -52,6 +54,29 @@ class Batch:
         """For an op whose operands' leading axes broadcast."""
         positions = range(len(self.inputs))
         return self.apply(*[self.padded(n, max(map(self.rank, positions))) for n in positions])
+
+    def is_turned(self, position: int) -> bool:
+        """Whether an input is a view of wide matrices as narrow ones, which fill vector lanes worse."""
+        x = self.inputs[position]
+        if not (self.varies[position] and x.op.type == "Transpose" and self.rank(position) == 2):
+            return False
+        _, rows, columns = x.dims or ()
+        is_narrow = columns is not None and columns < min(rows or _WIDE, _WIDE)
+        return is_narrow and x.op.primitive.attrs()["perm"] == (0, -1, -2)
+
+    def pointwise(self) -> list[Tensor]:
+        """Like `broadcast`, but it keeps to the wide matrices if an input has them."""
+        positions = range(len(self.inputs))
+        if max(map(self.rank, positions)) != 2 or not any(map(self.is_turned, positions)):
+            return self.broadcast()
+
+        def wide(n: int) -> Tensor:
+            x = self.padded(n, 2)
+            return (
+                x if x.dims == () else x[:, None] if x.spec.rank == 1 else ops.matrix_transpose(x)
+            )
+
+        return list(map(ops.matrix_transpose, self.apply(*map(wide, positions))))
 
     def stacked(self, **changes: Any) -> list[Tensor]:
         """For an op that takes a batch already, if all its data has one."""

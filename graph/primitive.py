@@ -138,7 +138,7 @@ class Primitive:
 
     def batch(self, batch: Batch) -> Sequence[Tensor] | None:
         """The results for many examples at once, or None to have the op run in a loop over them."""
-        return batch.broadcast() if self.is_elementwise else None
+        return batch.pointwise() if self.is_elementwise else None
 
     def lower(self, *args: Any, **kwargs: Any) -> Any:
         """`(*operands)` to the results as `Operand`s. It stays in bounds whatever the values are."""

@@ -106,6 +106,9 @@ class MatMul(Primitive):
         (a, b), ranks = batch.inputs, [batch.rank(0), batch.rank(1)]
         if all(batch.varies) or ranks != [2, 2]:
             return batch.broadcast()
+        if batch.is_turned(0) and not self.transpose_a:
+            turned = MatMul(not self.transpose_b, True, self.grad_b, self.grad_a)
+            return [ops.matrix_transpose(emit(turned, b, a))]
         # The examples' rows or columns make one large product with the matrix that they share.
         if batch.varies[0]:
             a = ops.matrix_transpose(a) if self.transpose_a else a
