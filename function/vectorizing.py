@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import nest, ops
+from ..graph import masking, nest, ops
 from ..graph.batching import Batch
 from ..graph.gradients import gradients
 from ..graph.operation import Operation
@@ -223,9 +223,9 @@ def jvp(ys: Any, xs: Any, tangents: Any, name: str | None = None) -> Any:
     with name_scope(name, "jvp", nest.flatten(ys)):
         outputs, sources = list(map(ops.convert_to_tensor, nest.flatten(ys))), nest.flatten(xs)
         weights = list(map(ops.zeros_like, outputs))
-        pairs = zip(
-            gradients(outputs, sources, weights), nest.flatten_like(xs, tangents), strict=True
-        )
+        with masking.entered(masking.Mask.IGNORED):  # a guard would depend on the weights
+            slopes = gradients(outputs, sources, weights)
+        pairs = zip(slopes, nest.flatten_like(xs, tangents), strict=True)
         linked = [(slope, tangent) for slope, tangent in pairs if slope is not None]
         found = gradients([x for x, _ in linked], weights, [x for _, x in linked])
         return nest.rebuild(ys, iter(found))

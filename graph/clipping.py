@@ -42,7 +42,7 @@ def clip_by_global_norm(
     with name_scope(name, "clip_by_global_norm", t_list):
         norm = global_norm(t_list) if use_norm is None else ops.convert_to_tensor(use_norm)
         limit = ops.tensors(norm, clip_norm)[1]
-        scale = limit / ops.maximum(norm, limit) + (norm - norm)
+        scale = ops.where_v2(norm <= limit, 1, limit / norm) + (norm - norm)
         clipped = [
             x if x is None else _like(x, _values(x) * ops.cast(scale, _values(x).dtype))
             for x in t_list
@@ -54,8 +54,11 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
     """`t`, scaled so that its length over `axes`, by default all, is at most `clip_norm`."""
     with name_scope(name, "clip_by_norm", [t, clip_norm]) as name:
         x = _values(t)
-        length = root(ops.reduce_sum(x * x, axes, True), 2)
-        return _like(t, ops.truediv(x * clip_norm, ops.maximum(length, clip_norm), name))
+        wide = ops.cast(x, dtypes.accumulator(x.dtype))
+        length = root(ops.reduce_sum(wide * wide, axes, True), 2)
+        limit = ops.cast(ops.tensors(x, clip_norm)[1], wide.dtype)
+        scale = ops.where_v2(length <= limit, 1, limit / length)
+        return _like(t, ops.identity(ops.cast(wide * scale, x.dtype), name))
 
 
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:

@@ -7,13 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..shape import algebra, dtypes
-from . import ops
+from ..shape import algebra
+from . import masking, ops
+from .masking import Mask
 from .operation import Operation
-from .ops.pointwise import SELECT
-from .ops.state import Accumulate
 from .ops.tapes import add_gradients
-from .ops.views import EnsureShape, Identity
 from .ordering import topological_order
 from .primitive import Gradients, NoGradient, Vjp
 from .scopes import name_scope
@@ -103,7 +101,7 @@ def backpropagate(
     parts: dict[Tensor, list[_Flow]] = defaultdict(list)
     for y, dy in seeds:
         if y.dtype.is_differentiable:
-            parts[y].append(_Flow(dy))
+            parts[y].append(_Flow(dy, masking.enclosing.get()))
 
     def total(tensor: Tensor) -> Tensor | None:
         if tensor not in parts:
@@ -117,77 +115,52 @@ def backpropagate(
         dys = [None if y in stopped else total(y) for y in op.results]
         if all(dy is None for dy in dys):
             continue
+        mask = max(
+            parts[y][0].mask for y, dy in zip(op.results, dys, strict=True) if dy is not None
+        )
         with ops.graph_of([]).name_scope(f"{op.name}_grad"):
             inputs = _inputs(op)
-            for position, dx in _input_gradients(op, dys, [x in varying for x in inputs]):
-                if _is_pointwise(op):
-                    flow = _pointwise_flow(op, position, dx, parts[op.results[0]][0])
-                else:
-                    flow = _Flow(dx)
+            for position, dx in _input_gradients(op, dys, [x in varying for x in inputs], mask):
+                flow = _Flow(dx, masking.passed_on(op, position, dys, mask))
                 parts[inputs[position]].append(flow)
     return [total(source) for source in sources]
 
 
 class _Flow(NamedTuple):
-    """A gradient. Where `live` is false, all of it came through the unselected side of a `where`."""
-
     gradient: Tensor
-    live: Tensor | None = None
+    mask: Mask
 
     def plus(self, other: _Flow) -> _Flow:
-        live = None
-        if self.live is not None and other.live is not None:
-            live = self.live if self.live is other.live else self.live | other.live
-        return _Flow(add_gradients(self.gradient, other.gradient), live)
-
-
-def _is_pointwise(op: Operation) -> bool:
-    if op._gradient_rule:
-        return False
-    return op.primitive.is_elementwise or isinstance(
-        op.primitive, Identity | EnsureShape | Accumulate
-    )
-
-
-def _pointwise_flow(op: Operation, position: int, dx: Tensor, incoming: _Flow) -> _Flow:
-    """What was not selected stays exactly zero, where 0 * inf would make it NaN."""
-    x, live = op.inputs[position], incoming.live
-    if op.primitive is not SELECT and live is not None and dx is not incoming.gradient:
-        dx = ops.where_v2(live, dx, 0)
-    if not _is_pointwise(_inputs(op)[position].op):
-        live = None  # nothing further would use it
-    elif op.primitive is SELECT:
-        side = op.inputs[0] if position == 1 else ~op.inputs[0]
-        live = side if live is None else live & side
-    if all(other is x or other.dims == () for other in op.inputs):
-        return _Flow(dx, live)
-    summed = ops.sum_like(dx, x)
-    if live is not None and summed is not dx:
-        live = ops.sum_like(ops.broadcast_to(ops.cast(live, dtypes.int32), ops.shape(dx)), x) > 0
-    return _Flow(summed, live)
+        return _Flow(add_gradients(self.gradient, other.gradient), min(self.mask, other.mask))
 
 
 def _input_gradients(
-    op: Operation, dys: Gradients, wanted: Sequence[bool]
+    op: Operation, dys: Gradients, wanted: Sequence[bool], mask: Mask
 ) -> Iterator[tuple[int, Tensor]]:
     """The position and the gradient of each wanted input that has one."""
     if op._gradient_rule:
         given = enumerate(op._gradient_rule(op, dys))
         yield from ((n, dx) for n, dx in given if wanted[n] and dx is not None)
         return
-    requests = [wanted]
-    if op.primitive.is_elementwise:
+    requests, is_elementwise = [wanted], op.primitive.is_elementwise
+    if is_elementwise:
         # One input at a time, so that each gradient is next to the sum that undoes its broadcast.
         positions = range(len(wanted))
         requests = [[n == chosen for n in positions] for chosen in positions if wanted[chosen]]
     for request in requests:
         try:
-            found = op.primitive.gradient(Vjp(op.inputs, op.results, dys, request))
+            with masking.entered(masking.within(op, mask)):
+                inputs = masking.operands(op, dys, request, mask)
+                found = op.primitive.gradient(Vjp(inputs, op.results, dys, request))
         except NoGradient as error:
             raise LookupError(op.describe(str(error))) from None
-        for position, (dx, is_wanted) in enumerate(zip(found, request, strict=True)):
+        for position, (x, dx, is_wanted) in enumerate(zip(op.inputs, found, request, strict=True)):
             if is_wanted and dx is not None:
-                yield position, dx
+                dx = masking.guarded(op, position, dys, dx, mask)
+                is_broadcast = is_elementwise and any(
+                    y is not x and y.dims != () for y in op.inputs
+                )
+                yield position, ops.sum_like(dx, x) if is_broadcast else dx
 
 
 def _between(

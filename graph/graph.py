@@ -100,6 +100,7 @@ class Graph(EdgeStore):
         self._unfeedable: set[Tensor] = set()
         self._unfetchable: set[Operation] = set()
         self._version = 0
+        self._initializing_reads: set[Operation] = set()  # see `Variable.initialized_value`
         self._feed_rules_version = 0  # grows when what may be fed or fetched narrows
         self._random_ops = 0
         self._may_have_cycle = False

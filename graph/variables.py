@@ -132,8 +132,10 @@ class Variable(Symbolic):
     value = read_value
 
     def initialized_value(self) -> Tensor:
-        """The value, for use in another variable's initial value."""
-        return self.as_tensor()
+        """The value. A run that needs it initializes the variable first, if that has no value."""
+        value = self.as_tensor()
+        value.graph._initializing_reads.add(value.op)
+        return value
 
     def eval(self, session: Runner | None = None) -> Any:
         """The value in `session`, or in the default session."""

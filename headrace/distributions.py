@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from typing import Any
 
@@ -59,6 +60,27 @@ def _checked(x: Tensor, holds: Any, problem: str, validate_args: bool) -> Tensor
         return ops.identity(x)
 
 
+def _special() -> Any:
+    return importlib.import_module("headrace._src.graph.ops.special")  # few programs need it
+
+
+def _below(z: Tensor) -> Tensor:
+    """The standard normal's mass below z, to its full precision in the lower tail."""
+    wide = ops.cast(z, dtypes.float64)
+    return ops.cast(0.5 * _special().ERFC(wide * -(0.5**0.5)), z.dtype)
+
+
+def _log_below(z: Tensor) -> Tensor:
+    """Past where that mass underflows, it is an asymptotic series."""
+    wide = ops.cast(z, dtypes.float64)
+    inverse, series = 1 / (wide * wide), ops.zeros_like(wide)
+    for odd in (11, 9, 7, 5, 3, 1):
+        series = -odd * inverse * (1 + series)
+    far = -0.5 * wide * wide - ops.log(-wide) - _HALF_LOG_TWO_PI + ops.log1p(series)
+    near = ops.where_v2(wide > 0, ops.log1p(-_below(-wide)), ops.log(_below(wide)))
+    return ops.cast(ops.where_v2(wide < -30, far, near), z.dtype)
+
+
 class Normal(Distribution):
     """With mean `loc` and standard deviation `scale`. Gradients flow through its samples."""
 
@@ -70,9 +92,13 @@ class Normal(Distribution):
         allow_nan_stats: bool = True,
         name: str = "Normal",
     ) -> None:
-        self.loc, scale = ops.tensors(loc, scale)
-        self.scale = _checked(scale, lambda x: x > 0, "scale must be positive", validate_args)
+        loc, scale = ops.tensors(loc, scale)
+        self.loc, self.scale = (
+            _checked(x, lambda _: scale > 0, "scale must be positive", validate_args)
+            for x in (loc, scale)
+        )
         self.dtype, self.name = self.loc.dtype, name
+        self.validate_args = validate_args
 
     def batch_shape_tensor(self) -> Tensor:
         return ops.shape(self.loc + self.scale)
@@ -89,7 +115,19 @@ class Normal(Distribution):
         )
 
     def cdf(self, value: Any) -> Tensor:
-        return 0.5 + 0.5 * ops.erf(self._standardized(value) * 0.5**0.5)
+        return _below(self._standardized(value))
+
+    def survival_function(self, value: Any) -> Tensor:
+        return _below(-self._standardized(value))
+
+    def log_cdf(self, value: Any) -> Tensor:
+        return _log_below(self._standardized(value))
+
+    def log_survival_function(self, value: Any) -> Tensor:
+        return _log_below(-self._standardized(value))
+
+    def quantile(self, value: Any) -> Tensor:
+        return self.loc + self.scale * _special().NDTRI(ops.convert_to_tensor(value, self.dtype))
 
     def entropy(self) -> Tensor:
         return 0.5 + _HALF_LOG_TWO_PI + ops.log(self.stddev())
@@ -124,6 +162,18 @@ def _expectation(probs: Tensor, values: Tensor) -> Tensor:
     return probs * ops.where_v2(ops.equal(probs, 0), 0, values)
 
 
+def _sums_to_one(probs: Tensor) -> Tensor:
+    """To within half of the dtype's digits."""
+    return abs(ops.reduce_sum(probs, -1) - 1) <= 2.0 ** (-3 * probs.dtype.size)
+
+
+def _outcome(value: Any, dtype: Any, holds: Any, problem: str, validate_args: bool) -> Tensor:
+    x = ops.convert_to_tensor(value)
+    return ops.cast(
+        _checked(x, lambda x: holds(ops.cast(x, "float64")), problem, validate_args), dtype
+    )
+
+
 class Categorical(Distribution):
     """Over the classes along the last axis of `logits` or of `probs`."""
 
@@ -137,9 +187,11 @@ class Categorical(Distribution):
         name: str = "Categorical",
     ) -> None:
         given = _probabilities(logits, probs, validate_args)
+        if given is not None:
+            given = _checked(given, _sums_to_one, "probs must sum to 1", validate_args)
         self.logits = ops.convert_to_tensor(logits) if given is None else ops.log(given)
         self.probs = nn.softmax(self.logits) if given is None else given
-        self.dtype, self.name = dtypes.as_dtype(dtype), name
+        self.dtype, self.name, self.validate_args = dtypes.as_dtype(dtype), name, validate_args
 
     def batch_shape_tensor(self) -> Tensor:
         return ops.shape(self.logits)[:-1]
@@ -152,7 +204,9 @@ class Categorical(Distribution):
         return ops.cast(ops.reshape(ops.multinomial(rows, 1, seed), shape), self.dtype)
 
     def log_prob(self, value: Any) -> Tensor:
-        classes = ops.cast(value, dtypes.int32) + ops.zeros(self.batch_shape_tensor(), dtypes.int32)
+        rule = lambda x: ops.equal(x % 1, 0), "a class must be whole"
+        classes = _outcome(value, dtypes.int32, *rule, self.validate_args)
+        classes += ops.zeros(self.batch_shape_tensor(), dtypes.int32)
         return -nn.sparse_softmax_cross_entropy_with_logits(
             labels=classes, logits=self._spread(ops.shape(classes))
         )
@@ -185,7 +239,7 @@ class Bernoulli(Distribution):
             ops.convert_to_tensor(logits) if given is None else ops.log(given) - ops.log1p(-given)
         )
         self.probs = ops.sigmoid(self.logits) if given is None else given
-        self.dtype, self.name = dtypes.as_dtype(dtype), name
+        self.dtype, self.name, self.validate_args = dtypes.as_dtype(dtype), name, validate_args
 
     def batch_shape_tensor(self) -> Tensor:
         return ops.shape(self.logits)
@@ -201,7 +255,10 @@ class Bernoulli(Distribution):
         )
 
     def log_prob(self, value: Any) -> Tensor:
-        return self._expected_log_prob(ops.cast(value, self.logits.dtype))
+        rule = lambda x: ops.equal(x * x, x), "an outcome must be 0 or 1"
+        return self._expected_log_prob(
+            _outcome(value, self.logits.dtype, *rule, self.validate_args)
+        )
 
     def entropy(self) -> Tensor:
         return -self._expected_log_prob(self.probs)

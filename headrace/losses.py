@@ -130,7 +130,7 @@ def huber_loss(
     """Half the squared error up to `delta`, and linear from there."""
     error = abs(ops.subtract(*_pair(labels, predictions)))
     near = ops.minimum(error, delta)
-    losses = 0.5 * near * near + delta * (error - near)
+    losses = 0.5 * near * near + ops.where_v2(error > near, delta * (error - near), 0)
     return compute_weighted_loss(losses, weights, scope or "huber_loss", loss_collection, reduction)
 
 
@@ -224,6 +224,16 @@ def softmax_cross_entropy(
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
 
+def _without_column(x: Tensor, logits: Tensor) -> Tensor:
+    """Without its last axis of size 1, if it has as many as the logits."""
+    if x.dims == () or (x.dims is not None and logits.dims is not None):
+        return ops.squeeze(x, -1) if x.dims and x.spec.rank == logits.spec.rank else x
+    rank = ops.rank(x)
+    return ops.reshape(
+        x, ops.shape(x)[: rank - ops.cast(ops.equal(rank, ops.rank(logits)), rank.dtype)]
+    )
+
+
 def sparse_softmax_cross_entropy(
     labels: Any,
     logits: Any,
@@ -235,10 +245,7 @@ def sparse_softmax_cross_entropy(
     """`nn.sparse_softmax_cross_entropy_with_logits`. Labels and weights may have a last axis of size 1."""
     with name_scope(scope, "sparse_softmax_cross_entropy_loss", [logits]) as scope:
         logits, labels, weights = map(ops.convert_to_tensor, (logits, labels, weights))
-        labels, weights = (
-            ops.squeeze(x, -1) if x.dims and x.spec.rank == logits.spec.rank else x
-            for x in (labels, weights)
-        )
+        labels, weights = (_without_column(x, logits) for x in (labels, weights))
         losses = nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=logits)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 

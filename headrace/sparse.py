@@ -189,14 +189,22 @@ def sparse_dense_matmul(
 def to_dense(
     sp_input: SparseTensor,
     default_value: Any = 0,
-    validate_indices: bool = True,
+    validate_indices: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The dense tensor, with `default_value` where there is no entry."""
+    """The dense tensor, with `default_value` where there is no entry.
+
+    With `validate_indices=True`, indices that repeat or are out of order are an error.
+    """
     with name_scope(name, "SparseToDense", sp_input.components) as name:
         indices, values, sizes = sp_input.components
         is_inside = ops.reduce_all((indices >= 0) & (indices < sizes), 1)
         numbers = ops.where_v2(is_inside, ops.reduce_sum(indices * _strides(sizes), 1), -1)
+        if validate_indices:
+            is_rising = ops.reduce_all((numbers[1:] > numbers[:-1]) | ~is_inside[1:])
+            check = ops.Assert(is_rising, ["the indices repeat, or are out of order"])
+            with numbers.graph.control_dependencies([check]):
+                numbers = ops.identity(numbers)
         background = ops.fill([ops.reduce_prod(sizes)], ops.tensors(values, default_value)[1])
         y = ops.reshape(
             ops.tensor_scatter_nd_update(background, numbers[:, None], values), sizes, name

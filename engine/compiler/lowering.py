@@ -13,18 +13,18 @@ import numpy as np
 
 from ...graph.ir.expr import Expr, Source, literal, load, loads, position
 from ...graph.ir.index import Index
-from ...graph.ir.operand import Operand, Requirement, from_body, full, scatter_stage
+from ...graph.ir.operand import Operand, Requirement, from_body, full, scatter, scatter_stage
 from ...graph.ir.stage import Assembly, Map, Stage, Write, element, shared
 from ...graph.operation import Operation
-from ...graph.ops.elementwise import is_literal
+from ...graph.ops.elementwise import converted, is_literal
 from ...graph.ops.indexing import clamped
 from ...graph.ops.pointwise import AND, EQUAL, LESS_EQUAL, NOT_EQUAL, SELECT
-from ...graph.ops.scattering import ScatterRows
+from ...graph.ops.scattering import ScatterRows, last_occurrences
 from ...graph.ops.views import as_matrix
 from ...graph.primitive import as_tuple
 from ...shape import dtypes
 from ...shape.spec import Array
-from ...shape.symbolic import divides
+from ...shape.symbolic import divides, typical
 from ..plan.cells import Store
 from ..plan.control_flow import ControlFlow
 from ..plan.exchange import Exchange
@@ -36,6 +36,8 @@ from .jobs import NO_FAILURE, OUT_OF_ROOM, Buffer, Check, Job, Role
 from .region import Region
 from .schedule import Target
 from .symbolic_values import has_symbols
+
+_MOST_ADDED = 1 << 12  # rows that are added to a variable one by one, before the sum could drift
 
 
 class Lowered:
@@ -259,6 +261,8 @@ class Lowered:
     ) -> None:
         if updates.size and variable.size:
             height = variable.shape[0]
+            if adds and updates.dtype is dtypes.float32 and typical(indices.size) > _MOST_ADDED:
+                updates = _summed_by_row(clamped(indices, height), updates, height)
             rows = self._if_passed(
                 _staged(clamped(indices, height)).body, literal(-1, dtypes.int64)
             )
@@ -266,6 +270,13 @@ class Lowered:
                 Operand(indices.shape, rows), as_matrix(_staged(updates), 1), height, not adds, True
             )
             self._add(stage, variable.in_memory(), op)
+
+
+def _summed_by_row(indices: Operand, updates: Operand, height: int) -> Operand:
+    """The last update for each row becomes the sum of all, and the others 0."""
+    last = last_occurrences(indices, height)
+    terms = converted(as_matrix(updates, 1), dtypes.float64)
+    return converted(scatter(last, terms, indices.size), updates.dtype).reshape(updates.shape)
 
 
 def _staged(value: Operand) -> Operand:

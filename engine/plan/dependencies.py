@@ -10,6 +10,7 @@ from ...graph.ops.constants import Placeholder
 from ...graph.ops.state import AssignVariableOp, VarHandleOp, is_initializer
 from ...graph.ordering import in_order
 from ...graph.tensor import Tensor
+from ...shape import algebra
 
 Sources = dict[Operation, list[Operation]]
 
@@ -63,6 +64,21 @@ def _chain_initializers(sources: Sources) -> None:
         stack += fresh
         earlier = [initializers[x] for x in op.inputs if x in initializers]
         sources[op] += [initializer for initializer in earlier if initializer.id < op.id]
+
+
+def missing_initializer(
+    fetches: Iterable[Tensor | Operation], fed: Container[Tensor], variable: Operation | None
+) -> Operation | None:
+    """That of a variable which these read for an initial value, or through `initialized_value`."""
+    kind = variable and variable.primitive
+    if not (variable and isinstance(kind, VarHandleOp) and algebra.is_defined(kind.shape)):
+        return None  # only those are checked before a run has done anything
+    sources, graph = order_ops(fetches, fed), variable.graph
+    roots = [op for op in sources if is_initializer(op) or op in graph._initializing_reads]
+    readers = {x for root in roots for x in _ancestors(root, sources, -1)}
+    writers = [op for op in variable.results[0].consumers() if is_initializer(op)]
+    writers = [op for op in writers if op.inputs[0].op is variable and op not in sources]
+    return max(writers, key=lambda op: op.id, default=None) if variable in readers else None
 
 
 def _ancestors(op: Operation, sources: Sources, after: int) -> set[Operation]:

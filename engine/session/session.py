@@ -19,9 +19,15 @@ from ...graph import nest
 from ...graph.defaults import pushed, stacks
 from ...graph.graph import Graph, get_default_graph
 from ...graph.tensor import Compound
-from ...shape.errors import GraphMutatedError, InvalidArgumentError, ResourceExhaustedError
+from ...shape.errors import (
+    FailedPreconditionError,
+    GraphMutatedError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+)
 from ...shape.spec import Array, Spec
 from ..native.device import CpuDevice
+from ..plan.dependencies import missing_initializer
 from ..runtime.executor import Executor
 from ..runtime.out_of_memory import exhausted
 from ..runtime.resources import Resources, closed_error
@@ -140,7 +146,14 @@ class Session:
         leaves = nest.flatten(fetches)
         with executor.lock:
             request, values = self._request(leaves, feed_dict)
-            results = self._run(executor, request, values, on_device)
+            try:
+                results = self._run(executor, request, values, on_device)
+            except FailedPreconditionError as error:
+                first = missing_initializer(request.fetches, request.feeds.tensors, error.op)
+                if first is None:
+                    raise
+                self.run(first, feed_dict)
+                return self.run(fetches, feed_dict, on_device=on_device)
         return nest.rebuild(fetches, iter(results))
 
     def run_steps(

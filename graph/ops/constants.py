@@ -87,7 +87,9 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
         raise TypeError(f"expected {dtype}, but got the complex {value!r:.200}")
     typed = hasattr(value, "dtype")
     if dtype is None and (found := [x.dtype for x in nest.flatten(value) if hasattr(x, "dtype")]):
-        return _to_array(array if typed else value, as_dtype(np.result_type(*set(found))))
+        kind = as_dtype(np.result_type(*set(found)))
+        if typed or array.dtype.kind not in "fc" or kind.is_differentiable:
+            return _to_array(array if typed else value, kind)
     if dtype is None:
         narrow = {"f": dtypes.float32, "i": dtypes.int32}.get(array.dtype.kind)
         dtype = narrow if narrow and _fits(array, narrow) else as_dtype(array.dtype)

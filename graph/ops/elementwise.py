@@ -39,7 +39,8 @@ class Pointwise(Primitive):
     `numpy` is the name of a ufunc, or a function of `(xp, *arrays)`. `code` is the same in C (see
     `ScalarFunction`). `gradients` has one function of `(dy, y, *inputs)` for each input. `shortcut`
     may return a simpler expression with the same value. `rhs_check` is a requirement on the second
-    operand if it is an integer: a comparison with 0, and the message for when it fails.
+    operand if it is an integer: a comparison with 0, and the message for when it fails. `has_pole` says
+    that its derivative is infinite at some finite operand.
     """
 
     is_elementwise = True
@@ -60,7 +61,9 @@ class Pointwise(Primitive):
         domain: tuple[float, float] = (-3, 3),
         cases: Sequence[Case] = (),
         takes_strings: bool = False,
+        has_pole: bool = False,
     ) -> None:
+        self.has_pole = has_pole
         self.function = ScalarFunction(name, code, integer_code, cost)
         self.numpy = numpy
         self._gradients = gradients

@@ -153,7 +153,11 @@ def stack(values: Any, axis: Any = 0, name: str | None = "stack") -> Tensor:
     if not values:
         return convert_to_tensor(values, name=name)
     with name_scope(name, "stack", values) as name:
-        return concat([ops.expand_dims(part, axis) for part in tensors(*values)], axis, name)
+        parts = tensors(*values)
+        dims = next((part.dims for part in parts if part.dims is not None), None)
+        if dims is not None:  # which the others must have too
+            parts = [ops.ensure_shape(x, dims) if x.dims is None else x for x in parts]
+        return concat([ops.expand_dims(part, axis) for part in parts], axis, name)
 
 
 def split(

@@ -53,6 +53,11 @@ def _power_by_exponent(dy: Tensor, power: Tensor, x: Tensor, _: Tensor) -> Tenso
     return dy * power * LOG(ops.where_v2(x > 0, x, 1))
 
 
+def _through_guard(dy: Tensor, _: Tensor, gate: Tensor, x: Tensor) -> Tensor:
+    """It is not masked wherever the gate is zero, or a zero gradient would have no derivative."""
+    return GUARD(gate, _only(NOT_EQUAL(gate, 0) | ops.is_finite(x), dy))
+
+
 def _wrapping(operator: str) -> str:
     return f"({{u}}){{0}} {operator} ({{u}}){{1}}"
 
@@ -90,7 +95,7 @@ MUL = Pointwise(
     integer_code=_wrapping("*"), shortcut=_shorter_product)
 DIV = Pointwise(
     "RealDiv", "divide", "{0} / {1}", lambda dy, _, x, y: dy / y, lambda dy, q, x, y: -dy * (q / y),
-    accepts=FLOATS, cost=4, shortcut=_shorter_quotient, domain=_POSITIVE)
+    accepts=FLOATS, cost=4, shortcut=_shorter_quotient, domain=_POSITIVE, has_pole=True)
 FLOOR_DIV = Pointwise(
     "FloorDiv", reference.floor_divide, "floor_{t}({0} / {1})", integer_code="floordiv_{t}({0}, {1})",
     cost=8, rhs_check=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
@@ -100,7 +105,7 @@ FLOOR_MOD = Pointwise(
     cost=8, rhs_check=(NOT_EQUAL, "integer division by zero"), domain=(1, 9), cases=_DIVISIONS)
 POW = Pointwise(
     "Pow", reference.power, "pow_{t}({0}, {1})", _power_by_base, _power_by_exponent,
-    cost=40, shortcut=_shorter_power, domain=_POSITIVE,
+    cost=40, shortcut=_shorter_power, domain=_POSITIVE, has_pole=True,
     rhs_check=(GREATER_EQUAL, "an integer cannot be raised to a negative power"))
 MAXIMUM = Pointwise(
     "Maximum", lambda xp, x, y: xp.where((x >= y) | (x != x), x, y),
@@ -129,25 +134,31 @@ RELU = Pointwise(
 FLUSH = Pointwise(
     "FlushTiny", lambda xp, x: x * (xp.abs(x) >= 2.0**-100), "{0} * (fabs_{t}({0}) >= 0x1p-100f)",
     lambda dy, *_: dy, accepts=[float32], cost=2)
+# The second operand, unless that is not finite where the first is zero. See masking.py.
+GUARD: Pointwise = Pointwise(
+    "GuardZero", reference.guard, "({0} == 0) & ({1} - {1} != 0) ? 0 : {1}",
+    None, _through_guard, accepts=FLOATS, cost=2,
+    shortcut=lambda gate, x: x if isinstance(gate, Literal) and gate.value != 0 else None,
+    cases=[Case([0.0, -0.0, 0, 1, np.nan], [np.nan, -np.inf, 3, np.inf, np.inf])])
 FLOOR = Pointwise("Floor", "floor", "floor_{t}({0})", accepts=FLOATS)
 CEIL = Pointwise("Ceil", "ceil", "ceil_{t}({0})", accepts=FLOATS)
 ROUND = Pointwise("Round", "rint", "rint_{t}({0})", accepts=FLOATS)
 
 SQRT = Pointwise(
     "Sqrt", "sqrt", "sqrt_{t}({0})", lambda dy, y, x: dy * 0.5 / y,
-    accepts=FLOATS, cost=8, domain=_POSITIVE)
+    accepts=FLOATS, cost=8, domain=_POSITIVE, has_pole=True)
 RSQRT = Pointwise(
     "Rsqrt", reference.rsqrt, "1 / sqrt_{t}({0})", lambda dy, y, x: dy * -0.5 * (y * y * y),
-    accepts=FLOATS, cost=12, domain=_POSITIVE)
+    accepts=FLOATS, cost=12, domain=_POSITIVE, has_pole=True)
 EXP = Pointwise("Exp", "exp", "exp_{t}({0})", lambda dy, y, x: dy * y, accepts=FLOATS, cost=16)
 EXPM1 = Pointwise(
     "Expm1", "expm1", "expm1_{t}({0})", lambda dy, y, x: dy * EXP(x), accepts=FLOATS, cost=20)
 LOG = Pointwise(
     "Log", "log", "log_{t}({0})", lambda dy, y, x: dy / x,
-    accepts=FLOATS, cost=20, domain=_POSITIVE)
+    accepts=FLOATS, cost=20, domain=_POSITIVE, has_pole=True)
 LOG1P = Pointwise(
     "Log1p", "log1p", "log1p_{t}({0})", lambda dy, y, x: dy / (1 + x),
-    accepts=FLOATS, cost=24, domain=_POSITIVE)
+    accepts=FLOATS, cost=24, domain=_POSITIVE, has_pole=True)
 TANH = Pointwise(
     "Tanh", "tanh", "tanh_{t}({0})", lambda dy, y, x: dy * (1 - y * y), accepts=FLOATS, cost=24)
 SIGMOID = Pointwise(
@@ -165,7 +176,7 @@ COS: Pointwise = Pointwise(
 ATAN2 = Pointwise(
     "Atan2", "arctan2", "atan2_{t}({0}, {1})",
     lambda dz, _, y, x: x * (dz / (x * x + y * y)), lambda dz, _, y, x: -y * (dz / (x * x + y * y)),
-    accepts=FLOATS, cost=40)
+    accepts=FLOATS, cost=40, has_pole=True)
 
 BITWISE_AND = Pointwise("BitwiseAnd", "bitwise_and", "{0} & {1}", accepts=SIGNED + UNSIGNED)
 RIGHT_SHIFT = Pointwise(

@@ -78,3 +78,10 @@ def philox(xp: Any, key: Array, count: Array, element: Array) -> Array:
         a, b, c, d = (second >> 32) ^ b ^ key0, second & low, (first >> 32) ^ d ^ key1, first & low
         key0, key1 = (key0 + 0x9E3779B9) & low, (key1 + 0xBB67AE85) & low
     return a | (b << 32)
+
+
+def guard(xp: Any, gate: Array, x: Array) -> Array:
+    is_finite = xp.isfinite(x)
+    if xp is np and x.shape == gate.shape and is_finite.all():
+        return x.copy()
+    return xp.where(is_finite | (gate != 0), x, x.dtype.type(0))

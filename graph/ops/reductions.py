@@ -106,7 +106,7 @@ class _Reduction(Primitive):
     def lower(self, x: Operand) -> Operand:
         return converted(self._lower_wide(x), x.dtype)
 
-    def _aligned(self, y: Tensor) -> Tensor:
+    def aligned(self, y: Tensor) -> Tensor:
         """A result with the reduced axes put back, so that it broadcasts against the input."""
         return y if self.keep_dims or not self.axes else emit(ExpandDims(self.axes), y)
 
@@ -132,7 +132,7 @@ class Sum(_Reduction):
 
     def gradient(self, vjp: Vjp) -> Gradients:
         (x,) = vjp.inputs
-        return [ops.broadcast_to(self._aligned(vjp.dy), ops.shape(x))]
+        return [ops.broadcast_to(self.aligned(vjp.dy), ops.shape(x))]
 
 
 @primitive(*_cases(), Case((70001,), domain=(1, 3)))
@@ -180,19 +180,32 @@ class Prod(_Reduction):
 
     def gradient(self, vjp: Vjp) -> Gradients:
         (x,) = vjp.inputs
-        # The product of the others, with zeros kept out of the division. A lone other zero stays
-        # in as a factor, which keeps the second derivative right.
+        # The product of the others, with zeros and infinities kept out of the division. A lone other
+        # zero stays in as a factor, which keeps the second derivative right.
         if x.dtype is not dtypes.float64:  # whose range the whole product is less likely to leave
             wide_dy, wide_x = cast(vjp.dy, dtypes.float64), cast(x, dtypes.float64)
             (dx,) = self.gradient(replace(vjp, inputs=[wide_x], dys=[wide_dy]))
             return [cast(dx, x.dtype)]
-        is_zero = ops.equal(x, 0)
-        nonzero, zeros = ops.where_v2(is_zero, 1, x), ops.where_v2(is_zero, x, 0)
-        flags = cast(is_zero, dtypes.int32)
-        others = self._total(flags) - flags
-        factor = ops.where_v2(ops.equal(others, 1), self._total(zeros) - zeros, 0)
-        factor = ops.where_v2(ops.equal(others, 0), 1, factor)
-        return [self._aligned(vjp.dy) * factor * (emit(Prod(self.axes, True), nonzero) / nonzero)]
+        is_zero, is_finite = ops.equal(x, 0), ops.is_finite(x)
+
+        def others(flags: Tensor) -> Tensor:
+            counted = cast(flags, dtypes.int32)
+            return self._total(counted) - counted
+
+        zeros, count = ops.where_v2(is_zero, x, 0), others(is_zero)
+        factor = ops.where_v2(ops.equal(count, 1), self._total(zeros) - zeros, 0)
+        factor = ops.where_v2(ops.equal(count, 0), 1, factor)
+        factor *= ops.where_v2(others(~is_finite) > 0, np.inf, ops.ones([], x.dtype))
+        factor = ops.where_v2(others(ops.is_nan(x)) > 0, np.nan, factor)
+        signs = 1 - 2 * cast(x < 0, x.dtype)
+        plain = ops.where_v2(is_finite & ~is_zero, x, signs)
+        whole, logarithms = emit(Prod(self.axes, True), plain), ops.log(abs(plain))
+        by_logarithms = ops.exp(self._total(logarithms) - logarithms) * signs
+        by_logarithms *= emit(Prod(self.axes, True), signs)
+        is_in_range = (abs(whole) > 1e-290) & ops.is_finite(whole)
+        return [
+            self.aligned(vjp.dy) * factor * ops.where_v2(is_in_range, whole / plain, by_logarithms)
+        ]
 
 
 @primitive(*_cases(), Case([[1, np.nan, 3], [-np.inf, -np.inf, -np.inf]], axes=(1,)))
@@ -204,8 +217,8 @@ class Max(_Reduction):
 
     def gradient(self, vjp: Vjp) -> Gradients:
         (x,) = vjp.inputs
-        winners = cast(ops.equal(x, self._aligned(vjp.y)), x.dtype)
-        return [winners * (self._aligned(vjp.dy) / self._total(winners))]
+        winners = cast(ops.equal(x, self.aligned(vjp.y)), x.dtype)
+        return [winners * (self.aligned(vjp.dy) / self._total(winners))]
 
 
 @primitive(*_cases())
@@ -362,7 +375,7 @@ def _logsumexp(x: Tensor, axes: tuple[int, ...] | None, keep: bool, name: str | 
         top = ops.stop_gradient(emit(Max(axes, keep), x))
         shift = ops.where_v2(ops.is_finite(top), top, 0)
         total = Sum(axes, keep)
-        return ops.add(ops.log(emit(total, ops.exp(x - total._aligned(shift)))), shift, name=name)
+        return ops.add(ops.log(emit(total, ops.exp(x - total.aligned(shift)))), shift, name=name)
 
 
 reduce_sum = _reducer(_plain(Sum), "The sum")

@@ -60,6 +60,15 @@ def _last_writers(indices: Operand, size: int) -> Operand:
     return scatter(clamped(indices, size), numbers.reshape((indices.size, 1)), size, replaces=True)
 
 
+def last_occurrences(indices: Operand, rows: int) -> Operand:
+    count = indices.size
+    if count * count <= 4 * rows:  # comparing all pairs costs less than clearing a table
+        is_same = EQUAL.lower(indices.reshape((count, 1)), indices)
+        return Max((1,)).lower(SELECT.lower(is_same, iota(count), full((), 0, dtypes.int64)))
+    found = GatherV2().lower(_last_writers(indices, rows).reshape((rows,)), indices)
+    return SUB.lower(found, full((), 1, dtypes.int64))
+
+
 @primitive(Case(_REPEATS, np.int32(5)), Case(_REPEATS, np.int32(500)), Case([], np.int32(0)))
 class LastOccurrence(Primitive):
     """For each of a vector of indices below the second operand, the last position with its value."""
@@ -74,12 +83,7 @@ class LastOccurrence(Primitive):
         return xp.take(order, xp.searchsorted(xp.take(indices, order), indices, side="right") - 1)
 
     def lower(self, indices: Operand, size: Operand) -> Operand:
-        count, rows = indices.size, as_size(size.value)
-        if count * count <= 4 * rows:  # comparing all pairs costs less than clearing a table
-            is_same = EQUAL.lower(indices.reshape((count, 1)), indices)
-            return Max((1,)).lower(SELECT.lower(is_same, iota(count), full((), 0, dtypes.int64)))
-        found = GatherV2().lower(_last_writers(indices, rows).reshape((rows,)), indices)
-        return SUB.lower(found, full((), 1, dtypes.int64))
+        return last_occurrences(indices, as_size(size.value))
 
 
 @primitive(

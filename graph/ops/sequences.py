@@ -201,7 +201,7 @@ def reverse_sequence(
         )
         order = [batch, time, *[axis for axis in range(rank) if axis not in (batch, time)]]
         lengths, steps = (
-            ops.cast(integers(seq_lengths), dtypes.int32)[:, None],
+            ops.ensure_shape(ops.cast(integers(seq_lengths), dtypes.int32), [None])[:, None],
             ops.range(ops.shape(x)[time]),
         )
         sources = ops.where_v2(steps < lengths, lengths - 1 - steps, steps)

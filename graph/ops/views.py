@@ -86,6 +86,12 @@ class EnsureShape(Reshaping):
         return batch.stacked(shape=None if self.shape is None else (None, *self.shape))
 
 
+def _beside_zeros(*shapes: Sequence[Any]) -> int:
+    """What -1 stands for in a shape that has a 0: as in TensorFlow, the zeros are left out."""
+    total, given = (math.prod(n for n in shape if n not in (0, -1)) for shape in shapes)
+    return 0 if total % given else total // given
+
+
 @primitive(Case((2, 3, 4), [4, -1]), Case((1,), []), Case((0, 3), np.array([3, 0], np.int64)))
 class Reshape(Reshaping):
     def target(self, dims: Dims, wanted: Dims) -> Dims:
@@ -96,7 +102,7 @@ class Reshape(Reshaping):
         total, given = algebra.count(dims), algebra.count(tuple(n for n in wanted if n != -1))
         solved = None
         if total is not None and given is not None:
-            solved = total // given if given else 0
+            solved = total // given if given else _beside_zeros(dims or (), wanted)
             if total != (given * solved if -1 in wanted else given):
                 raise ShapeError(f"cannot reshape {total} elements to {show(wanted)}")
         return tuple(solved if size == -1 else size for size in wanted)

@@ -81,6 +81,7 @@ class Formula(Pointwise):
         self.numpy = self._on_arrays
         self._accepts, self._result, self._conditions = dtypes.FLOATS, None, 0
         self._shortcut = self._rhs_check = None
+        self.has_pole = True  # most have, and a guard costs little beside them
         self.function = expr.ScalarFunction(name, "")  # never printed
         register(name, self, [case or Case((3, 5), domain=domain)])
 

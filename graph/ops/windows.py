@@ -282,6 +282,12 @@ class FirstMax(Max):
     def gradient(self, vjp: Vjp) -> Gradients:
         (x,) = vjp.inputs
         (axis,) = self.axes or ()
-        winner = ops.expand_dims(ops.argmax(x, axis, output_type=dtypes.int32), axis)
+        winner, source = ops.argmax(x, axis, output_type=dtypes.int32), x.op.primitive
+        if isinstance(source, Windows) and source.sliding.padding != "VALID":  # -inf ties with it
+            sizes = ops.shape(x.op.inputs[0])
+            plane = emit(source, ops.ones([1, sizes[1], sizes[2], 1]), ops.zeros([]))
+            first = ops.argmax(plane, axis, output_type=dtypes.int32)
+            winner = ops.where_v2(ops.equal(vjp.y, -np.inf), first, winner)
+        winner = ops.expand_dims(winner, axis)
         places = ops.expand_dims(ops.range(ops.shape(x)[axis]), -1)
-        return [ops.where_v2(ops.equal(winner, places), self._aligned(vjp.dy), 0)]
+        return [ops.where_v2(ops.equal(winner, places), self.aligned(vjp.dy), 0)]

@@ -72,6 +72,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "AttentionGrad": lambda op, *xs: op.formula(ON_TENSORS, *xs),
     "Accumulate": lambda op, a, b: a - b if op.subtract else a + b,
     "Expm1": lambda _, x: ops.tanh(x / 2) * (ops.exp(x) + 1),
+    "GuardZero": lambda _, gate, x: ops.where_v2(ops.equal(gate, 0) & ~ops.is_finite(x), 0, x),
     "Log1p": _log1p,
     "LowerTriangle": _lower_triangle,
     "NotEqual": lambda _, a, b: ~ops.equal(a, b),

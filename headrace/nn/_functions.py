@@ -303,9 +303,12 @@ def batch_normalization(
 ) -> Tensor:
     """(x - mean) / sqrt(variance + variance_epsilon) * scale + offset. The last two may be None."""
     with name_scope(name, "batchnorm", [x, mean, variance]) as name:
+        x = ops.convert_to_tensor(x)
+        is_mixed = x.dtype.size == 2 and getattr(variance, "dtype", None) == dtypes.float32
         factor = ops.rsqrt(ops.add(variance, variance_epsilon))
-        y = ops.subtract(x, mean) * (factor if scale is None else factor * scale)
-        return ops.identity(y if offset is None else y + offset, name)
+        y = ops.subtract(ops.cast(x, dtypes.float32) if is_mixed else x, mean)
+        y *= factor if scale is None else factor * scale
+        return ops.identity(ops.cast(y if offset is None else y + offset, x.dtype), name)
 
 
 def local_response_normalization(

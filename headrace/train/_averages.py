@@ -11,6 +11,7 @@ from .._src.graph.graph import GraphKeys
 from .._src.graph.operation import Operation
 from .._src.graph.scopes import get_collection, name_scope
 from .._src.graph.tensor import Tensor
+from .._src.graph.variable_scopes import get_variable_scope
 from .._src.graph.variables import Variable, global_variables, trainable_variables
 from .._src.shape import dtypes
 from ._optimizer import slot_for
@@ -89,9 +90,9 @@ class ExponentialMovingAverage:
 
     def average_name(self, var: Any) -> str:
         """The name under which an average is saved."""
-        return str(
-            self._averages[var].op.name if var in self._averages else f"{var.op.name}/{self.name}"
-        )
+        if var in self._averages:
+            return str(self._averages[var].op.name)
+        return "/".join(filter(None, [get_variable_scope().name, var.op.name, self.name]))
 
     def variables_to_restore(
         self, moving_avg_variables: Sequence[Variable] | None = None

@@ -82,7 +82,10 @@ def fused_batch_norm(
     """The result, the mean and the variance, which in training has Bessel's correction."""
     with hr.name_scope(name, "FusedBatchNorm"):
         axis = {"NHWC": 3, "NCHW": 1}[data_format]
-        reported = variance
+        x = hr.convert_to_tensor(x)
+        dtype, reported = x.dtype, variance
+        if dtype.size == 2 and getattr(scale, "dtype", None) != dtype:  # with float32 parameters
+            x = hr.cast(x, hr.float32)
         if is_training:
             mean, variance = hr.nn.moments(x, [n for n in range(4) if n != axis])
             count = hr.cast(hr.size(x) // hr.size(mean), mean.dtype)
@@ -92,7 +95,7 @@ def fused_batch_norm(
             hr.reshape(vector, spread) for vector in (mean, variance, offset, scale)
         )
         y = hr.nn.batch_normalization(x, m, v, beta, gamma, max(epsilon, 1.001e-5))
-        return y, hr.identity(mean), hr.identity(reported)
+        return hr.cast(y, dtype), hr.identity(mean), hr.identity(reported)
 
 
 def uniform_unit_scaling_initializer(
