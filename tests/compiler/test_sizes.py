@@ -75,7 +75,8 @@ def check_case(primitive, case, backend, loaded):
             results = session.run(outputs, dict(zip(inputs, values, strict=True)))
             for actual, wanted in zip(results, reference(primitive, values), strict=True):
                 assert_same(actual, wanted)
-    if not primitive.forwards and primitive.type not in _SCANS:
+    has_new_length = primitive.type == "FFT" and runs[0][0].ndim == 1  # each has its own tables
+    if not (primitive.forwards or primitive.type in _SCANS or has_new_length):
         assert [bool(x.scope) for x in loaded] == [False, True]
 
 

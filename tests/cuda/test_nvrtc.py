@@ -104,9 +104,8 @@ CUPY_METHODS = {"synchronize", "record", "wait_event", "begin_capture", "end_cap
     ids=lambda x: x if isinstance(x, str) else "",
 )
 def test_the_stand_in_has_real_cupys_names_and_parameters(module, name, member):
-    real = functools.reduce(
-        getattr, f"{module}.{name}".split(".")[1:], importlib.import_module("cupy")
-    )
+    package, *path = f"{module}.{name}".split(".")
+    real = functools.reduce(getattr, path, importlib.import_module(package))
     if not callable(member):
         assert isinstance(member, property) or member == real
     elif not name.endswith("Error") and name != "Graph":  # never constructed by the back end

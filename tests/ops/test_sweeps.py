@@ -117,6 +117,7 @@ REFUSED_IF_EMPTY = {
         "Attention": [0], "AttentionGrad": [0, 1], "BroadcastTo": [0], "Conv2D": [0, 1, 2, 3, 4, 5],
         "Conv2DBackpropFilter": [0, 1, 2, 3], "EnsureShape": [0], "Flatten": [0],
         "GatherGrad": [0, 1, 2, 3], "GatherV2": [2], "MatMul": [0, 1, 3, 5, 6, 8], "Reshape": [1],
+        "RFFTGrad": [0, 1, 2],
         "Slice": [0], "SparseSoftmaxCrossEntropyWithLogits": [0, 1], "Squeeze": [0],
         "StridedSliceGrad": [0, 1, 2], "SumTo": [1], "WindowsGrad": [0, 1, 2, 3, 4],
     },
