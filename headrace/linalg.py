@@ -146,13 +146,14 @@ def svd(
 @scoped
 def pinv(a: Any, rcond: Any = None, validate_args: bool = False, name: str | None = None) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond` times the largest count as zero."""
-    s, u, v = _factored(kinds.Svd(), a)
+    s, u, v = _factored(kinds.Svd(), a := ops.convert_to_tensor(a))
     if rcond is None:
         rcond = 10 * ops.cast(ops.reduce_max(ops.shape(a)[-2:]), s.dtype) * _epsilon(s)
     least = ops.convert_to_tensor(rcond, s.dtype)[..., None] * s[..., :1]
-    return matmul(
-        v * ops.divide_no_nan(ops.cast(s > least, s.dtype), s)[..., None, :], u, transpose_b=True
-    )
+    counts = ops.cast(s > least, s.dtype)
+    inverse = matmul(v * ops.divide_no_nan(counts, s)[..., None, :], u, transpose_b=True)
+    kept = a - matmul(u * (s * (1 - counts))[..., None, :], v, transpose_b=True)
+    return ops.graph_of([]).add_op(kinds.PseudoInverse(), [inverse, kept]).outputs[0]
 
 
 def _epsilon(x: Tensor) -> float:

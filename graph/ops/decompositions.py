@@ -32,6 +32,7 @@ from ..primitive import (
 from ..scopes import graph_of
 from ..tensor import Tensor
 from .constants import emit
+from .control import IdentityN
 from .views import ExpandDims, known_rank
 
 TYPES = (dtypes.float32, dtypes.float64)
@@ -220,7 +221,8 @@ class LogMatrixDeterminant(Factoring):
         return (_stack(x, _square(x)[0]),) * 2
 
     def factor(self, xp: Any, x: Array) -> tuple[Array, ...]:
-        return tuple(map(xp.asarray, xp.linalg.slogdet(x)))
+        sign, logarithm = map(xp.asarray, xp.linalg.slogdet(x))
+        return xp.where(xp.isnan(logarithm), logarithm, sign), logarithm
 
     def gradient(self, vjp: Vjp) -> Gradients:
         (x,), dy = vjp.inputs, vjp.dys[1]
@@ -326,16 +328,32 @@ class Svd(_Iterating):
         _, rows, columns = _sides(vjp.inputs[0].spec)
         if self.full_matrices and (rows is None or rows != columns):
             raise NoGradient("the full vectors of a matrix that is not square have no gradient")
-        gaps, across = _inverse_gaps(s * s), s[..., None, :]
+        across = s[..., None, :]
         seen_u, seen_v = ops.matmul(u, by_u, True), ops.matmul(v, by_v, True)
-        inner = gaps * (
-            (seen_u - turned(seen_u)) * across + s[..., None] * (seen_v - turned(seen_v))
-        )
+        # Between equal values, u and v are free to turn together, but not against each other.
+        spin_u, spin_v = (seen_u - turned(seen_u)) / 2, (seen_v - turned(seen_v)) / 2
+        inner = _inverse_gaps(s) * (spin_u + spin_v)
+        inner += ops.divide_no_nan(spin_u - spin_v, across + s[..., None])
         # What lies outside the vectors' own span turns them too.
         rest_u = ops.divide_no_nan(by_u - ops.matmul(u, seen_u), across)
         rest_v = ops.divide_no_nan(by_v - ops.matmul(v, seen_v), across)
         left = ops.matmul(u, inner + ops.matrix_diag(by_s)) + rest_u
         return [ops.matmul(left, v, transpose_b=True) + ops.matmul(u, rest_v, transpose_b=True)]
+
+
+@primitive()
+class PseudoInverse(IdentityN):
+    """Passes on a pseudo-inverse and its matrix, with Golub and Pereyra's gradient of the first.
+
+    Unlike that of the singular vectors, it holds where singular values are equal.
+    """
+
+    def gradient(self, vjp: Vjp) -> Gradients:
+        (p, a), (dy, by_a) = vjp.outputs, vjp.filled()
+        left = ops.matmul(dy, ops.matmul(p, p, transpose_b=True), True)
+        right = ops.matmul(p, ops.matmul(p, dy, transpose_b=True), True)
+        by_a -= ops.matmul(p, ops.matmul(dy, p, transpose_b=True), True)
+        return [None, by_a + (left - a @ (p @ left)) + (right - right @ (p @ a))]
 
 
 def spectral_norm(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:

@@ -98,3 +98,28 @@ def test_what_is_no_stack_of_float_matrices_is_refused():
     pytest.raises(ValueError, linalg.qr, hr.ones([3])).match("matrices")
     pytest.raises(ValueError, linalg.solve, hr.ones([3, 3]), hr.ones([2, 1])).match("equations")
     pytest.raises(TypeError, linalg.inv, hr.ones([2, 2], hr.int32)).match("float32")
+
+
+@pytest.mark.parametrize(
+    ("matrix", "rcond"),
+    [(np.eye(3), 1e-4), (np.eye(4, 3), 1e-4), (np.eye(2, 3), 1e-4), (np.diag([2, 2, 0.5]), 0.5)],
+)
+def test_two_derivatives_of_pinv_hold_at_equal_singular_values(matrix, rcond):
+    weights, step = A[0, 0, : len(matrix), :3], A[0, 1, : len(matrix), :3] * 1e-6
+    x = hr.placeholder(hr.float64, matrix.shape)
+    (slope,) = hr.gradients(linalg.pinv(x, rcond) * weights.T, x)
+    ends = [(np.linalg.pinv(matrix + d, rcond) * weights.T).sum() for d in (step, -step)]
+    with hr.Session(compile="never") as session:
+        found, after, before = (session.run(slope, {x: matrix + d}) for d in (0, step, -step))
+        np.testing.assert_allclose((found * step).sum(), (ends[0] - ends[1]) / 2, 1e-7)
+        if rcond < 0.5:
+            curvature = session.run(hr.gradients(slope, x, step)[0], {x: matrix})
+            np.testing.assert_allclose(curvature, (after - before) / 2, atol=1e-13)
+
+
+def test_the_nearest_rotation_has_a_gradient_at_the_identity():
+    _, u, v = linalg.svd(x := hr.eye(5, dtype=hr.float64))
+    with hr.Session(compile="never") as session:
+        (slope,) = session.run(hr.gradients(hr.matmul(u, v, transpose_b=True) * A[0, 0], x))
+        assert np.isnan(session.run(linalg.slogdet(x * np.nan))).all()
+    np.testing.assert_allclose(slope, (A[0, 0] - A[0, 0].T) / 2, atol=1e-15)
