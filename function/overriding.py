@@ -11,7 +11,7 @@ from ..graph import nest, ops
 from ..graph.gradients import backpropagate
 from ..graph.operation import Operation
 from ..graph.ops.complex_numbers import Complex, parts
-from ..graph.ops.constants import emit
+from ..graph.ops.constants import PlaceholderWithDefault, emit
 from ..graph.ops.control import CustomGradient
 from ..graph.ops.random import RandomState
 from ..graph.ops.state import ReadVariableOp
@@ -32,10 +32,19 @@ Rule = Callable[[Gradients, Sequence[bool]], Gradients]
 def _with_rule(
     result: Any, ys: Sequence[Tensor], sources: Sequence[Tensor], rule: Rule, is_usual: bool
 ) -> Any:
-    vars(kind := CustomGradient(len(ys), is_usual))["rule"] = (
-        rule  # no attribute, so it is not saved
-    )
-    return nest.rebuild(result, iter(graph_of([]).add_op(kind, [*ys, *sources]).results))
+    kind = CustomGradient(len(ys), is_usual)
+    vars(kind)["rule"] = rule  # no attribute, so it is not saved
+    return _holding(result, graph_of([]).add_op(kind, [*ys, *sources]).results)
+
+
+def _holding(values: Any, tensors: Sequence[Tensor]) -> Any:
+    """The nesting with these for its leaves that are not None."""
+    taken = iter(tensors)
+    return nest.map_leaves(lambda x: None if x is None else next(taken), values)
+
+
+def _results(result: Any) -> list[Tensor]:
+    return _converted([y for y in nest.flatten(result) if y is not None])
 
 
 def _converted(values: Any) -> list[Tensor]:
@@ -55,6 +64,20 @@ def _variables_read(
     return [x for x in graph.get_collection("trainable_variables") if x.handle in handles]
 
 
+class _Decorated:
+    """A function that, as a method, is decorated once bound, so that `self` is no argument of it."""
+
+    def __init__(self, f: Any, decorated: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, f)
+        self._f, self._decorated = f, decorated
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._decorated(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Callable[..., Any]:
+        return self if instance is None else custom_gradient(functools.partial(self._f, instance))
+
+
 def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a function that returns its results and a function that gives their gradient.
 
@@ -62,13 +85,17 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     variables, it also takes `variables=`, and returns a pair: those gradients, and the variables'.
     """
 
-    @functools.wraps(f)
     def decorated(*args: Any, **kwargs: Any) -> Any:
+        for key, value in kwargs.items():
+            if any(
+                isinstance(x, Tensor) and x.dtype.is_differentiable for x in nest.flatten(value)
+            ):
+                raise TypeError(f"pass `{key}` by position, as a keyword argument gets no gradient")
         with graph_of(nest.flatten(args)).as_default() as graph:
             xs = _converted(args)
             first = len(graph._ops)
             result, backward = f(*nest.rebuild(args, iter(xs)), **kwargs)
-            ys = _converted(result)
+            ys = _results(result)
             variables = _variables_read(graph._ops[first:], ys, xs)
             parameters = inspect.signature(backward).parameters.values()
             if variables and not any(
@@ -95,7 +122,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
 
             return _with_rule(result, ys, sources, rule, is_usual=False)
 
-    return decorated
+    return _Decorated(f, decorated)
 
 
 def _fitting(slope: Any, x: Tensor) -> Tensor | None:
@@ -109,7 +136,8 @@ def _fitting(slope: Any, x: Tensor) -> Tensor | None:
 
 def _is_kept(op: Operation) -> bool:
     """Whether the second run uses the first one's results."""
-    return _has_effects(op) or isinstance(op.primitive, ReadVariableOp) or not op.inputs
+    is_given = isinstance(op.primitive, ReadVariableOp | PlaceholderWithDefault)
+    return is_given or _has_effects(op) or not op.inputs
 
 
 def _has_effects(op: Operation) -> bool:
@@ -129,7 +157,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
     def decorated(*args: Any, **kwargs: Any) -> Any:
         with graph_of(nest.flatten([args, kwargs])).as_default() as graph:
             first = len(graph._ops)
-            ys = _converted(result := f(*args, **kwargs))
+            ys = _results(result := f(*args, **kwargs))
             needed, repeated = set(ys), []
             for op in reversed(graph._ops[first:]):
                 if not needed.isdisjoint(op.results) and not _is_kept(op):

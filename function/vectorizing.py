@@ -13,8 +13,8 @@ from ..graph.batching import Batch
 from ..graph.gradients import gradients
 from ..graph.operation import Operation
 from ..graph.ops.control import CustomGradient
+from ..graph.ops.pointwise import PHILOX
 from ..graph.ops.random import RandomState
-from ..graph.ops.state import AssignVariableOp
 from ..graph.scopes import graph_of, name_scope
 from ..graph.site import user_site
 from ..graph.tensor import Tensor
@@ -26,7 +26,8 @@ from .sweeping import sweep
 
 __all__ = ["batch_jacobian", "hessians", "jacobian", "jvp", "vectorized_map"]
 
-_KEY_STEP = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two examples share a key
+_KEYS_RUN = np.uint64(2**64 - 1)  # a count of runs that no draw of values reaches
+_SHARED = ("Assert", "RandomState", "VarHandleOp")  # stateful, but one op serves all the examples
 
 
 def _obstacle(needed: Sequence[Operation]) -> Operation | None:
@@ -34,7 +35,7 @@ def _obstacle(needed: Sequence[Operation]) -> Operation | None:
     for op in needed:
         is_opaque = any(x.dims is None or x.dtype is dtypes.tape for x in (*op.inputs, *op.results))
         has_own_gradient = isinstance(op.primitive, CustomGradient) or op._gradient_rule
-        if is_opaque or has_own_gradient or isinstance(op.primitive, AssignVariableOp):
+        if is_opaque or has_own_gradient or (op.primitive.is_stateful and op.type not in _SHARED):
             return op
     return None
 
@@ -84,7 +85,9 @@ def _batched(
                 finished[op] = graph.add_op(kind, inputs)
                 results = finished[op].outputs
                 if isinstance(kind, RandomState):
-                    results[0] += ops.cast(ops.range(size), dtypes.uint64) * _KEY_STEP
+                    # Keys are hashed, as sums would make (i, j) and (j, i) of nested maps alike.
+                    examples = ops.cast(ops.range(size), dtypes.uint64)
+                    results = [PHILOX(results[0], _KEYS_RUN, examples), results[1]]
         for old, y in zip(op.results, results, strict=False):
             is_stacked = y.dims is None or y.spec.rank != old.spec.rank
             y.set_shape([None, *old.dims] if is_stacked else old.dims)  # type: ignore[misc]
@@ -97,8 +100,8 @@ def vectorized_map(
 ) -> Any:
     """`map_fn`, with each op of `fn` applied to all the elements at once. A first axis of 1 broadcasts.
 
-    An op that cannot be batched runs in a compiled loop. All of `fn` does if it writes a variable, or has
-    a branch, a loop, a call, a custom gradient or an unknown rank. That warns if `warn`, and is an error
+    An op that cannot be batched runs in a compiled loop. All of `fn` does if it has an effect, a branch,
+    a loop, a call, a custom gradient or an unknown rank. That warns if `warn`, and is an error
     without `fallback_to_while_loop`.
     """
 
@@ -148,6 +151,8 @@ def _mapped(function: Function, stacks: list[Tensor]) -> list[Tensor]:
 
 def _slopes(y: Tensor, xs: Any, seeds: Tensor, use_pfor: bool) -> Any:
     """The gradients of y for each of `seeds`, which are made to fit its shape."""
+    if y.dtype.is_complex:
+        raise TypeError(f"'{y.name}' is complex; take the derivatives of its `real` and its `imag`")
 
     def pulled_back(seed: Tensor) -> Any:
         weights = ops.ensure_shape(ops.reshape(seed, ops.shape(y)), y.dims)
@@ -218,7 +223,8 @@ def hessians(
 def jvp(ys: Any, xs: Any, tangents: Any, name: str | None = None) -> Any:
     """How `ys` change as `xs` move along `tangents`: forward mode. It is None where they do not.
 
-    A gradient is linear in its weights, so this is the gradient of a gradient by those.
+    A tangent of None holds its x still. A gradient is linear in its weights, so this is the gradient of
+    a gradient by those.
     """
     with name_scope(name, "jvp", nest.flatten(ys)):
         outputs, sources = list(map(ops.convert_to_tensor, nest.flatten(ys))), nest.flatten(xs)
@@ -226,6 +232,6 @@ def jvp(ys: Any, xs: Any, tangents: Any, name: str | None = None) -> Any:
         pairs = zip(
             gradients(outputs, sources, weights), nest.flatten_like(xs, tangents), strict=True
         )
-        linked = [(slope, tangent) for slope, tangent in pairs if slope is not None]
+        linked = [pair for pair in pairs if all(x is not None for x in pair)]
         found = gradients([x for x, _ in linked], weights, [x for _, x in linked])
         return nest.rebuild(ys, iter(found))

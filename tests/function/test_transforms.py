@@ -154,3 +154,47 @@ def test_all_of_it_is_saved_and_loaded(tmp_path):
     found = hr.load(tmp_path / "model").run({"x": X[:3]})
     for key in outputs:
         np.testing.assert_allclose(found[key], wanted[key], 1e-6)
+
+
+def test_each_element_of_nested_maps_draws_and_advances_for_itself():
+    def inner(row):
+        return hr.vectorized_map(lambda x: x + hr.random_uniform([], seed=1), row)
+
+    items = hr.data.make_one_shot_iterator(hr.data.Dataset.range(9))
+    taken = hr.vectorized_map(lambda x: x + items.get_next(), np.zeros(3, np.int64), warn=False)
+    with hr.Session(compile="never") as session:
+        assert np.unique(session.run(hr.vectorized_map(inner, hr.zeros([3, 3])))).size == 9
+        assert session.run(taken).tolist() == [0, 1, 2]
+
+
+def test_a_tangent_of_none_is_zero_and_a_complex_jacobian_is_refused():
+    x, other = hr.constant(2.0), hr.constant(3.0)
+    with hr.Session(compile="never") as session:
+        assert session.run(hr.jvp(x * other, [x, other], [5.0, None])) == 15
+    with pytest.raises(TypeError, match="is complex"):
+        hr.jacobian(hr.complex(x, x), x)
+
+
+def test_a_custom_gradient_may_be_a_method_and_loses_no_keyword():
+    class Layer:
+        slope = 7.0
+
+        @hr.custom_gradient
+        def call(self, x, scale=1.0):
+            return x * scale, lambda dy: dy * self.slope
+
+    x = hr.constant(2.0)
+    with hr.Session(compile="never") as session:
+        assert session.run(hr.gradients(Layer().call(x, scale=3.0), x)) == [7]
+    with pytest.raises(TypeError, match="pass `scale` by position"):
+        Layer().call(x, scale=x)
+
+
+def test_a_recomputation_sees_what_was_fed_in_the_place_of_a_default():
+    @hr.recompute_grad
+    def scaled(x):
+        return x * x * hr.placeholder_with_default(1.0, [], "scale"), None
+
+    y, nothing = scaled(x := hr.constant(2.0))
+    with hr.Session(compile="never") as session:
+        assert (session.run(hr.gradients(y, x), {"scale:0": 3}), nothing) == ([12], None)
