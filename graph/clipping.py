@@ -7,6 +7,7 @@ from typing import Any
 
 from ..shape import dtypes
 from . import ops
+from .ops.complex_numbers import not_complex
 from .ops.matrices import root
 from .scopes import name_scope
 from .slices import IndexedSlices
@@ -26,7 +27,8 @@ def global_norm(t_list: Sequence[Any], name: str | None = None) -> Tensor:
     if not isinstance(t_list, list | tuple):
         raise TypeError(f"expected a list of tensors, but got {t_list!r}")
     with name_scope(name, "global_norm", t_list) as name:
-        parts = [_values(x) for x in t_list if x is not None] or [ops.zeros([])]
+        parts = [not_complex(_values(x), "a global norm") for x in t_list if x is not None]
+        parts = parts or [ops.zeros([])]
         wide = dtypes.accumulator(parts[0].dtype)
         total = ops.add_n([ops.reduce_sum(ops.square(ops.cast(x, wide))) for x in parts])
         return ops.identity(ops.cast(ops.sqrt(total), parts[0].dtype), name)

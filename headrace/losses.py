@@ -7,6 +7,7 @@ from typing import Any
 from . import nn
 from ._src.graph import ops
 from ._src.graph.graph import GraphKeys
+from ._src.graph.ops.complex_numbers import not_complex
 from ._src.graph.scopes import add_to_collection, get_collection, name_scope
 from ._src.graph.tensor import Tensor
 from ._src.shape import dtypes
@@ -55,7 +56,7 @@ def compute_weighted_loss(
     with name_scope(scope, "weighted_loss", [losses, weights]) as name:
         losses = ops.convert_to_tensor(losses)
         wide = dtypes.accumulator(losses.dtype)
-        weights = ops.cast(weights, wide)
+        weights = ops.cast(not_complex(weights, "a loss"), wide)
         if weights.dims and losses.dims is not None and len(weights.dims) != len(losses.dims):
             raise ValueError(f"weights of {weights.spec} do not fit losses of {losses.spec}")
         weights = ops.broadcast_to(weights, ops.shape(losses))
@@ -83,7 +84,9 @@ def _pair(labels: Any, predictions: Any) -> tuple[Tensor, Tensor]:
     if labels is None or predictions is None:
         raise ValueError("a loss needs both labels and predictions")
     with ops.graph_of([labels, predictions]).as_default():
-        wanted, found = ops.cast(labels, dtypes.float32), ops.cast(predictions, dtypes.float32)
+        wanted, found = (
+            ops.cast(not_complex(x, "a loss"), dtypes.float32) for x in (labels, predictions)
+        )
     found.shape.assert_is_compatible_with(wanted.shape)
     return wanted, found
 
@@ -181,7 +184,7 @@ def cosine_distance(
 
 
 def _smoothed(labels: Any, logits: Tensor, smoothing: float, classes: Any) -> Any:
-    labels = ops.cast(labels, logits.dtype)
+    labels = ops.cast(not_complex(labels, "a loss"), logits.dtype)
     logits.shape.assert_is_compatible_with(labels.shape)
     return (
         labels * (1 - smoothing) + smoothing / ops.cast(classes, logits.dtype)

@@ -126,6 +126,11 @@ def _is_on_gpu(value: Any) -> bool:
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _GPU_MEMORY
 
 
+def _check_real(kind: str, tensor: Tensor) -> None:
+    if kind == "c" and not tensor.dtype.is_complex:
+        raise TypeError("it is complex, and would lose its imaginary part")
+
+
 def _to_array(tensor: Tensor, value: Any, device: Device) -> Array:
     if isinstance(value, Symbolic | Operation):
         raise TypeError(f"the value fed to '{tensor.name}' must be data, but got {value!r}")
@@ -137,10 +142,14 @@ def _to_array(tensor: Tensor, value: Any, device: Device) -> Array:
                 array = device.borrow(value)
                 if array.dtype == tensor.dtype.numpy:
                     return array
+                _check_real(array.dtype.kind, tensor)
                 return device.call(array.astype, tensor.dtype.numpy)
             kind = np.asarray(value).dtype.kind
             if kind in "SU" or (kind == "O" and any(leaf is None for leaf in nest.flatten(value))):
                 raise TypeError(f"it holds something other than numbers: {value!r:.80}")
+            _check_real(kind, tensor)
+        elif isinstance(value, np.ndarray | np.generic):
+            _check_real(value.dtype.kind, tensor)
         with np.errstate(all="ignore"):
             return np.asarray(value, tensor.dtype.numpy)
     except (BufferError, OverflowError, TypeError, ValueError) as error:

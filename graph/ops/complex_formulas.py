@@ -92,7 +92,27 @@ def _power(z: Tensor, w: Tensor) -> Tensor:
         return functools.reduce(ops.multiply, [z] * int(ops.get_static_value(w).real))
     is_zero = ops.equal(z, 0)
     elsewhere = ops.exp(w * ops.log(ops.where_v2(is_zero, 1, z)))
-    return ops.where_v2(is_zero, ops.cast(ops.equal(w, 0), z.dtype), elsewhere)
+    at_zero = ops.where_v2(ops.real(w) > 0, ops.zeros_like(w), complex(np.nan, np.nan))
+    for n, power in enumerate([ops.ones_like(z), z, z * z]):  # which have derivatives there
+        at_zero = ops.where_v2(ops.equal(w, n), power, at_zero)
+    return ops.where_v2(is_zero, at_zero, elsewhere)
+
+
+def _reduced_product(kind: Prod, z: Tensor) -> Tensor:
+    """A zero has no angle, so up to two stay in as factors, for the first two derivatives."""
+    total, is_zero = functools.partial(emit, Sum(**kind.attrs())), ops.equal(z, 0)
+    others, zeros = ops.where_v2(is_zero, 1, z), ops.where_v2(is_zero, z, 0)
+    count, one = total(ops.cast(is_zero, "int32")), total(zeros)
+    factor = ops.zeros_like(one)
+    for n, product in enumerate([ops.ones_like(one), one, (one * one - total(zeros * zeros)) / 2]):
+        factor = ops.where_v2(ops.equal(count, n), product, factor)
+    return factor * _polar(emit(kind, abs(others)), total(ops.angle(others)))
+
+
+def _sigmoid(z: Tensor) -> Tensor:
+    is_left = ops.real(z) < 0
+    small = ops.exp(ops.where_v2(is_left, z, -z))
+    return ops.where_v2(is_left, small, 1) / (1 + small)
 
 
 def _expm1(z: Tensor) -> Tensor:
@@ -161,14 +181,14 @@ _POINTWISE: dict[Primitive, Callable[..., Tensor]] = {
     table.LOG: lambda z: _pair(ops.log(abs(z)), ops.angle(z)),
     table.LOG1P: _log1p,
     table.TANH: _tanh,
-    table.SIGMOID: lambda z: (1 + _tanh(z / 2)) / 2,
+    table.SIGMOID: _sigmoid,
     table.SIN: _sin,
     table.COS: _cos,
 }
 _BY_CLASS: dict[type, Callable[..., Tensor]] = {
     Cast: _cast,
     MatMul: _product,
-    Prod: lambda kind, z: _polar(emit(kind, abs(z)), emit(Sum(**kind.attrs()), ops.angle(z))),
+    Prod: _reduced_product,
     Shape: lambda kind, z: emit(kind, parts(z)[0]),
 }
 

@@ -107,5 +107,13 @@ def conj(x: Any, name: str | None = None) -> Tensor:
         return emit(Complex(), re, -im, name=name)
 
 
+def not_complex(value: Any, what: str) -> Tensor:
+    """For a function that would cast away an imaginary part, or square it as if it were real."""
+    x = convert_to_tensor(value)
+    if x.dtype.is_complex:
+        raise TypeError(f"{what} needs real numbers, but '{x.name}' is {x.dtype}")
+    return x
+
+
 def squared_magnitude(x: Tensor) -> Tensor:
     return ops.add_n(list(map(ops.square, parts(x)))) if x.dtype.is_complex else ops.square(x)

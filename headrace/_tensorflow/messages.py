@@ -39,7 +39,14 @@ _TYPES = {
     dtypes.uint32: (22, "uint32_val"),
     dtypes.uint64: (23, "uint64_val"),
 }
-CODES = {dtype: code for dtype, (code, _) in _TYPES.items()}
+
+
+class _Codes(dict[DType, int]):
+    def __missing__(self, dtype: DType) -> int:
+        raise TypeError(f"{dtype} cannot be written to TensorFlow's files")
+
+
+CODES = _Codes({dtype: code for dtype, (code, _) in _TYPES.items()})
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
 _MODULES = {
     "FunctionDef": "function",

@@ -10,6 +10,7 @@ from .._src.graph import ops
 from .._src.graph.clipping import clip_by_norm
 from .._src.graph.ops import pointwise
 from .._src.graph.ops import softmax as softmax_ops
+from .._src.graph.ops.complex_numbers import not_complex
 from .._src.graph.ops.constants import either, emit, integers, static_int
 from .._src.graph.ops.views import Flatten, known_rank
 from .._src.graph.scopes import name_scope
@@ -31,7 +32,7 @@ def relu6(features: Any, name: str | None = None) -> Tensor:
 
 def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Tensor:
     """`features` where positive, and `alpha` times that elsewhere."""
-    x = ops.convert_to_tensor(features)
+    x = not_complex(features, "leaky_relu")
     x = x if x.dtype.is_floating else ops.cast(x, dtypes.float32)
     return ops.where_v2(x > 0, x, x * alpha, name or "LeakyRelu")
 
@@ -247,7 +248,7 @@ def embedding_lookup(
 
 def l2_loss(t: Any, name: str | None = None) -> Tensor:
     """Half the sum of squares."""
-    t = ops.convert_to_tensor(t)
+    t = not_complex(t, "l2_loss")
     half = ops.reduce_sum(ops.square(ops.cast(t, dtypes.accumulator(t.dtype)))) * 0.5
     return ops.identity(ops.cast(half, t.dtype), name=name or "L2Loss")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._building import elementwise, on_host, one_of, parse_number, scoped, text
 from .._src.graph import ops
+from .._src.graph.ops.complex_numbers import not_complex
 from .._src.graph.ops.constants import either
 from .._src.graph.tensor import Tensor
 from .._src.shape import dtypes
@@ -38,7 +39,7 @@ def as_string(
     name: str | None = None,
 ) -> Tensor:
     """Each element as C's `printf` shows it, with `fill` as the flag. Bools are "true" and "false"."""
-    x = ops.convert_to_tensor(input)
+    x = not_complex(input, "as_string")
     one_of("fill", fill, ["", " ", "0", "+", "-", "#"])
     if scientific and shortest:
         raise ValueError("choose scientific or shortest, not both")

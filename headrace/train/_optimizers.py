@@ -47,6 +47,11 @@ class _Formula(Optimizer):
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
         for var in var_list:
+            if var.dtype.is_complex and self._first_values.keys() - {"momentum"}:
+                raise TypeError(
+                    f"{type(self).__name__} squares gradients, so it cannot train the complex "
+                    f"'{var.name}'; keep its two parts as real variables"
+                )
             for name, value in self._first_values.items():
                 start = functools.partial(_filled_like, var, value)
                 self._get_or_make_slot(var, start, name, self._name)

@@ -110,3 +110,31 @@ def test_the_inverse_stft_undoes_it_away_from_the_ends(session):
     assert spectrum.shape.as_list() == [2, None, 9]
     back = signal.inverse_stft(spectrum, 12, 3, window_fn=signal.inverse_stft_window_fn(3))
     np.testing.assert_allclose(session.run(back, {x: value})[:, 12:80], value[:, 12:80], atol=1e-5)
+
+
+def test_products_and_powers_at_zero_and_a_far_sigmoid():
+    z, one = hr.constant(np.array([0, 2 + 1j, 1j])), hr.placeholder(hr.complex128, [])
+    slopes = [hr.gradients(hr.real(y), z)[0] for y in (hr.reduce_prod(z), z**one)]
+    with hr.Session(compile="never") as session:
+        found, inverse, far = session.run([slopes, z**-one, hr.sigmoid(z - 50)], {one: 1})
+    np.testing.assert_allclose(found, [[-1 - 2j, 0, 0], [1, 1, 1]], atol=1e-15)
+    np.testing.assert_allclose(inverse, [np.nan, 0.4 - 0.2j, -1j], atol=1e-15)
+    np.testing.assert_allclose(far, np.exp(np.array([0, 2 + 1j, 1j]) - 50), 1e-14)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        hr.nn.leaky_relu,
+        hr.nn.l2_loss,
+        lambda z: hr.global_norm([z]),
+        lambda z: hr.strings.as_string(z),
+        lambda z: hr.losses.mean_squared_error(z, z),
+        lambda z: hr.train.AdamOptimizer().minimize(abs(hr.Variable(z))),
+        lambda z: hr.saved_model.build_tensor_info(z),
+        lambda z: hr.Session().run(x := hr.real(z), {x: Z}),
+    ],
+)
+def test_what_would_mangle_an_imaginary_part_is_refused(use):
+    with pytest.raises(TypeError, match="complex"):
+        use(hr.constant(Z))

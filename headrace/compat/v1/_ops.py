@@ -13,6 +13,7 @@ from ..._ops.common import as_integers, checked, index_type, scoped
 from ..._sparse.conversions import at_ids, is_among
 from ..._sparse.entries import numbers
 from ..._src.graph import variables
+from ..._src.graph.ops.complex_numbers import not_complex
 from ..._src.graph.ops.constants import either, emit, tensors
 from ..._src.graph.ops.images import _sliding, _window
 from ..._src.graph.ops.views import known_rank
@@ -256,7 +257,8 @@ def sparse_matmul(
     name: str | None = None,
 ) -> hr.Tensor:
     """The float32 product of dense matrices. That they have many zeros is a hint."""
-    return hr.matmul(hr.to_float(a), hr.to_float(b), transpose_a, transpose_b, name=name)
+    a, b = (hr.to_float(not_complex(x, "sparse_matmul")) for x in (a, b))
+    return hr.matmul(a, b, transpose_a, transpose_b, name=name)
 
 
 def relu_layer(x: Any, weights: Any, biases: Any, name: str | None = None) -> hr.Tensor:
