@@ -245,9 +245,9 @@ def set_diag(input: Any, diagonal: Any, name: str | None = None) -> Tensor:
     x, diagonal = ops.tensors(input, diagonal)
     rows, columns = ops.shape(x)[-2], ops.shape(x)[-1]
     diagonal = ops.reshape(diagonal, ops.shape(diag_part(x)))
-    places = ops.minimum(ops.range(columns), ops.minimum(rows, columns) - 1)
+    rest = ops.zeros(ops.concat([ops.shape(x)[:-2], [ops.maximum(columns - rows, 0)]], 0), x.dtype)
     return ops.where_v2(
         eye(rows, columns, dtype=dtypes.bool_),
-        ops.gather(diagonal, places, axis=-1)[..., None, :],
+        ops.concat([diagonal, rest], -1)[..., None, :],
         x,
     )

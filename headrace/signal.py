@@ -179,6 +179,8 @@ def hamming_window(
 
 
 def _places(count: Any, length: Any, step: Any) -> Tensor:
+    if (known := ops.get_static_value(step)) is not None and known < 1:
+        raise ValueError(f"frame_step must be positive, but got {known}")
     return ops.add(ops.range(count)[:, None] * step, ops.range(length))
 
 

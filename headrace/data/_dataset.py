@@ -183,6 +183,8 @@ class Dataset(Source, Described):
                 return spec._value(
                     as_result(x, y.dtype).copy() for x, y in zip(value, parts, strict=True)
                 )
+            if not (spec.dtype.is_complex or spec.dtype.is_host_only) and np.iscomplexobj(value):
+                raise CheckFailed(f"its generator gave complex numbers for {spec}")
             array = as_result(value, spec.dtype).copy()  # a generator may reuse its buffer
             if not algebra.compatible(array.shape, spec._dims):
                 raise CheckFailed(f"its generator gave shape {list(array.shape)} for {spec}")

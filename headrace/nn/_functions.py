@@ -264,7 +264,7 @@ def moments(
     """The mean and the variance over `axes`. The variance is taken about the mean, so needs no `shift`."""
     keep = either("keepdims", keepdims, "keep_dims", keep_dims)
     with name_scope(name, "moments", [x]):
-        x = ops.convert_to_tensor(x)
+        x = not_complex(x, "moments")
         wide = ops.cast(x, dtypes.accumulator(x.dtype))
         centred = wide - ops.reduce_mean(wide, axes, True)
         mean, variance = (

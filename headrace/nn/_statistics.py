@@ -7,6 +7,7 @@ from typing import Any
 
 from .._ops.common import scoped
 from .._src.graph import ops
+from .._src.graph.ops.complex_numbers import not_complex
 from .._src.graph.ops.constants import either, static_ints
 from .._src.graph.tensor import Tensor
 from .._src.shape import dtypes
@@ -52,7 +53,7 @@ def weighted_moments(
     keepdims: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`moments`, in which each element counts as often as its weight says."""
-    x, keep = ops.convert_to_tensor(x), either("keepdims", keepdims, "keep_dims", keep_dims)
+    x, keep = not_complex(x, "a variance"), either("keepdims", keepdims, "keep_dims", keep_dims)
     wide = ops.cast(x, dtypes.accumulator(x.dtype))
     weights = ops.cast(frequency_weights, wide.dtype) + ops.zeros_like(wide)
 
@@ -74,7 +75,7 @@ def sufficient_statistics(
     keepdims: bool | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """The count over `axes`, the sums of x - shift and of its square, and the shift."""
-    x, keep = ops.convert_to_tensor(x), either("keepdims", keepdims, "keep_dims", keep_dims)
+    x, keep = not_complex(x, "a variance"), either("keepdims", keepdims, "keep_dims", keep_dims)
     count = ops.cast(ops.reduce_prod([ops.shape(x)[n] for n in static_ints(axes, "axes")]), x.dtype)
     shift = None if shift is None else ops.convert_to_tensor(shift, x.dtype)
     x = x if shift is None else x - shift

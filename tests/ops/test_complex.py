@@ -127,6 +127,7 @@ def test_products_and_powers_at_zero_and_a_far_sigmoid():
     [
         hr.nn.leaky_relu,
         hr.nn.l2_loss,
+        lambda z: hr.nn.moments(z, [0]),
         lambda z: hr.global_norm([z]),
         lambda z: hr.strings.as_string(z),
         lambda z: hr.losses.mean_squared_error(z, z),
@@ -138,3 +139,10 @@ def test_products_and_powers_at_zero_and_a_far_sigmoid():
 def test_what_would_mangle_an_imaginary_part_is_refused(use):
     with pytest.raises(TypeError, match="complex"):
         use(hr.constant(Z))
+
+
+def test_a_generator_keeps_its_imaginary_parts_and_frames_move_forward():
+    items = hr.data.Dataset.from_generator(lambda: Z, hr.float64)
+    with pytest.raises(hr.errors.InvalidArgumentError, match="gave complex"):
+        hr.Session().run(hr.data.make_one_shot_iterator(items).get_next())
+    pytest.raises(ValueError, signal.frame, Z, 2, -1).match("must be positive")

@@ -123,3 +123,8 @@ def test_the_nearest_rotation_has_a_gradient_at_the_identity():
         (slope,) = session.run(hr.gradients(hr.matmul(u, v, transpose_b=True) * A[0, 0], x))
         assert np.isnan(session.run(linalg.slogdet(x * np.nan))).all()
     np.testing.assert_allclose(slope, (A[0, 0] - A[0, 0].T) / 2, atol=1e-15)
+
+
+def test_a_matrix_with_no_rows_takes_an_empty_diagonal():
+    with hr.Session(compile="never") as session:
+        assert session.run(linalg.set_diag(np.zeros((0, 3)), np.zeros(0))).shape == (0, 3)

@@ -12,6 +12,7 @@ import headrace as hr
 
 from ..._ops.common import checked
 from ..._ops.counting import same_rank
+from ..._src.graph.ops.complex_numbers import not_complex
 
 __all__ = [
     "accuracy", "mean", "mean_absolute_error", "mean_cosine_distance", "mean_iou",
@@ -78,7 +79,7 @@ def _mean_of(
     then: Callable[[hr.Tensor], hr.Tensor] = hr.identity,
 ) -> Metric:
     with hr.variable_scope(name, default):
-        values = hr.to_float(values)
+        values = hr.to_float(not_complex(values, "a metric"))
         weights = spread(weights, values)
         amounts = {"total": hr.reduce_sum(values * weights), "count": hr.reduce_sum(weights)}
         return streamed(
@@ -193,7 +194,7 @@ def mean_tensor(
 ) -> Metric:
     """The mean of each element over the batches."""
     with hr.variable_scope(name, "mean"):
-        values = hr.to_float(values)
+        values = hr.to_float(not_complex(values, "a metric"))
         weights = spread(weights, values)
         amounts = {"total_tensor": values * weights, "count_tensor": weights}
         return streamed(hr.divide_no_nan, amounts, metrics_collections, updates_collections)
