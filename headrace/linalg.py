@@ -146,13 +146,14 @@ def svd(
 @scoped
 def pinv(a: Any, rcond: Any = None, validate_args: bool = False, name: str | None = None) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond` times the largest count as zero."""
-    s, u, v = _factored(kinds.Svd(), a)
+    s, u, v = _factored(kinds.Svd(), a := ops.convert_to_tensor(a))
     if rcond is None:
         rcond = 10 * ops.cast(ops.reduce_max(ops.shape(a)[-2:]), s.dtype) * _epsilon(s)
     least = ops.convert_to_tensor(rcond, s.dtype)[..., None] * s[..., :1]
-    return matmul(
-        v * ops.divide_no_nan(ops.cast(s > least, s.dtype), s)[..., None, :], u, transpose_b=True
-    )
+    counts = ops.cast(s > least, s.dtype)
+    inverse = matmul(v * ops.divide_no_nan(counts, s)[..., None, :], u, transpose_b=True)
+    kept = a - matmul(u * (s * (1 - counts))[..., None, :], v, transpose_b=True)
+    return ops.graph_of([]).add_op(kinds.PseudoInverse(), [inverse, kept]).outputs[0]
 
 
 def _epsilon(x: Tensor) -> float:
@@ -244,9 +245,9 @@ def set_diag(input: Any, diagonal: Any, name: str | None = None) -> Tensor:
     x, diagonal = ops.tensors(input, diagonal)
     rows, columns = ops.shape(x)[-2], ops.shape(x)[-1]
     diagonal = ops.reshape(diagonal, ops.shape(diag_part(x)))
-    places = ops.minimum(ops.range(columns), ops.minimum(rows, columns) - 1)
+    rest = ops.zeros(ops.concat([ops.shape(x)[:-2], [ops.maximum(columns - rows, 0)]], 0), x.dtype)
     return ops.where_v2(
         eye(rows, columns, dtype=dtypes.bool_),
-        ops.gather(diagonal, places, axis=-1)[..., None, :],
+        ops.concat([diagonal, rest], -1)[..., None, :],
         x,
     )
