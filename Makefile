@@ -35,8 +35,10 @@ fuzz: $(VENV)/.dev$(CUDA)
 	$(BIN)/python -m tests.fuzz native $(SIMULATED) --first $(FIRST) --chains
 
 # Holds headrace, real TensorFlow and the stored values against one another.
+PROGRAMS ?= 500
 test-oracle: $(VENV)/.dev$(CUDA) $(ORACLE)/.done
 	$(BIN)/python -m tests.oracle $(ORACLE)/bin/python $(ORACLE_FLAGS)
+	$(BIN)/python -m tests.oracle $(ORACLE)/bin/python --programs $(PROGRAMS)
 	$(BIN)/python -m pytest -q tests/tensorflow_files --tensorflow-python $(ORACLE)/bin/python
 
 $(ORACLE)/.done:

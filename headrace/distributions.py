@@ -127,7 +127,8 @@ class Normal(Distribution):
         return _log_below(-self._standardized(value))
 
     def quantile(self, value: Any) -> Tensor:
-        return self.loc + self.scale * _special().NDTRI(ops.convert_to_tensor(value, self.dtype))
+        z = _special().NDTRI(ops.convert_to_tensor(value, self.dtype))
+        return ops.add(self.loc, self.scale * z)
 
     def entropy(self) -> Tensor:
         return 0.5 + _HALF_LOG_TWO_PI + ops.log(self.stddev())

@@ -11,7 +11,8 @@ from pathlib import Path
 SCRIPTS = Path(__file__).parent / "scripts"
 VALUES = Path(__file__).parent / "values"
 TRAINING = sorted(path.stem for path in SCRIPTS.glob("train_*.py"))
-TABLES = sorted(path.stem for path in SCRIPTS.glob("api_*.py"))
+RANDOM = "random_programs"  # a table whose cases are its first few seeds
+TABLES = [*sorted(path.stem for path in SCRIPTS.glob("api_*.py")), RANDOM]
 CONTRIB = sorted(path.stem for path in SCRIPTS.glob("contrib_*.py"))  # tables for TensorFlow 1.15
 
 
@@ -32,7 +33,7 @@ def store(script, report):
 
 def differences(script, actual, expected):
     """A line for each place where a report, or a part of one, is not the expected one."""
-    tolerance = 1e-3 if script in TRAINING else 1e-4
+    tolerance = 1e-3 if script in (*TRAINING, RANDOM) else 1e-4
     return list(_differences(actual, expected, tolerance, script))
 
 

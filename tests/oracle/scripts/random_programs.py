@@ -6,7 +6,6 @@ A program is decided by its seed, and never by what an engine says of it. It is 
 import functools
 import random
 import sys
-import traceback
 import zlib
 
 import numpy as np
@@ -17,6 +16,13 @@ tf.disable_v2_behavior()
 tf.enable_resource_variables()
 tf.logging.set_verbosity(tf.logging.ERROR)
 cells = tf.nn.rnn_cell
+
+
+def parted(x):
+    """A ramp parts the ties that padding leaves, which rounding would part in either way."""
+    places = tf.reshape(tf.range(tf.size(x)), tf.shape(x))
+    return tf.tanh(x) + tf.sin(tf.cast(places, x.dtype) * 1.7) / 9
+
 
 # A value is [batch, time, width], of which only the width is declared.
 POINTWISE = {
@@ -51,10 +57,24 @@ POINTWISE = {
     "last step": lambda x: x - x[:, -1:] / 2,
     "tile": lambda x: tf.tile(x, [2, 1, 1])[1 : 1 + tf.shape(x)[0]],
     "gather": lambda x: tf.gather(x, tf.range(tf.shape(x)[1]) // 2, axis=1),
-    "band": lambda x: tf.matrix_band_part(x, 1, 2),
+    "band": lambda x: tf.matrix_band_part(x, 1, 0),
     "attention": lambda x: tf.nn.softmax(tf.matmul(x, x, transpose_b=True) / 3) @ x,
     "einsum": lambda x: tf.einsum("btc,bsc,bsd->btd", *[tf.tanh(x)] * 3) / 4,
     "moments": lambda x: x + tf.add_n(list(tf.nn.moments(x, [0, 1]))) / 2,
+    "max pool": lambda x: tf.nn.max_pool(parted(x)[:, None], [1, 1, 2, 1], [1] * 4, "SAME")[:, 0],
+    "sort": lambda x: tf.sort(parted(x), 1, "DESCENDING"),
+    "top_k": lambda x: x + tf.nn.top_k(parted(x), 1).values / 2,
+    "one_hot": lambda x: (
+        x * tf.one_hot(tf.argmax(parted(x), 2), tf.shape(x)[2], 1.5, 0.5, dtype=x.dtype)
+    ),
+    "segments": lambda x: (
+        tf.unsorted_segment_mean(x, tf.range(tf.shape(x)[0]) // 2, tf.shape(x)[0]) + x / 2
+    ),
+    "scatter": lambda x: x + tf.scatter_nd([[0, 0]], x[-1:, -1], tf.shape(x)),
+    "gather_nd": lambda x: x * tf.gather_nd(tf.cos(x), [[0, 0]]),
+    "no rank": lambda x: tf.nn.softmax(tf.placeholder_with_default(x, None) * 2),
+    "empty part": lambda x: tf.concat([x, tf.exp(x[:, :0])], 1) + tf.reduce_sum(x[:0]),
+    "custom": tf.custom_gradient(lambda x: (tf.sin(x), lambda dy: dy * 0.3)),
     "average pool": lambda x: tf.nn.avg_pool(x[:, None], [1, 1, 3, 1], [1] * 4, "SAME")[:, 0],
 }
 REDUCTIONS = ["sum", "mean", "max", "min", "logsumexp", "prod"]
@@ -89,7 +109,11 @@ class Program:
 
     def moves(self, x, width, count):
         for _ in range(count):
-            kinds = PLAIN * 2 + (NESTED * 2 if self.depth < 2 else []) + (OUTER if not self.depth else [])
+            kinds = (
+                PLAIN * 2
+                + (NESTED * 2 if self.depth < 2 else [])
+                + (OUTER if not self.depth else [])
+            )
             x, width = getattr(self, self.named(kinds))(x, width)
             self.shapes.append(x.shape)
             x.set_shape([None, None, width])
@@ -118,19 +142,26 @@ class Program:
 
     def reduction(self, x, width):
         reduce = getattr(tf, f"reduce_{self.named(REDUCTIONS)}")
-        # A ramp parts the ties that padding leaves, which rounding would part in either way.
-        ramp = tf.sin(tf.cast(tf.reshape(tf.range(tf.size(x)), tf.shape(x)), x.dtype) * 1.7) / 9
-        return x + reduce(tf.tanh(x) + ramp, self.pick([0, 1, -1, [0, 2], None]), True) / 3, width
+        return x + reduce(parted(x), self.pick([0, 1, -1, [0, 2], None]), True) / 3, width
 
     def dense(self, x, width):
         units, activation = self.pick([1, 2, 4, 7]), self.pick([None, tf.tanh, tf.nn.relu])
         penalty = self.pick([None, None, lambda w: tf.nn.l2_loss(w) / 10])
-        options = {"use_bias": self.pick([True, False]), "kernel_regularizer": None if self.depth else penalty}
+        options = {
+            "use_bias": self.pick([True, False]),
+            "kernel_regularizer": None if self.depth else penalty,
+        }
         return tf.layers.dense(x, units, activation, **options), units
 
     def convolution(self, x, width):
         filters, taps = self.pick([1, 3]), self.pick([1, 2, 3])
         return tf.layers.conv1d(x, filters, taps, padding="same", activation=tf.tanh), filters
+
+    def image(self, x, width):
+        stride, taps = self.pick([1, 2]), self.pick([1, 2, 3])
+        small = tf.layers.conv2d(x[None], 2, taps, stride, "same", activation=tf.nn.elu)
+        large = tf.layers.conv2d_transpose(small, 3, self.pick([2, 3]), stride, "same")
+        return large[0, : tf.shape(x)[0], : tf.shape(x)[1]], 3
 
     def weights(self, x, width):
         with self.scope("part"):
@@ -159,10 +190,14 @@ class Program:
         matrix = tf.matmul(bounded, bounded, True) + tf.eye(width, dtype=x.dtype)
         if kind == "spectrum":
             z = tf.signal.rfft(bounded, [8])
-            return tf.signal.irfft(z * tf.exp(1j * tf.cast(tf.real(z), z.dtype) / 4), [8])[..., :width], width
+            return tf.signal.irfft(z * tf.exp(1j * tf.cast(tf.real(z), z.dtype) / 4), [8])[
+                ..., :width
+            ], width
         if kind == "logdet":
             return x * tf.linalg.logdet(matrix)[:, None, None] / 3, width
-        return bounded @ (tf.cholesky(matrix) / 2 if kind == "cholesky" else tf.linalg.inv(matrix)), width
+        return bounded @ (
+            tf.cholesky(matrix) / 2 if kind == "cholesky" else tf.linalg.inv(matrix)
+        ), width
 
     # Moves with bodies
 
@@ -191,7 +226,9 @@ class Program:
     def loop(self, x, width):
         count, body = self.pick([0, 2, self.lengths[0], tf.shape(x)[0] - 1]), self.body(width)
         shapes = [tf.TensorShape([]), tf.TensorShape([None, None, width])]
-        return tf.while_loop(lambda n, y: n < count, lambda n, y: [n + 1, body(y)], [0, x], shapes)[1], width
+        return tf.while_loop(lambda n, y: n < count, lambda n, y: [n + 1, body(y)], [0, x], shapes)[
+            1
+        ], width
 
     def mapped(self, x, width):
         body = self.body(width)
@@ -206,6 +243,20 @@ class Program:
         states = tf.scan(step, steps, steps[0], reverse=self.pick([False, True]))
         return tf.transpose(states, [1, 0, 2]), width
 
+    def collected(self, x, width):
+        body, count = self.body(width), tf.shape(x)[1]
+
+        def step(n, rows):
+            return n + 1, rows.write(count - 1 - n, body(x[:, n][:, None])[:, 0])
+
+        rows = tf.while_loop(lambda n, _: n < count, step, (0, tf.TensorArray(x.dtype, count)))[1]
+        return tf.transpose(rows.stack(), [1, 0, 2]), width
+
+    def chosen(self, x, width):
+        body = self.body(width)
+        pairs = [(self.lengths[-1] > 2, lambda: body(x)), (self.flag, lambda: x / 2)]
+        return tf.case(pairs, lambda: tf.cos(x)), width
+
     # Moves that need the whole batch, or that add to collections
 
     def recurrent(self, x, width):
@@ -215,7 +266,9 @@ class Program:
         kind = self.named(["one way", "stacked", "both ways"])
         with self.scope("recurrent"):
             if kind == "both ways":
-                pair, _ = tf.nn.bidirectional_dynamic_rnn(make(units), make(units), x, lengths, dtype=x.dtype)
+                pair, _ = tf.nn.bidirectional_dynamic_rnn(
+                    make(units), make(units), x, lengths, dtype=x.dtype
+                )
                 return tf.concat(pair, 2), 2 * units
             cell = make(units) if kind == "one way" else cells.MultiRNNCell([make(2), make(units)])
             return tf.nn.dynamic_rnn(cell, x, lengths, dtype=x.dtype)[0], units
@@ -250,13 +303,35 @@ class Program:
             labels = tf.cast(weights, tf.int32) % tf.shape(y)[2]
             tf.losses.sparse_softmax_cross_entropy(labels, tf.cast(y, tf.float32), weights + 1)
         else:
-            tf.losses.sigmoid_cross_entropy(target > 0.7, tf.cast(y, tf.float32), label_smoothing=0.1)
+            tf.losses.sigmoid_cross_entropy(
+                target > 0.7, tf.cast(y, tf.float32), label_smoothing=0.1
+            )
         terms = tf.losses.get_losses() + tf.losses.get_regularization_losses()
         return tf.add_n([tf.cast(term, self.dtype) for term in terms])
 
 
-PLAIN = [*["pointwise"] * 4, "reduction", "dense", "convolution", "weights", "embedding", "columns", "algebra"]
-NESTED = ["residual", "shared", "template", "branch", "loop", "mapped", "scanned"]
+PLAIN = [
+    *["pointwise"] * 4,
+    "reduction",
+    "dense",
+    "convolution",
+    "weights",
+    "embedding",
+    "columns",
+    "algebra",
+    "image",
+]
+NESTED = [
+    "residual",
+    "shared",
+    "template",
+    "branch",
+    "loop",
+    "mapped",
+    "scanned",
+    "collected",
+    "chosen",
+]
 OUTER = ["recurrent", "normalized", "masked", "slope"] * 2
 
 
@@ -281,17 +356,28 @@ def report(seed):
     optimizer = OPTIMIZERS[program.named(OPTIMIZERS)]()
     dense = [tf.convert_to_tensor(slope) for slope in slopes if slope is not None]
     with tf.control_dependencies([loss, *dense, *tf.get_collection(tf.GraphKeys.UPDATE_OPS)]):
-        step = optimizer.apply_gradients(zip(slopes[1:], weights, strict=True), tf.train.create_global_step())
+        step = optimizer.apply_gradients(
+            zip(slopes[1:], weights, strict=True), tf.train.create_global_step()
+        )
     found = {
         "moves": " ".join(program.log),
-        "variables": [f"{v.name} {v.dtype.base_dtype.name} {v.shape.as_list()}" for v in tf.global_variables()],
+        "variables": [
+            f"{v.name} {v.dtype.base_dtype.name} {v.shape.as_list()}" for v in tf.global_variables()
+        ],
         "shapes": ["|" + ("?" if x.ndims is None else str(x.as_list())) for x in program.shapes],
         "unconnected": [n for n, slope in enumerate(slopes) if slope is None],
     }
-    draws, config = np.random.RandomState(seed), tf.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1)
-    config.graph_options.rewrite_options.disable_meta_optimizer = True  # which takes most of the time
+    draws, config = (
+        np.random.RandomState(seed),
+        tf.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1),
+    )
+    config.graph_options.rewrite_options.disable_meta_optimizer = (
+        True  # which takes most of the time
+    )
     with tf.Session(config=config) as session:
-        session.run(tf.global_variables_initializer(), {w.initializer.inputs[1]: start(w) for w in weights})
+        session.run(
+            tf.global_variables_initializer(), {w.initializer.inputs[1]: start(w) for w in weights}
+        )
         for size, (batch, time) in enumerate([(2, 3), (3, 5)]):
             feeds = {
                 program.x: draws.normal(size=(batch, time, program.width)),
@@ -308,8 +394,9 @@ def attempt(seed):
     try:
         with tf.Graph().as_default():
             return report(seed)
-    except Exception:
-        return {"error": traceback.format_exc()[-1500:]}
+    except Exception as error:
+        lines = [line for line in str(error).splitlines() if "File" not in line]
+        return {"error": f"{type(error).__name__}: {' '.join(lines)[:1000]}"}
 
 
 if __name__ == "__main__":
