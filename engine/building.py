@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -15,10 +16,13 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from . import cache
+from .cores import usable_cores
 
 _QUIET_SECONDS, _PROGRESS_SECONDS = 2.0, 1.0
 _BATCH_CHARACTERS = 4000  # less source than this is not worth another compiler process
 _MOST_CHARACTERS = 120_000
+# It ends its process group when its input closes, which happens however this process dies.
+_GUARD = ("/bin/sh", "-c", "read line; kill -s TERM 0")
 
 
 class Compiler(NamedTuple):
@@ -28,16 +32,12 @@ class Compiler(NamedTuple):
     compile: Callable[[str], bytes]
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class _Workers:
     """Daemon threads, unlike an executor's, so that a script can end without waiting for them."""
 
     def __init__(self) -> None:
         self.jobs: dict[tuple[Path, str, str], Future[Path]] = {}  # unfinished, by what they build
-        self.processes: set[subprocess.Popen[bytes]] = set()
+        self.guards: set[subprocess.Popen[bytes]] = set()  # each leads a compiler's group
         self.spawning = threading.RLock()  # a fork meanwhile would hold the new process's pipe open
         self._cores = threading.Semaphore(usable_cores())
         self._is_used = False
@@ -68,9 +68,9 @@ class _Workers:
     def stop(self) -> None:
         running = {future for future in list(self.jobs.values()) if not future.cancel()}
         while wait(running, 0.002).not_done:
-            for process in list(self.processes):
+            for guard in list(self.guards):
                 with contextlib.suppress(OSError):
-                    os.killpg(process.pid, signal.SIGTERM)
+                    os.killpg(guard.pid, signal.SIGTERM)
 
 
 _workers = _Workers()
@@ -78,6 +78,9 @@ _workers = _Workers()
 
 def _start_afresh() -> None:
     global _workers
+    for guard in list(_workers.guards):
+        assert guard.stdin
+        guard.stdin.close()  # or a forked child would keep its parent's compilers alive
     _workers = _Workers()
 
 
@@ -97,16 +100,24 @@ if hasattr(os, "register_at_fork"):
 
 def run(command: Sequence[str], output: IO[bytes]) -> int:
     """Run a compiler in a group of its own, out of reach of a Ctrl-C that the script may handle."""
+    status = _run_guarded(command, output)
+    # One can still reach it in the instant before it leaves our group.
+    return _run_guarded(command, output) if status == -signal.SIGINT else status
+
+
+def _run_guarded(command: Sequence[str], output: IO[bytes]) -> int:
     workers = _workers
-    with workers.spawning:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
-        )
-        workers.processes.add(process)
-    try:
-        return process.wait()
-    finally:
-        workers.processes.discard(process)
+    start = functools.partial(subprocess.Popen, stdout=output, stderr=output)
+    with contextlib.ExitStack() as cleanup:
+        with workers.spawning:
+            guard = start(_GUARD, bufsize=0, stdin=subprocess.PIPE, process_group=0)
+            cleanup.callback(workers.guards.discard, guard)
+            cleanup.enter_context(guard)  # so an interrupted wait ends the compiler too
+            workers.guards.add(guard)
+            process = start(command, stdin=subprocess.DEVNULL, process_group=guard.pid)
+        status: int = process.wait()
+        guard.kill()
+        return status
 
 
 def _batches(functions: Collection[str]) -> list[list[str]]:
@@ -146,6 +157,15 @@ class Build:
                 submit([source], source)
         for batch in _batches([x for x in self._functions if x not in self._found]):
             submit(batch, "\n".join([compiler.head, *batch]))
+
+    @property
+    def failure(self) -> BaseException | None:
+        """What `wait` will raise, if that is known by now."""
+        jobs = {x for x in self._found.values() if isinstance(x, Future)}
+        if self._workers is not _workers:
+            return None
+        errors = [x.exception() for x in jobs if x.done() and not x.cancelled()]
+        return next(filter(None, errors), None)
 
     def wait(self) -> dict[str, Path]:
         """The binary that holds each source."""

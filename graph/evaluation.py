@@ -6,6 +6,7 @@ import numpy as np
 
 from ..shape import algebra
 from ..shape.spec import Array, Spec
+from .forking import between_forks
 from .primitive import CheckFailed, Primitive, as_tuple
 
 SMALL = 64  # elements; enough for any shape vector, and too few to cost anything
@@ -56,7 +57,7 @@ def _with_values(
         else:
             masks = as_tuple(primitive.reference(np, *known))
     with np.errstate(all="ignore"):
-        arrays = as_tuple(primitive.reference(np, *values))
+        arrays = as_tuple(between_forks(primitive.reference)(np, *values))
     return tuple(
         Spec(result.dtype, result.shape, np.asarray(array), mask)
         if mask is None or mask.any()

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..shape import dtypes
 from . import ops
+from .forking import between_forks
 from .tensor import Tensor
 
 Initializer = Callable[..., Tensor]
@@ -113,7 +114,7 @@ def orthogonal_initializer(
     """A random orthogonal matrix, whose columns are the last axis."""
 
     def orthogonal(normal: Any) -> Any:
-        q, r = np.linalg.qr(normal)
+        q, r = between_forks(np.linalg.qr)(normal)
         return q * np.sign(np.diag(r))
 
     def build(shape: list[int], dtype: Any) -> Tensor:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ._src.engine.runtime.mpi import world
+from ._src.engine.runtime.mpi import Signature, world
 from ._src.graph import ops
 from ._src.graph.operation import Operation
 from ._src.graph.ops.collectives import SUMMED, AllGather, AllReduce, Broadcast
@@ -64,7 +64,7 @@ def local_rank() -> int:
 def barrier() -> None:
     """Wait, now, until every rank has called this."""
     if size() > 1:
-        world.agree(["a barrier"])
+        world.agree(Signature("a barrier"))
 
 
 def _named(scope: str) -> str:

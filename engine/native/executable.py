@@ -7,22 +7,26 @@ import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ...graph.forking import between_forks
 from ...graph.ir.expr import Source
 from ...shape import dtypes
 from ...shape.spec import Array, Spec
 from ...shape.symbolic import evaluate
-from ..building import Build, usable_cores
+from ..building import Build
 from ..compiler.jobs import NO_FAILURE, Buffer, Role
 from ..compiler.passes.arena import round_up
 from ..compiler.schedule import Schedule
+from ..cores import usable_cores
 from ..runtime.device import Code, Device, Executable, StepFailed
 from ..runtime.mpi import world
 from .core import panel_bytes
 from .emit import TARGET, emit
 from .functions import KERNEL_BYTES, SCRATCH_BYTES, CKernel, Function
+from .library import calls_lapack
 from .panels import Panels, pack_constants
 from .tasks import Order, Tasks
 from .toolchain import Library, Toolchain
@@ -42,10 +46,10 @@ _permanent: dict[tuple[str, str], Library] = {}
 
 
 def thread_count() -> int:
-    """This rank's share of what the CPU affinity allows, and no more than OMP_NUM_THREADS."""
+    """This rank's share of what the CPU affinity and quota allow, and no more than OMP_NUM_THREADS."""
     limit = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(
-        max(usable_cores() // world.core_sharers, 1),
+        usable_cores(world.core_sharers, world.quota_sharers),
         MAX_THREADS,
         int(limit) if limit.isdecimal() and int(limit) else MAX_THREADS,
     )
@@ -72,6 +76,7 @@ class NativeCode(Code):
             for x, inside in schedule.walk()
         ]
         self._toolchain = toolchain
+        self._calls_lapack = any(calls_lapack(x.function) for x in kernels)
         self._functions = dict.fromkeys([RUNTIME, *[x for y in kernels for x in y.functions]])
         generated = [x.source for x in self._functions if not x.is_library]
         libraries = missing([x for x in self._functions if x.is_library], toolchain)
@@ -88,6 +93,10 @@ class NativeCode(Code):
         self._slots = np.array([slot for task in self.tasks for slot in task.slots], np.int64)
         self._pauses = any(task.does is Order.NEXT for task in self.tasks)
         self._scratch: Array = None
+
+    @property
+    def failure(self) -> BaseException | None:
+        return self._build.failure if self._build else None
 
     def bind(self, sizes: Sequence[int], inputs: Sequence[Array]) -> Executable:
         if self._build:
@@ -116,7 +125,8 @@ class NativeCode(Code):
             for (does, *_), start in zip(self.tasks, starts, strict=False)
         ]
         runtime = _permanent[identity, RUNTIME.source].dll
-        self.run, self.resume = runtime["run_step"], runtime["resume_step"]  # they release the GIL
+        entries: list[Any] = [runtime["run_step"], runtime["resume_step"]]  # they release the GIL
+        self.run, self.resume = map(between_forks, entries) if self._calls_lapack else entries
 
     def scratch(self, nbytes: int) -> Array:
         """A loop has its own, since a signal handler may run other steps while it pauses."""

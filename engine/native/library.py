@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...graph.forking import between_forks
 from ...graph.ir.expr import Load
 from ...graph.ir.operand import Operand, Requirement, Shape, full
 from ...graph.ops import decompositions as kinds
@@ -29,6 +30,8 @@ from ..compiler.loop_ir import Nest
 from .functions import KERNEL_BYTES, CKernel, Function
 from .toolchain import Toolchain
 
+_INCLUDE = '#include "library.h"\n'
+
 
 def why_not_routed(primitive: Primitive) -> str | None:
     if isinstance(primitive, kinds.Factoring) and not importlib.util.find_spec("scipy"):
@@ -36,7 +39,12 @@ def why_not_routed(primitive: Primitive) -> str | None:
     return None if isinstance(primitive, ArgSort | kinds.Factoring) else primitive.why_not_lowered
 
 
+def calls_lapack(function: Function) -> bool:
+    return function.source.endswith(_INCLUDE) and function.name != "argsort"
+
+
 @functools.cache
+@between_forks  # a child could never finish an import that another thread had begun
 def _address(name: str) -> int:
     module = importlib.import_module(
         f"scipy.linalg.cython_{'blas' if 'trsm' in name else 'lapack'}"
@@ -61,7 +69,7 @@ class LibraryCall(Routine):
 
     def kernel(self, nest: Nest, toolchain: Toolchain) -> CKernel:
         macros = f"#define T {storage_type(self.dtype)}\n#define SCRATCH_BYTES {KERNEL_BYTES}\n"
-        function = Function(self.name, f'{macros}#include "library.h"\n', is_library=True)
+        function = Function(self.name, macros + _INCLUDE, is_library=True)
         addresses = [_address({4: "s", 8: "d"}[self.dtype.size] + x) for x in self.routines]
         operands = [x.source for x in nest.statements[0].value.args if isinstance(x, Load)]
         arrays = [*operands, *[statement.target for statement in nest.statements]]

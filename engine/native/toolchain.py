@@ -100,11 +100,9 @@ def get_toolchain() -> Toolchain:
 @functools.cache
 def _probe(compiler: tuple[str, ...], extra: str) -> Toolchain:
     """Ask the compiler for its predefined macros, which give its version and this CPU's features."""
-    choices = (
-        [[]]
-        if "-march=" in extra or "-mcpu=" in extra
-        else [["-march=native"], ["-mcpu=native"], []]
-    )
+    given = [*compiler[1:], *_words("HEADRACE_CFLAGS", extra)]
+    is_chosen = any(word.startswith(("-march=", "-mcpu=")) for word in given)
+    choices = [[]] if is_chosen else [["-march=native"], ["-mcpu=native"], []]
     for cpu in choices:
         flags = [*cpu, *_words("HEADRACE_CFLAGS", extra)]
         try:

@@ -48,6 +48,11 @@ class Code:
     is_bound = False  # at least once
     waiting_runs = 0  # that are still to be taken without it
 
+    @property
+    def failure(self) -> BaseException | None:
+        """Why its build has failed, if that is known by now."""
+        return None
+
     def keeps_waiting(self) -> bool:
         """Whether the present run is one of those."""
         self.waiting_runs -= (waits := self.waiting_runs > 0)

@@ -35,7 +35,7 @@ from .dump import Dump
 from .interpreter import Interpreter, Invoke
 from .jit import CompilingDelegate
 from .kernel import ExchangeKernel, Kernel, Node, PrimitiveKernel, StringKernel
-from .mpi import OutOfStep, world
+from .mpi import OutOfStep, Signature, world
 from .resources import Resources, closed_error
 from .runner import Runner
 from .shortcut import Shortcut, lone_segment
@@ -88,6 +88,8 @@ class Executor:
             yield
         finally:
             if is_held:
+                if lock is not self.lock and not lock._is_owned():
+                    lock._at_fork_reinit()  # the thread that took it meanwhile is gone
                 try:
                     lock.acquire()
                 except KeyboardInterrupt:  # the caller will release it, so it must be ours by then
@@ -96,9 +98,9 @@ class Executor:
                     raise
 
     @contextmanager
-    def collective_scope(self, program: Program) -> Iterator[None]:
+    def collective_scope(self, program: Program, signature: Signature) -> Iterator[None]:
         """Around a run of a program that has collectives."""
-        world.agree([f"a run on {self.device.name.partition(':')[0]}", *program.collectives])
+        world.agree(signature)
         try:
             self.device.connect()
             if (root := program.state_root) is not None:
@@ -200,6 +202,8 @@ class Plan:
             if isinstance(primitive, Exchange) and not isinstance(primitive.collective, Broadcast)
         ]
         self.hints = dataclasses.replace(hints, eager_from=min(exchanges, default=float("inf")))
+        kind = executor.device.name.partition(":")[0]
+        self._signature = Signature(f"a run on {kind}", *program.collectives)
         self._refusals: dict[int, str] = {}
         self._stepped = 0
         self._last_variant: Variant | None = None
@@ -258,7 +262,7 @@ class Plan:
         try:
             if not self.program.collectives:
                 return runner.run(inputs, invoke)
-            with self._executor.collective_scope(self.program):
+            with self._executor.collective_scope(self.program, self._signature):
                 return runner.run(inputs, invoke)
         finally:
             self._idle.append(runner)

@@ -188,6 +188,10 @@ class Families:
         found = self._serving(specs)
         return found[0].results(found[1]) if found else None
 
+    def code(self, specs: Sequence[Spec]) -> Code | None:
+        found = self._serving(specs)
+        return found[0].code if found else None
+
     @property
     def is_awaited(self) -> bool:
         return any(family.code.waiting_runs for family in self._families)

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...graph.forking import between_forks
 from ...graph.operation import Operation
+from ...graph.ops.custom import CustomOp
 from ...graph.primitive import CheckFailed, Primitive
 from ...shape.dtypes import DType, as_dtype
 from ...shape.errors import InvalidArgumentError, ResourceExhaustedError
@@ -20,7 +22,7 @@ from ..plan.program import Instruction
 from ..plan.stacks import PartOp, Ragged
 from .debug_checks import check_numerics
 from .device import Device, check_size
-from .mpi import world
+from .mpi import Signature, world
 
 _HOST = Device()
 _HOST.xp = np
@@ -105,6 +107,11 @@ class HostKernel(Kernel):
         return self._results
 
 
+def may_call_blas(primitive: Primitive) -> bool:
+    """A custom op is left out, since its user's Python might wait for a fork."""
+    return not (primitive.is_elementwise or primitive.is_view or isinstance(primitive, CustomOp))
+
+
 class PrimitiveKernel(BuiltInKernel):
     """Runs a primitive's reference on a device's arrays."""
 
@@ -114,6 +121,8 @@ class PrimitiveKernel(BuiltInKernel):
         self.primitive = primitive
         self._checks_numerics = checks_numerics and not isinstance(primitive, PartOp)
         self._reference: Callable[..., Any] = primitive.reference
+        if may_call_blas(primitive):
+            self._reference = between_forks(primitive.reference)
         self.has_effects = primitive.is_stateful
         self.owns_results = not primitive.is_view
         self.in_place = primitive.is_elementwise or primitive.is_view
@@ -210,7 +219,7 @@ def _exchange(exchange: Exchange, device: Device, xp: Any, x: Array) -> Array:
     spec = Spec(as_dtype(x.dtype), x.shape)
     x, y = xp.ascontiguousarray(x), xp.empty(exchange.infer(spec).shape, x.dtype)
     if xp is np or not exchange.can_lower:
-        world.agree([exchange.heading(spec)])
+        world.agree(Signature(exchange.heading(spec)))
     if x.size:
         device.exchange(exchange.collective, x.reshape(-1), y.reshape(-1))
     return y

@@ -277,7 +277,11 @@ class Segment(Kernel):
             self._device.check_compiler()
         except CompileError as error:
             return str(error)
-        return variant.refusal if variant else None
+        if not variant or variant.executable:  # a family's, if its own has failed
+            return None
+        code = variant.code or self._families.code(variant.specs)
+        failure = variant.refusal or variant.failure or (code and code.failure)
+        return str(failure) if failure else None
 
     def schedule(self, variant: Variant) -> Schedule:
         if not variant.schedule:
@@ -393,6 +397,7 @@ class Segment(Kernel):
             variant.code = None
             if self._options.compile == "always":
                 self._families.clear()
+                variant.failure = str(error)
                 raise
             how = "keeps its code for any size" if variant.executable else "runs op by op"
             warn_once("compile", f"a step {how}, because {error}")
@@ -401,7 +406,7 @@ class Segment(Kernel):
         except MemoryError as error:
             raise self._out_of_memory(variant, error) from None
         if executable:
-            variant.executable = executable
+            variant.executable, variant.failure = executable, None
             self._cache.remember(variant, executable.nbytes)
         return executable
 

@@ -80,6 +80,7 @@ class Variant:
     executable: Executable | None = None
     dump: Dump | None = None
     refusal: str | None = None  # why it could not be compiled
+    failure: str | None = None  # likewise, under compile="always", where each run tries again
 
 
 def should_compile(variant: Variant, streak: int, shapes_met: int, hints: Hints) -> bool:

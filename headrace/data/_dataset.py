@@ -288,7 +288,8 @@ class Dataset(Source, Described):
             ]
             if len(lanes) == 1:
                 return functools.partial(_streams.mapped, source, lanes[0])
-            return functools.partial(_threads.mapped_in_parallel, resources, source, lanes)
+            threads = _threads.threads_within_quota(len(lanes)) if count == AUTOTUNE else len(lanes)
+            return functools.partial(_threads.mapped_in_parallel, resources, source, lanes, threads)
 
         count = scalar(
             1 if num_parallel_calls is None else num_parallel_calls, "num_parallel_calls"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import time
 import weakref
@@ -9,7 +10,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._src.engine.cores import cpu_quota
 from .._src.engine.runtime.resources import Resources, closed_error
+from .._src.graph.forking import give_lock
 from .._src.graph.ops.host import Resource
 from .._src.shape.errors import FailedPreconditionError
 from ._streams import Apply, Opener, Stream, attempt, until_the_end
@@ -21,8 +24,11 @@ _END = object()
 class _Channel:
     """A bounded queue. Once it is closed, those who wait at either end give up."""
 
+    _changed: threading.Condition
+
     def __init__(self, size: int) -> None:
-        self._size, self._items, self._changed = size, deque[Any](), threading.Condition()
+        self._size, self._items = size, deque[Any]()
+        give_lock(self, "_changed", threading.Condition)
         self._is_closed = False
         self.writer = threading.current_thread()
 
@@ -109,23 +115,31 @@ def prefetched(
         channel.close()
 
 
-def mapped_in_parallel(resources: Resources, source: Opener, lanes: Sequence[Apply]) -> Stream:
+def threads_within_quota(lanes: int) -> int:
+    """It divides `lanes`, so that each lane stays with one thread."""
+    most = quota.cores if (quota := cpu_quota()) else lanes
+    return max(count for count in range(1, most + 1) if lanes % count == 0)
+
+
+def mapped_in_parallel(
+    resources: Resources, source: Opener, lanes: Sequence[Apply], threads: int
+) -> Stream:
     """The lanes take the elements in turn, so neither their order nor random values depend on timing."""
-    inboxes = [_channel(resources, 1) for _ in lanes]
+    inboxes = [_channel(resources, 1) for _ in range(threads)]
     for inbox in inboxes:
         inbox.writer = threading.main_thread()  # any thread may be the one that reads this stream
 
-    def work(apply: Apply, inbox: _Channel) -> Stream:
-        return (attempt(apply, x) for x in _reader(inbox))
+    def work(number: int) -> Stream:
+        return map(attempt, itertools.cycle(lanes[number::threads]), _reader(inboxes[number]))
 
-    outboxes = [_started(resources, 2, work(*pair)) for pair in zip(lanes, inboxes, strict=True)]
+    outboxes = [_started(resources, 2, work(number)) for number in range(threads)]
 
     def results() -> Stream:
         due = deque[_Channel]()
         for number, element in enumerate(source()):
-            inboxes[number % len(lanes)].put(element)
-            due.append(outboxes[number % len(lanes)])
-            if len(due) == 2 * len(lanes):
+            inboxes[number % threads].put(element)
+            due.append(outboxes[number % threads])
+            if len(due) == 2 * threads:
                 yield due.popleft().get()
         while due:
             yield due.popleft().get()

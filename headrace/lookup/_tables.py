@@ -11,6 +11,7 @@ import numpy as np
 from .. import strings
 from .._building import array_of
 from .._src.graph import ops
+from .._src.graph.forking import give_lock
 from .._src.graph.graph import GraphKeys
 from .._src.graph.operation import Operation
 from .._src.graph.ops.host import Resource, host_op
@@ -24,8 +25,11 @@ from ..sparse import SparseTensor
 
 
 class _State:
+    lock: threading.Lock
+
     def __init__(self, entries: dict[Any, Any] | None) -> None:
-        self.entries, self.lock = entries, threading.Lock()
+        self.entries = entries
+        give_lock(self, "lock", threading.Lock)
 
 
 def _over_values(keys: Any, find: Callable[[Any], Tensor]) -> Any:

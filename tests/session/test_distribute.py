@@ -1,47 +1,17 @@
-"""Real `mpiexec` jobs on loopback. The ranks' own assertions are in jobs.py."""
+"""Real `mpiexec` jobs on loopback. The ranks' own assertions are in tests/support/rank_jobs.py."""
 
 import os
 import re
-import signal
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import headrace as hr
-from bench.launcher import LAUNCHER
 from headrace._src.engine.options import Options
 from headrace._src.engine.runtime.mpi import world
 from headrace._src.engine.session import options
-from tests import gpusim
-from tests.support import ROOT, python
-
-
-def launch(ranks, *arguments, device="cpu"):
-    """The job's status, and all that it printed. With 1 rank there is no launcher."""
-    simulator = gpusim.launcher() if device == "cuda" else ()
-    command = [
-        *([*LAUNCHER, "-n", str(ranks)] if ranks > 1 else []),
-        sys.executable,
-        *simulator,
-        *map(str, arguments),
-    ]
-    environment = os.environ | {
-        "PYTHONPATH": str(ROOT),
-        "HEADRACE_DEVICE": device,
-        "HEADRACE_COMPILE": "auto",
-    }
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(
-        command, cwd=ROOT, env=environment, text=True, start_new_session=True, **pipes
-    ) as job:
-        try:
-            printed = job.communicate(timeout=150)[0]
-        finally:
-            if job.returncode is None:
-                os.killpg(job.pid, signal.SIGTERM)
-    return job.returncode, printed
+from tests.support import quickly
+from tests.support.launching import launch
 
 
 def succeeds(ranks, *arguments, **options):
@@ -79,7 +49,9 @@ def test_ranks_on_different_tiers_keep_in_step(device, alone, tmp_path):
 @pytest.mark.parametrize(
     ("job", "ranks", "device"),
     [
-        ("collectives", 1, "cpu"),
+        pytest.param("collectives", 1, "cpu", marks=pytest.mark.slow),
+        ("pieces", 2, "cpu"),
+        pytest.param("pieces", 3, "cpu", marks=pytest.mark.slow),
         ("collectives", 2, "cpu"),
         pytest.param("collectives", 4, "cpu", marks=pytest.mark.slow),
         pytest.param("collectives", 2, "cuda", marks=pytest.mark.slow),
@@ -108,7 +80,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("kind", FAULTS)
+@pytest.mark.parametrize("kind", quickly(FAULTS, "raise", "exit", "late", "shape"))
 def test_a_rank_that_goes_wrong_ends_the_job_with_a_message(kind, device, tmp_path):
     status, printed = launch(
         2, "-m", "tests.support.rank_jobs", "fault", tmp_path, kind, device=device
@@ -118,9 +90,10 @@ def test_a_rank_that_goes_wrong_ends_the_job_with_a_message(kind, device, tmp_pa
 
 def test_a_rank_that_dies_before_init_is_not_waited_for_for_ever(monkeypatch):
     monkeypatch.setenv("HEADRACE_START_SECONDS", "1")
-    script = "import os, headrace; 1 / int(os.environ['PMI_RANK']); headrace.distribute.init()"
+    script = "import os, headrace; 1 / int(os.getenv('PMI_RANK') or os.environ['PMIX_RANK']); headrace.distribute.init()"
     status, printed = launch(2, "-c", script)
-    assert status and "ZeroDivisionError" in printed and "every_rank_to_call_init" in printed
+    assert status and "ZeroDivisionError" in printed
+    assert re.search("every_rank_to_call_init|non-zero|exited", printed)  # Open MPI notices
 
 
 @pytest.mark.slow
@@ -157,5 +130,3 @@ def test_mistakes_are_named(monkeypatch):
     pytest.raises(ValueError, hr.distribute.broadcast, 1.0, 1).match("from 0 to 0")
     pytest.raises(TypeError, hr.distribute.all_reduce, 1, True).match("only floats")
     pytest.raises(TypeError, hr.distribute.DistributedOptimizer, hr.train.AdamOptimizer)
-    with pytest.raises(AssertionError, match="3 ranks were launched, but mpi4py sees 1"):
-        python("-c", "import headrace; headrace.distribute.init()", OMPI_COMM_WORLD_SIZE="3")

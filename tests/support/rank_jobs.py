@@ -11,6 +11,7 @@ import pytest
 import headrace as hr
 from headrace import distribute
 from headrace._src.engine.native.executable import thread_count
+from headrace._src.engine.runtime import mpi
 from tests.support import floats
 
 OPTIMIZERS = {
@@ -206,6 +207,29 @@ def overflow_on_one_rank(folder):
     session.run(w.initializer)
     session.run(step, {x: np.full((2, 2), 1000 if distribute.rank() else 0.001)})
     assert session.loss_scale == 2**14 and (session.run(w) == np.eye(2)).all()
+
+
+def pieces(folder):
+    """Every collective, cut up as one of gigabytes is."""
+    mpi.PIECE_BYTES, comm, counts = 24, mpi.world.comm, []
+
+    class Counting:
+        def __getattr__(self, name):
+            def call(x, *rest):
+                counts.append(getattr(x, "nbytes", 0))
+                return getattr(comm, name)(x, *rest)
+
+            return call
+
+    mpi.world.comm, session = Counting(), hr.Session(compile="never")
+    for dtype, length in [("float32", 1), ("float32", 12), ("int64", 13), ("float16", 31)]:
+        values = [np.arange(length, dtype=dtype) + 7 * n for n in range(distribute.size())]
+        x = hr.placeholder(dtype, [length])
+        ops = [distribute.all_reduce(x), distribute.all_gather(x), distribute.broadcast(x, 1)]
+        found = session.run(ops, {x: values[distribute.rank()]})
+        for y, wanted in zip(found, [sum(values), np.concatenate(values), values[1]], strict=True):
+            np.testing.assert_array_equal(y, wanted)
+    assert max(counts) == 24
 
 
 def fault(folder, kind):

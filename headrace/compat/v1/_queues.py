@@ -14,6 +14,7 @@ import numpy as np
 
 import headrace as hr
 
+from ..._src.graph.forking import give_lock
 from ..._src.graph.operation import Operation
 from ..._src.graph.ops.constants import zero_of
 from ..._src.graph.ops.host import Resource, host_op
@@ -42,11 +43,13 @@ _SUSPICIOUS_SECONDS = 10
 class _Held:
     """One session's elements of a queue, first in and first out."""
 
+    _changed: threading.Condition
+
     def __init__(self, name: str, capacity: int, reserve: int = 0) -> None:
         self._name, self._capacity, self._reserve = name, capacity, reserve
         self._items: Any = deque()
         self._returned: list[Element] = []
-        self._changed = threading.Condition()
+        give_lock(self, "_changed", threading.Condition)
         self._wanted: list[int] = []  # by those who wait, which may be more than it has room for
         self.is_closed = self._cancels = self._is_abandoned = self._is_fed = False
 

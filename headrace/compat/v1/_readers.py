@@ -11,6 +11,7 @@ from typing import Any
 import headrace as hr
 
 from ..._io import files, records
+from ..._src.graph.forking import give_lock
 from ..._src.graph.ops.host import ALL_RESOURCES, Resource, host_op
 from ..._src.shape.spec import Spec
 from ...data._dataset import scalar
@@ -28,8 +29,10 @@ Records = Iterator[tuple[bytes, bytes]]  # each with its key
 
 
 class _Place:
+    lock: threading.Lock
+
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        give_lock(self, "lock", threading.Lock)
         self.reset()
 
     def reset(self) -> None:

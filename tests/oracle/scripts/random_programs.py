@@ -89,7 +89,11 @@ class Program:
 
     def moves(self, x, width, count):
         for _ in range(count):
-            kinds = PLAIN * 2 + (NESTED * 2 if self.depth < 2 else []) + (OUTER if not self.depth else [])
+            kinds = (
+                PLAIN * 2
+                + (NESTED * 2 if self.depth < 2 else [])
+                + (OUTER if not self.depth else [])
+            )
             x, width = getattr(self, self.named(kinds))(x, width)
             self.shapes.append(x.shape)
             x.set_shape([None, None, width])
@@ -125,7 +129,10 @@ class Program:
     def dense(self, x, width):
         units, activation = self.pick([1, 2, 4, 7]), self.pick([None, tf.tanh, tf.nn.relu])
         penalty = self.pick([None, None, lambda w: tf.nn.l2_loss(w) / 10])
-        options = {"use_bias": self.pick([True, False]), "kernel_regularizer": None if self.depth else penalty}
+        options = {
+            "use_bias": self.pick([True, False]),
+            "kernel_regularizer": None if self.depth else penalty,
+        }
         return tf.layers.dense(x, units, activation, **options), units
 
     def convolution(self, x, width):
@@ -159,10 +166,14 @@ class Program:
         matrix = tf.matmul(bounded, bounded, True) + tf.eye(width, dtype=x.dtype)
         if kind == "spectrum":
             z = tf.signal.rfft(bounded, [8])
-            return tf.signal.irfft(z * tf.exp(1j * tf.cast(tf.real(z), z.dtype) / 4), [8])[..., :width], width
+            return tf.signal.irfft(z * tf.exp(1j * tf.cast(tf.real(z), z.dtype) / 4), [8])[
+                ..., :width
+            ], width
         if kind == "logdet":
             return x * tf.linalg.logdet(matrix)[:, None, None] / 3, width
-        return bounded @ (tf.cholesky(matrix) / 2 if kind == "cholesky" else tf.linalg.inv(matrix)), width
+        return bounded @ (
+            tf.cholesky(matrix) / 2 if kind == "cholesky" else tf.linalg.inv(matrix)
+        ), width
 
     # Moves with bodies
 
@@ -191,7 +202,9 @@ class Program:
     def loop(self, x, width):
         count, body = self.pick([0, 2, self.lengths[0], tf.shape(x)[0] - 1]), self.body(width)
         shapes = [tf.TensorShape([]), tf.TensorShape([None, None, width])]
-        return tf.while_loop(lambda n, y: n < count, lambda n, y: [n + 1, body(y)], [0, x], shapes)[1], width
+        return tf.while_loop(lambda n, y: n < count, lambda n, y: [n + 1, body(y)], [0, x], shapes)[
+            1
+        ], width
 
     def mapped(self, x, width):
         body = self.body(width)
@@ -215,7 +228,9 @@ class Program:
         kind = self.named(["one way", "stacked", "both ways"])
         with self.scope("recurrent"):
             if kind == "both ways":
-                pair, _ = tf.nn.bidirectional_dynamic_rnn(make(units), make(units), x, lengths, dtype=x.dtype)
+                pair, _ = tf.nn.bidirectional_dynamic_rnn(
+                    make(units), make(units), x, lengths, dtype=x.dtype
+                )
                 return tf.concat(pair, 2), 2 * units
             cell = make(units) if kind == "one way" else cells.MultiRNNCell([make(2), make(units)])
             return tf.nn.dynamic_rnn(cell, x, lengths, dtype=x.dtype)[0], units
@@ -250,12 +265,23 @@ class Program:
             labels = tf.cast(weights, tf.int32) % tf.shape(y)[2]
             tf.losses.sparse_softmax_cross_entropy(labels, tf.cast(y, tf.float32), weights + 1)
         else:
-            tf.losses.sigmoid_cross_entropy(target > 0.7, tf.cast(y, tf.float32), label_smoothing=0.1)
+            tf.losses.sigmoid_cross_entropy(
+                target > 0.7, tf.cast(y, tf.float32), label_smoothing=0.1
+            )
         terms = tf.losses.get_losses() + tf.losses.get_regularization_losses()
         return tf.add_n([tf.cast(term, self.dtype) for term in terms])
 
 
-PLAIN = [*["pointwise"] * 4, "reduction", "dense", "convolution", "weights", "embedding", "columns", "algebra"]
+PLAIN = [
+    *["pointwise"] * 4,
+    "reduction",
+    "dense",
+    "convolution",
+    "weights",
+    "embedding",
+    "columns",
+    "algebra",
+]
 NESTED = ["residual", "shared", "template", "branch", "loop", "mapped", "scanned"]
 OUTER = ["recurrent", "normalized", "masked", "slope"] * 2
 
@@ -281,17 +307,28 @@ def report(seed):
     optimizer = OPTIMIZERS[program.named(OPTIMIZERS)]()
     dense = [tf.convert_to_tensor(slope) for slope in slopes if slope is not None]
     with tf.control_dependencies([loss, *dense, *tf.get_collection(tf.GraphKeys.UPDATE_OPS)]):
-        step = optimizer.apply_gradients(zip(slopes[1:], weights, strict=True), tf.train.create_global_step())
+        step = optimizer.apply_gradients(
+            zip(slopes[1:], weights, strict=True), tf.train.create_global_step()
+        )
     found = {
         "moves": " ".join(program.log),
-        "variables": [f"{v.name} {v.dtype.base_dtype.name} {v.shape.as_list()}" for v in tf.global_variables()],
+        "variables": [
+            f"{v.name} {v.dtype.base_dtype.name} {v.shape.as_list()}" for v in tf.global_variables()
+        ],
         "shapes": ["|" + ("?" if x.ndims is None else str(x.as_list())) for x in program.shapes],
         "unconnected": [n for n, slope in enumerate(slopes) if slope is None],
     }
-    draws, config = np.random.RandomState(seed), tf.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1)
-    config.graph_options.rewrite_options.disable_meta_optimizer = True  # which takes most of the time
+    draws, config = (
+        np.random.RandomState(seed),
+        tf.ConfigProto(inter_op_parallelism_threads=1, intra_op_parallelism_threads=1),
+    )
+    config.graph_options.rewrite_options.disable_meta_optimizer = (
+        True  # which takes most of the time
+    )
     with tf.Session(config=config) as session:
-        session.run(tf.global_variables_initializer(), {w.initializer.inputs[1]: start(w) for w in weights})
+        session.run(
+            tf.global_variables_initializer(), {w.initializer.inputs[1]: start(w) for w in weights}
+        )
         for size, (batch, time) in enumerate([(2, 3), (3, 5)]):
             feeds = {
                 program.x: draws.normal(size=(batch, time, program.width)),
