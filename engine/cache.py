@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from ..shape.paths import local_path
 from .fallback import warn_once
 
 MAX_BYTES = 1 << 30
@@ -27,10 +28,9 @@ def digest(*parts: str | bytes) -> str:
 
 
 def directory() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "headrace"
-    return Path(
-        os.path.abspath(os.path.expanduser(os.environ.get("HEADRACE_CACHE_DIR") or default))
-    )
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
+    wanted = os.environ.get("HEADRACE_CACHE_DIR") or default
+    return Path(os.path.abspath(local_path(wanted, "the kernel cache (HEADRACE_CACHE_DIR)")))
 
 
 def is_private(folder: Path) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from . import __version__
 from ._cli import models
 from ._cli.doctor import doctor
+from ._src.shape.paths import is_url, spelled_out
 from .errors import CompileError, OpError
 
 _MISTAKES = (OpError, CompileError, ImportError, MemoryError, OSError, RuntimeError, ValueError)
@@ -21,6 +22,8 @@ _MISTAKES = (OpError, CompileError, ImportError, MemoryError, OSError, RuntimeEr
 def _run(options: argparse.Namespace) -> None:
     from .compat.v1._importer import install
 
+    if not options.module and not is_url(script := spelled_out(options.script)):
+        options.script = script
     if not options.module and not os.path.isfile(options.script):
         raise SystemExit(f"headrace run: there is no script {options.script}")
     install(options.tf_version)

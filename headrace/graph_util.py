@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from ._importing.building import importing, tensor_names
-from ._io.checkpoint import PathLike
 from ._io.messages import LazyGraphDef, lazy_class
 from ._src.engine.plan.dependencies import order_ops
 from ._src.engine.session.session import Session
 from ._src.graph.graph import Graph
+from ._src.shape.paths import PathLike, as_path, is_url, spelled_out
 
 __all__ = ["convert_variables_to_constants", "extract_sub_graph", "import_graph_def", "write_graph"]
 
@@ -58,7 +57,9 @@ def write_graph(graph_or_graph_def: Any, logdir: PathLike, name: str, as_text: b
     """Write a `GraphDef` atomically, and return its path."""
     from ._tensorflow.messages import write_message
 
-    write_message(Path(path := os.path.join(logdir, name)), _message(graph_or_graph_def), as_text)
+    target = spelled_out(name)
+    path = target if is_url(target) else os.path.join(spelled_out(logdir), target)
+    write_message(as_path(path), _message(graph_or_graph_def), as_text)
     return path
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from ._importing.building import importing, tensor_names
-from ._io.checkpoint import PathLike
 from ._models.stored_names import Part, namesakes
 from ._src.engine.session.session import Session
 from ._src.graph.graph import GraphKeys
 from ._src.graph.tensor import Tensor
+from ._src.shape.paths import PathLike, as_path
 from ._tensorflow.messages import CODES, message, set_dims, write_message
 from .train import Saver
 
@@ -29,7 +28,7 @@ DEFAULT_SERVING_SIGNATURE_DEF_KEY, PREDICT_METHOD_NAME = (
 
 def contains_saved_model(export_dir: PathLike) -> bool:
     """Whether the folder has a SavedModel's file."""
-    return any(Path(export_dir, x).is_file() for x in ("saved_model.pb", "saved_model.pbtxt"))
+    return any((as_path(export_dir) / x).is_file() for x in ("saved_model.pb", "saved_model.pbtxt"))
 
 
 def load(
@@ -48,7 +47,7 @@ def load(
     from ._tensorflow.meta_graphs import MetaGraph
     from ._tensorflow.models import choose_meta_graph, setup_names, start_from, variables_of
 
-    proto, prefix = choose_meta_graph(Path(export_dir), tags), variables_of(Path(export_dir))
+    proto, prefix = choose_meta_graph(as_path(export_dir), tags), variables_of(as_path(export_dir))
     earlier = namesakes(sess.graph, import_scope)
     with sess.graph.as_default(), importing(import_scope):
         meta = MetaGraph(proto)
@@ -88,7 +87,7 @@ class Builder:
     """Writes a SavedModel to a folder that is new or empty."""
 
     def __init__(self, export_dir: PathLike) -> None:
-        self._folder, self._proto = Path(export_dir), message("SavedModel")()
+        self._folder, self._proto = as_path(export_dir), message("SavedModel")()
         if self._folder.exists() and any(self._folder.iterdir()):
             raise AssertionError(f"{export_dir} is not empty; give a new folder for the SavedModel")
 
@@ -122,7 +121,9 @@ class Builder:
             meta.collection_def["saved_model_main_op"].node_list.value.append(op.name)
         if variables:
             saver = Saver(variables, format="tensorflow")
-            saver.save(sess, variables_of(self._folder), write_meta_graph=False, write_state=False)
+            saver.save(
+                sess, str(variables_of(self._folder)), write_meta_graph=False, write_state=False
+            )
         self._proto.saved_model_schema_version = 1
         self._proto.meta_graphs.append(meta)
 

@@ -14,12 +14,12 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from . import _media
+from ._io.files import damaged
 from ._io.messages import LazyGraphDef, LazyMessage
 from ._io.records import tf_records
 from ._src.graph import ops
@@ -29,11 +29,11 @@ from ._src.graph.tensor import Compound, Tensor
 from ._src.shape import dtypes
 from ._src.shape.errors import InvalidArgumentError, ShapeError
 from ._src.shape.extras import require
+from ._src.shape.paths import as_path, is_url, spelled_out
 from ._src.shape.spec import Array
 
 __all__ = ["FileWriter", "audio", "histogram", "image", "merge", "merge_all", "scalar", "text"]
 
-_BUCKETS = 30
 _files = itertools.count()
 
 
@@ -85,20 +85,27 @@ def _record_scalar(message: Any, tag: str, value: Array) -> None:
     message.value.add(tag=tag, simple_value=float(value))
 
 
+@functools.cache
+def _bucket_limits() -> Array:
+    """TensorFlow's. TensorBoard interpolates inside a bucket, so each is within 10% of its values."""
+    steps = np.cumprod([1e-12, *[1.1] * 800])
+    positive = np.append(steps[steps < 1e20], np.finfo(np.float64).max)
+    return np.concatenate([-positive[::-1], [0.0], positive])
+
+
 def _record_histogram(message: Any, tag: str, values: Array) -> None:
     entry, values = message.value.add(tag=tag), np.asarray(values, np.float64)
     if not np.isfinite(values).all():
         raise InvalidArgumentError(None, None, f"the histogram '{entry.tag}' has a NaN or an inf")
     found = entry.histo
     found.min, found.max = (values.min(), values.max()) if values.size else (0, 0)
-    margin = 0.5 if found.min == found.max else 0.0
-    # NumPy's own edges fail on a range that is too narrow or wide.
-    shares = np.linspace(0, 1, _BUCKETS + 1)
-    edges = np.sort((found.min - margin) * (1 - shares) + (found.max + margin) * shares)
-    counts = np.bincount(np.searchsorted(edges[1:-1], values.ravel(), "right"), minlength=_BUCKETS)
+    limits = _bucket_limits()
+    places = np.searchsorted(limits[:-1], values.ravel(), "right")
+    counts = np.bincount(places, minlength=len(limits))
+    kept = (counts > 0) | np.append(counts[1:] > 0, True)  # a run of empty buckets is one
     found.num, found.sum, found.sum_squares = values.size, values.sum(), np.square(values).sum()
-    found.bucket_limit.extend(edges[1:].tolist())
-    found.bucket.extend(counts.tolist())
+    found.bucket_limit.extend(limits[kept].tolist())
+    found.bucket.extend(counts[kept].tolist())
 
 
 # Those that a `.meta` file holds.
@@ -158,7 +165,13 @@ def text(name: str, tensor: Any, collections: Any = None) -> Any:
 
 def summary_iterator(path: str | os.PathLike[str]) -> Iterator[Any]:
     """The `Event` messages in a file that a `FileWriter` wrote."""
-    return map(_tensorboard("compat.proto.event_pb2").Event.FromString, tf_records(path))
+    event = _tensorboard("compat.proto.event_pb2").Event
+    from google.protobuf.message import DecodeError
+
+    try:
+        yield from map(event.FromString, tf_records(path))
+    except DecodeError:
+        raise damaged(path, "it holds a record that is no event") from None
 
 
 def merge(inputs: Iterable[Any], collections: Any = None, name: str | None = None) -> Any:
@@ -179,7 +192,10 @@ def merge_all(
 
 
 class FileWriter:
-    """Appends events to a new file in `logdir`. Each is handed to the system at once."""
+    """Appends events to a new file in `logdir`. Each is handed to the system at once.
+
+    A remote file is uploaded by `flush`, by `close`, and by events, at most once in `flush_secs`.
+    """
 
     def __init__(
         self,
@@ -192,11 +208,13 @@ class FileWriter:
     ) -> None:
         self._event = _tensorboard("compat.proto.event_pb2").Event
         self._logdir, self._suffix, self._lock = (
-            os.fspath(logdir),
+            spelled_out(logdir),
             filename_suffix or "",
             threading.Lock(),
         )
         self._records: Any = None
+        self._period = flush_secs if is_url(self._logdir) else 0  # a flush uploads the whole file
+        self._due = 0.0
         self.reopen()
         if graph := graph or graph_def:
             self.add_graph(graph)
@@ -204,10 +222,11 @@ class FileWriter:
     def reopen(self) -> None:
         """Start a new file, if the writer is closed."""
         if self._records is None:
-            Path(self._logdir).mkdir(parents=True, exist_ok=True)
-            writer = f"{socket.gethostname()}.{os.getpid()}.{next(_files)}"
+            (folder := as_path(self._logdir)).mkdir(parents=True, exist_ok=True)
+            # TensorBoard reads files in the order of their names, and never goes back.
+            writer = f"{socket.gethostname()}.{os.getpid():07}.{next(_files):09}"
             name = f"events.out.tfevents.{int(time.time())}.{writer}"
-            file = Path(self._logdir, name + self._suffix).open("ab")  # noqa: SIM115
+            file = (folder / (name + self._suffix)).open("ab")
             self._records = _tensorboard("summary.writer.record_writer").RecordWriter(file)
             atexit.register(self.close)
             self.add_event(self._event(wall_time=time.time(), file_version="brain.Event:2"))
@@ -219,7 +238,8 @@ class FileWriter:
         self.reopen()  # so that nothing is lost after a close
         with self._lock:
             self._records.write(event.SerializeToString())
-            self._records.flush()
+        if time.monotonic() >= self._due:
+            self.flush()
 
     def add_summary(self, summary: Any, global_step: Any = None) -> None:
         """Store what a fetch of a summary gave, or a `Summary` message."""
@@ -244,7 +264,11 @@ class FileWriter:
         """`RunMetadata` is always empty, so there is nothing to store."""
 
     def flush(self) -> None:
-        """Nothing is ever held back."""
+        """Upload a remote file. Nothing is ever held back from a local one."""
+        with self._lock:
+            if self._records is not None:
+                self._records.flush()
+                self._due = time.monotonic() + self._period
 
     def close(self) -> None:
         with self._lock:

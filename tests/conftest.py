@@ -1,6 +1,7 @@
 import importlib
 import os
 import signal
+import sys
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,6 +22,7 @@ from tests.support.cases import is_costly
 from tests.support.validation import compile_and_validate
 
 os.environ.setdefault("HEADRACE_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "kernels"))
+sys.modules.update(gcsfs=None, s3fs=None)  # so that no test of a URL can reach a host
 
 
 def pytest_addoption(parser):

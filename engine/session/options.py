@@ -3,8 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
+from ...shape.paths import local_path
 from ..cuda.device import CudaDevice
 from ..cuda.gpu import count_gpus
 from ..native.device import CpuDevice
@@ -40,7 +40,7 @@ def choose_options(
         compile="never" if check == "numerics" else compile,
         precision=_choice(precision, "HEADRACE_PRECISION", "precision", list(PRECISIONS)),
         check=check,
-        dump=Path(dump).expanduser().absolute() if dump else None,
+        dump=local_path(dump, "HEADRACE_DUMP").absolute() if dump else None,
         streams=streams,
         capture=capture,
         max_threads=config.intra_op_parallelism_threads or None,

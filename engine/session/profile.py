@@ -9,11 +9,11 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from ...graph.operation import Operation
 from ...graph.site import Site
+from ...shape.paths import as_path
 from ...shape.spec import Array
 from ...shape.symbolic import evaluate
 from ..compiler.counts import counts
@@ -83,7 +83,7 @@ class Profile:
                 {"name": row.kernel, "cat": self.device, "ph": "X", **where, "args": details}
             )
             start += row.seconds * 1e6
-        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+        as_path(path).write_bytes(json.dumps({"traceEvents": events}).encode())
 
 
 def _timing(kernel: str, ops: Sequence[Operation], stream: int = 0) -> Timing:

@@ -13,6 +13,7 @@ from ...graph.graph import Graph
 from ...graph.operation import Operation
 from ...graph.tensor import Compound, Symbolic, Tensor
 from ...shape import algebra, dtypes
+from ...shape.foreign import as_numpy
 from ...shape.spec import Array
 from ...shape.strings import as_strings
 from ..plan.assumptions import hold
@@ -123,7 +124,10 @@ class Feeds:
 
 
 def _is_on_gpu(value: Any) -> bool:
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _GPU_MEMORY
+    try:
+        return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _GPU_MEMORY
+    except BufferError:  # a JAX array on several devices
+        return False
 
 
 def _to_array(tensor: Tensor, value: Any, device: Device) -> Array:
@@ -134,11 +138,11 @@ def _to_array(tensor: Tensor, value: Any, device: Device) -> Array:
             return as_strings(value)
         if not isinstance(value, np.ndarray | np.generic | float | int):
             if _is_on_gpu(value):
-                array = device.borrow(value)
+                array = device.borrow(value.detach() if hasattr(value, "detach") else value)
                 if array.dtype == tensor.dtype.numpy:
                     return array
                 return device.call(array.astype, tensor.dtype.numpy)
-            kind = np.asarray(value).dtype.kind
+            kind = np.asarray(value := as_numpy(value)).dtype.kind
             if kind in "SU" or (kind == "O" and any(leaf is None for leaf in nest.flatten(value))):
                 raise TypeError(f"it holds something other than numbers: {value!r:.80}")
         with np.errstate(all="ignore"):

@@ -12,6 +12,7 @@ from ...shape import algebra, dtypes
 from ...shape.algebra import Dims
 from ...shape.dtypes import DType, as_dtype
 from ...shape.errors import ShapeError
+from ...shape.foreign import as_numpy
 from ...shape.spec import Array, Spec, frozen_array
 from ...shape.strings import as_strings, holds_text, is_text
 from ...shape.tensor_shape import TensorShape, as_dims
@@ -77,7 +78,7 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
         value = value.as_list() or np.zeros(0, np.int32)
     if dtype is dtypes.string or (dtype is None and _is_text(value)):
         return as_strings(value)
-    array = np.asarray(value)
+    array = np.asarray(value := as_numpy(value))
     if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         wanted = f"{dtype} tensor" if dtype else "tensor"
         raise TypeError(
@@ -86,7 +87,9 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
     if array.dtype.kind == "c" and dtype and not dtype.is_complex:
         raise TypeError(f"expected {dtype}, but got the complex {value!r:.200}")
     typed = hasattr(value, "dtype")
-    if dtype is None and (found := [x.dtype for x in nest.flatten(value) if hasattr(x, "dtype")]):
+    if dtype is None and (
+        found := [as_numpy(x).dtype for x in nest.flatten(value) if hasattr(x, "dtype")]
+    ):
         return _to_array(array if typed else value, as_dtype(np.result_type(*set(found))))
     if dtype is None:
         narrow = {"f": dtypes.float32, "i": dtypes.int32}.get(array.dtype.kind)

@@ -13,24 +13,26 @@ import numpy as np
 from .._io.atomic import replacing
 from .._io.checkpoint import SUFFIX, file_of
 from .._io.checkpoint_folders import checkpoint_exists, latest_checkpoint, tensorflow_tables
+from .._models.description import DESCRIPTION
 from .._models.formats import format_of, load_any
 from .._models.model import Model
-from .._models.saving import DESCRIPTION, needed_ops, save
+from .._models.saving import needed_ops, save
 from .._src.engine.runtime.tiering import HOT_STREAK
 from .._src.graph.drawing import graph_picture, parameters
 from .._src.graph.tensor import Tensor
 from .._src.shape import algebra
+from .._src.shape.paths import AnyPath, as_path, spelled_out
 from .._src.shape.spec import Array
 from ..train import NewCheckpointReader
 
 _LISTED = 12
 
 
-def _checkpoint(path: Path) -> Path | None:
+def _checkpoint(path: AnyPath) -> AnyPath | None:
     """The prefix, if the path is a checkpoint's, or its folder's, and no model's."""
     if path.is_dir():
         is_model = format_of(path) != "headrace" or (path / DESCRIPTION).exists()
-        return None if is_model or not (latest := latest_checkpoint(path)) else Path(latest)
+        return None if is_model or not (latest := latest_checkpoint(path)) else as_path(latest)
     prefix = path.with_suffix("") if path.suffix == ".index" else path
     is_model = (
         path == prefix and path.is_file() and file_of(path) != path and not tensorflow_tables(path)
@@ -40,16 +42,16 @@ def _checkpoint(path: Path) -> Path | None:
 
 def _load(model: str, trainable: bool = False) -> Model:
     """A checkpoint stands for the graph beside it."""
-    if prefix := _checkpoint(path := Path(model)):
-        path = Path(f"{str(prefix).removesuffix(SUFFIX)}.meta")
+    if prefix := _checkpoint(path := as_path(model)):
+        path = as_path(f"{str(prefix).removesuffix(SUFFIX)}.meta")
         if not path.is_file():
             raise ValueError(f"{model} has variables but no graph, as there is no {path}")
     return load_any(path, None, trainable)
 
 
 def inspect(options: Namespace) -> None:
-    if prefix := _checkpoint(Path(options.model)):
-        print(NewCheckpointReader(prefix).debug_string().decode(), end="")
+    if prefix := _checkpoint(as_path(options.model)):
+        print(NewCheckpointReader(str(prefix)).debug_string().decode(), end="")
         return
     model = _load(options.model)
     for key, signature in model.signatures.items():
@@ -121,12 +123,13 @@ def draw(options: Namespace) -> None:
     if options.output == "-":
         print(text, end="")
         return
-    path = Path(
-        options.output or f"{Path(options.model).absolute().stem}{'-plan' * options.plan}.svg"
+    path = as_path(
+        options.output
+        or f"{Path(spelled_out(options.model)).absolute().stem}{'-plan' * options.plan}.svg"
     )
     if path.suffix.lower() != ".svg":
         raise ValueError(f"the picture is an SVG, so its name must end in .svg, not {path}")
-    if not path.parent.is_dir():
+    if isinstance(path, Path) and not path.parent.is_dir():
         raise ValueError(f"there is no folder {path.parent}")
     with replacing(path) as temporary:
         temporary.write_text(text, "utf-8")
@@ -155,7 +158,7 @@ def bench(options: Namespace) -> None:
 
 
 def convert(options: Namespace) -> None:
-    source, target = Path(options.model), Path(options.target)
+    source, target = as_path(options.model), as_path(options.target)
     if source.resolve() == target.resolve():
         raise ValueError("the target is the model itself")
     model = _load(options.model, options.trainable)
@@ -164,9 +167,9 @@ def convert(options: Namespace) -> None:
             from .. import onnx
 
             tensors = {name: y for name, y in model.outputs.items() if isinstance(y, Tensor)}
-            onnx.export(target, model.inputs, tensors or model.outputs, session)
+            onnx.export(str(target), model.inputs, tensors or model.outputs, session)
             for name in model.outputs.keys() - tensors.keys():
                 print(f"left out the output '{name}', which is an op")
         else:
-            save(target, model.inputs, model.outputs, session, signatures=model.signatures)
+            save(str(target), model.inputs, model.outputs, session, signatures=model.signatures)
     print(f"wrote {target}")

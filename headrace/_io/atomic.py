@@ -7,19 +7,27 @@ import glob
 import os
 import secrets
 import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from .._src.shape.paths import AnyPath
 
 ABANDONED_SECONDS = 3600
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: AnyPath) -> Iterator[Path]:
     """Yields a path to write. If the block succeeds, that is synced and takes the place of `path`.
 
     It lies in a folder of its own, since a writer such as safetensors makes further files beside it.
     """
+    if not isinstance(path, Path):  # an object store shows an upload only once it is whole
+        with tempfile.TemporaryDirectory(prefix="headrace-") as staging:
+            yield (staged := Path(staging, path.name))
+            path.upload(staged)
+        return
     for stale in path.parent.glob(f".{glob.escape(path.name)}.*.part"):
         with contextlib.suppress(OSError):
             if stale.stat().st_mtime < time.time() - ABANDONED_SECONDS:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import glob
 import gzip
 import io
 import os
@@ -12,12 +11,13 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from .._src.shape.errors import DataLossError, InvalidArgumentError, NotFoundError
+from .._src.shape.paths import as_path, matches
 from .._src.shape.spec import Array
 from .._src.shape.strings import as_strings
 
 
 def matching(patterns: Iterable[bytes]) -> Array:
-    return as_strings(sorted(path for pattern in patterns for path in glob.glob(pattern)))
+    return as_strings(sorted(os.fsencode(x) for pattern in patterns for x in matches(pattern)))
 
 
 class _Inflating(io.RawIOBase):
@@ -54,7 +54,7 @@ def damaged(path: Any, problem: str) -> DataLossError:
 def reading(path: Any, compression: str | None = "") -> Iterator[IO[bytes]]:
     kind = compression_of(compression)
     try:
-        with open(path, "rb") as file:
+        with as_path(path).open("rb") as file:
             unpacked: Any = file
             if kind:
                 unpacked = (

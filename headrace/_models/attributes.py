@@ -141,6 +141,19 @@ def _conforms(value: Any, hint: Any) -> bool:
     return isinstance(value, {Any: np.ndarray, float: int | float, bool: int}.get(hint, hint))
 
 
+def _check(kind: Any, saved_name: str, name: str, value: Any) -> None:
+    if name not in attribute_types(kind) or not _conforms(value, attribute_types(kind)[name]):
+        raise TypeError(f"{saved_name} cannot have {name} = {value!r:.80}")
+
+
+def check_attributes(primitive: Primitive) -> None:
+    """Refuse to write what `decode_primitive` would refuse to read."""
+    kind: Any = type(primitive)
+    for name in attribute_types(kind):
+        encoded = encode(getattr(primitive, name), lambda stored: {"stored": stored})
+        _check(kind, primitive.saved_name, name, decode(encoded, lambda _, stored: stored))
+
+
 def decode_primitive(record: Mapping[str, Any], fetch: Callable[[str, Any], Any]) -> Primitive:
     """Attributes are held to their declared types, since they decide what code is generated."""
     if record["type"] not in OPS:
@@ -150,7 +163,6 @@ def decode_primitive(record: Mapping[str, Any], fetch: Callable[[str, Any], Any]
         raise ValueError(f"there is no op type {record['type']!r}")
     attrs = {name: decode(data, fetch) for name, data in record.get("attrs", {}).items()}
     for name, value in attrs.items():
-        if name not in attribute_types(kind) or not _conforms(value, attribute_types(kind)[name]):
-            raise TypeError(f"{record['type']} cannot have {name} = {value!r:.80}")
+        _check(kind, record["type"], name, value)
     op: Primitive = kind(**attrs) if isinstance(kind, type) else kind
     return op

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from .._importing.building import Trainable
-from .._io.checkpoint import PathLike
+from .._src.shape.paths import AnyPath, PathLike, as_path
+from .description import DESCRIPTION
 from .loading import load_own
 from .meta_graphs import is_own, load_own_meta
 from .model import Model
-from .saving import DESCRIPTION
 
 
 def is_lite(data: bytes) -> bool:
     return data[4:8] == b"TFL3"
 
 
-def format_of(path: Path) -> str:
+def format_of(path: AnyPath) -> str:
     """Binary files go by their first bytes, since `.pb` is used for several."""
     suffix = path.suffix.lower()
     if not path.is_file():
@@ -41,7 +39,7 @@ def format_of(path: Path) -> str:
     return "GraphDef" if suffix in (".pb", ".pbtxt") or head.startswith(b"\n") else "ONNX"
 
 
-def load_any(path: Path, name: str | None, trainable: Trainable) -> Model:
+def load_any(path: AnyPath, name: str | None, trainable: Trainable) -> Model:
     """`trainable` is for the formats whose weights are not variables already."""
     match format_of(path):
         case "headrace":
@@ -51,7 +49,7 @@ def load_any(path: Path, name: str | None, trainable: Trainable) -> Model:
         case "ONNX":
             from .. import onnx
 
-            return onnx.load(path, trainable, name=name)
+            return onnx.load(str(path), trainable, name=name)
         case "LiteRT":
             from .._tflite.importer import load_lite
 
@@ -59,7 +57,7 @@ def load_any(path: Path, name: str | None, trainable: Trainable) -> Model:
         case "PyTorch":
             from .. import torch
 
-            return torch.load(path, trainable, name=name)
+            return torch.load(str(path), trainable, name=name)
         case kind:
             from .._tensorflow.models import load_model
 
@@ -71,4 +69,4 @@ def load(path: PathLike, name: str | None = None) -> Model:
 
     It is what `save` wrote, or a model in any of the formats of models.md.
     """
-    return load_any(Path(path), name, False)
+    return load_any(as_path(path), name, False)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn
 
 import networkx as nx
 
 from .._importing.building import importing
 from .._importing.refusals import MALFORMED
-from .._io.checkpoint import Checkpoint
+from .._io.checkpoint import Checkpoint, DamagedOrNewer
 from .._src.function.function import Caller, Function
 from .._src.graph.graph import Graph, GraphKeys
 from .._src.graph.operation import Operation
@@ -21,13 +20,22 @@ from .._src.graph.primitive import Primitive
 from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
 from .._src.shape.errors import DataLossError, NotFoundError, OpError, UnimplementedError
+from .._src.shape.paths import AnyPath
 from .._src.shape.spec import Array, frozen_array
 from .._src.shape.strings import as_strings
 from .attributes import decode, decode_primitive
-from .model import DEEPEST_NESTING, DEFAULT_SIGNATURE, MOST_OPS, Model, Signature, signature_of
-from .saving import DESCRIPTION, FORMAT, VERSION, WEIGHTS
+from .description import (
+    DESCRIPTION,
+    FORMAT,
+    MOST_BYTES,
+    VERSION,
+    WEIGHTS,
+    check_size,
+    checksum,
+    entry,
+)
+from .model import DEFAULT_SIGNATURE, Model, Signature, signature_of
 
-MOST_BYTES = 256 << 20  # of JSON
 Ops = dict[str, Operation]  # by their names in the file
 
 
@@ -55,12 +63,6 @@ def _tensor(ops: Ops, name: str) -> Tensor:
     return found
 
 
-def _entry(table: Sequence[Any], index: Any, what: str) -> Any:
-    if type(index) is not int or not 0 <= index < len(table):
-        raise ValueError(f"the {what} index {index!r} is out of range")
-    return table[index]
-
-
 def _check_order(records: Sequence[Any]) -> None:
     places = {record["name"]: place for place, record in enumerate(records)}
     if len(places) < len(records):
@@ -75,23 +77,6 @@ def _check_order(records: Sequence[Any]) -> None:
             names = [repr(edge[0]) for edge in nx.find_cycle(digraph)]
             raise ValueError(f"there is a cycle through {', '.join(names[:8])}")
         raise ValueError(f"'{late[0][1]}' comes before its input '{late[0][0]}'")
-
-
-def _check_size(description: Mapping[str, Any]) -> None:
-    """A few functions that each call the last twice would otherwise take for ever."""
-    bodies: list[tuple[int, int]] = []  # the ops of each with its calls written out, and its depth
-    for records in (*description["bodies"], description["ops"]):
-        size, depth = len(records), 0
-        for value in [x for record in records for x in record.get("attrs", {}).values()]:
-            if isinstance(value, dict) and "function" in value:
-                number = _entry(description["functions"], value["function"], "function")["body"]
-                inner = _entry(bodies, number, "body")
-                size, depth = size + inner[0], max(depth, inner[1] + 1)
-        if size > MOST_OPS or depth > DEEPEST_NESTING:
-            raise ValueError(
-                f"it is past the limit of {MOST_OPS:,} ops nested {DEEPEST_NESTING} deep"
-            )
-        bodies.append((size, depth))
 
 
 def _lost_gradient(*arguments: Any) -> NoReturn:
@@ -114,15 +99,15 @@ class Reader:
                 as_strings(list(map(bytes.fromhex, content[1]))).reshape(content[0])
             )
         if tag == "tensor":
-            return _tensor(_entry(self._bodies, content[0], "body")[1], content[1])
+            return _tensor(entry(self._bodies, content[0], "body")[1], content[1])
         if tag == "function":
             return self._function(content)
         raise ValueError(f"there is no kind of attribute {tag!r}")
 
     def _function(self, number: int) -> Function:
-        record = _entry(self._description["functions"], number, "function")
+        record = entry(self._description["functions"], number, "function")
         if number not in self._functions:
-            body, ops = _entry(self._bodies, record["body"], "body")
+            body, ops = entry(self._bodies, record["body"], "body")
             function = Function(
                 record["name"],
                 body,
@@ -156,7 +141,7 @@ class Reader:
         for name in record.get("after", ()):
             graph._link_control(ops[name], op)
         for index, dims in decode(record.get("claims", []), self._fetch):
-            _entry(op.results, index, "output").set_shape(dims)
+            entry(op.results, index, "output").set_shape(dims)
         op._device = str(record.get("device", ""))
         op._extra_attrs = dict(decode(record.get("notes", []), self._fetch))
         return op
@@ -174,7 +159,7 @@ class Reader:
     ) -> tuple[Ops, dict[Tensor, Variable]]:
         """The ops, and the variables by their handles. Ops read `replaced` tensors for the file's."""
         description, self._replaced = self._description, replaced
-        _check_size(description)
+        check_size(description)
         for number, records in enumerate(description["bodies"]):
             with _within(f"body {number}"):
                 self._bodies.append((body := Graph(), self._ops(body, records)))
@@ -211,29 +196,31 @@ def _signature(graph: Graph, ops: Ops, record: Mapping[str, Any]) -> Signature:
     return signature_of(graph, *sides)
 
 
-def _description(path: Path) -> dict[str, Any]:
+def _description(path: AnyPath) -> tuple[dict[str, Any], bool]:
+    """Also whether it passes its checksum, if it has one."""
     if not path.is_file():
         raise NotFoundError(None, None, f"there is no saved model at {path.parent}")
     if path.stat().st_size > MOST_BYTES:
         raise ValueError(f"it is past the limit of {MOST_BYTES >> 20} MiB")
     with _within("it is truncated, or is not JSON"):
-        description = json.loads(path.read_bytes())  # which knows byte-order marks
+        description = json.loads(text := path.read_bytes())  # which knows byte-order marks
     if not isinstance(description, dict) or description.get("format") != FORMAT:
         raise ValueError("it is not a headrace model")
+    is_intact = "checksum" not in description or description["checksum"] == checksum(text)
     if not isinstance(description["version"], int | float) or description["version"] < 1:
         raise ValueError(f"{description['version']!r} is not a version number")
     if description["version"] != VERSION:
         problem = (
             f"{path} has format version {description['version']!r}, and needs a newer headrace"
         )
-        raise UnimplementedError(None, None, problem)
+        raise UnimplementedError(None, None, problem) if is_intact else DamagedOrNewer.of(problem)
     if not WEIGHTS.fullmatch(description["weights"]):
         raise ValueError(f"its weights must be in its own folder, not {description['weights']!r}")
-    return description
+    return description, is_intact
 
 
 @contextmanager
-def reading(location: Path) -> Iterator[None]:
+def reading(location: AnyPath) -> Iterator[None]:
     try:
         yield
     except (UnimplementedError, NotFoundError, DataLossError):
@@ -243,12 +230,25 @@ def reading(location: Path) -> Iterator[None]:
         raise DataLossError(None, None, f"cannot load {location}: {problem}") from None
 
 
-def load_own(location: Path, name: str | None) -> Model:
+@contextmanager
+def _failing_checksum(location: AnyPath) -> Iterator[None]:
+    """The block still runs, so that the error can also tell an editor what else is wrong."""
+    problem = f"{location} is damaged: it fails its checksum; if you edited it, delete that line"
+    try:
+        yield
+    except OpError as error:
+        problem += f"\n  also, {error}"
+    raise DataLossError(None, None, problem)
+
+
+def load_own(location: AnyPath, name: str | None) -> Model:
     location = (
         location if location.suffix == ".json" and not location.is_dir() else location / DESCRIPTION
     )
-    with importing(name) as (graph, scope), reading(location):
-        description = _description(location)
+    with reading(location):
+        description, is_intact = _description(location)
+    verdict = nullcontext() if is_intact else _failing_checksum(location)
+    with importing(name) as (graph, scope), verdict, reading(location):
         weights = Checkpoint(location.with_name(description["weights"]))
         if DEFAULT_SIGNATURE not in description["signatures"]:
             raise ValueError(f"it lacks the signature '{DEFAULT_SIGNATURE}'")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from .._src.graph.ops.control import Unavailable
 from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
 from .._src.shape.errors import UnimplementedError
+from .._src.shape.paths import AnyPath
 from .._src.shape.spec import Array
 from ..summary import SAVED_KINDS, _Summary
 from .attributes import RUNS_PYTHON, encode_primitive
@@ -80,7 +80,7 @@ class MetaGraphWriter:
         self._arrays: dict[str, Array] = {}
 
     def write(
-        self, path: Path, graph: Graph, parts: Parts, is_whole: bool, max_to_keep: int | None
+        self, path: AnyPath, graph: Graph, parts: Parts, is_whole: bool, max_to_keep: int | None
     ) -> None:
         state = graph, graph.version, [len(items) for items in graph._collections.values()]
         if state != self._state:
@@ -98,14 +98,14 @@ class MetaGraphWriter:
         write_arrays(path, self._arrays, {})
 
 
-def is_own(path: Path) -> bool:
+def is_own(path: AnyPath) -> bool:
     """A safetensors file starts with the length of its header, and then that."""
     with path.open("rb") as file:
         return file.read(9)[4:] == b"\0\0\0\0{"
 
 
 def read_meta_graph(
-    path: Path,
+    path: AnyPath,
     graph: Graph,
     scope: str,
     replaced: Mapping[str, Tensor],
@@ -141,7 +141,7 @@ def read_meta_graph(
         return Restorer(parts, bool(is_whole), max_to_keep and int(max_to_keep))
 
 
-def load_own_meta(path: Path, name: str | None) -> Model:
+def load_own_meta(path: AnyPath, name: str | None) -> Model:
     """The graph, with the values in the checkpoint beside it."""
     with importing(name) as (graph, scope):
         first = len(graph.get_operations())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._src.engine.plan.dependencies import order_ops
@@ -19,6 +18,7 @@ from .._src.graph.scopes import graph_of
 from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable
 from .._src.shape.errors import DataLossError
+from .._src.shape.paths import AnyPath
 from .._src.shape.spec import Array
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -61,7 +61,7 @@ def signature_of(graph: Graph, inputs: Any, outputs: Any) -> Signature:
     return signature
 
 
-def open_signature(ops: Sequence[Operation], prefix: str, path: Path) -> Signature:
+def open_signature(ops: Sequence[Operation], prefix: str, path: AnyPath) -> Signature:
     """For a graph that names no inputs or outputs: its placeholders, and the last results that follow
     from them with no write or gradient.
     """

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 import secrets
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._io.atomic import ABANDONED_SECONDS, replacing
-from .._io.checkpoint import PathLike, write_arrays
+from .._io.checkpoint import write_arrays
 from .._src.engine.plan.dependencies import order_ops
 from .._src.engine.session.session import Session
 from .._src.engine.session.snapshot import is_initialized, read_state
@@ -31,12 +29,11 @@ from .._src.graph.primitive import Primitive
 from .._src.graph.tensor import Symbolic, Tensor
 from .._src.graph.variables import Variable
 from .._src.shape.errors import FailedPreconditionError, UnimplementedError
+from .._src.shape.paths import AnyPath, PathLike, as_path
 from .._src.shape.spec import Array
-from .attributes import RUNS_PYTHON, encode, encode_primitive
+from .attributes import RUNS_PYTHON, check_attributes, encode, encode_primitive
+from .description import DESCRIPTION, FORMAT, VERSION, WEIGHTS, check_size, text_of
 from .model import DEFAULT_SIGNATURE, Signature, graph_for, signature_of
-
-FORMAT, VERSION, DESCRIPTION = "headrace model", 1, "model.json"
-WEIGHTS = re.compile(r"weights-[0-9a-f]{8}\.safetensors")
 
 
 def _runs_python(primitive: Primitive) -> bool:
@@ -120,6 +117,7 @@ class Writer:
     def op(self, op: Operation) -> dict[str, Any]:
         primitive, store = op.primitive, self._store(op.name)
         try:
+            check_attributes(primitive)
             record = {"name": op.name, **encode_primitive(primitive, store)}
             optional = {
                 "inputs": [x.name for x in op.inputs],
@@ -129,7 +127,7 @@ class Writer:
                 "notes": op._extra_attrs and encode(op._extra_attrs, store),
                 "taped": isinstance(primitive, Caller) and encode(list(primitive.taped), store),
             }
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             raise op.error(UnimplementedError, str(error)) from None
         if isinstance(primitive, VarHandleOp):
             record["variable"] = self._variables.setdefault(primitive, len(self._variables))
@@ -242,29 +240,20 @@ def describe(
             and not ((gradient := graph._library.gradient_of(name)) and _holds_python(gradient))
         ],
     }
-    return description | {"functions": writer.functions, "bodies": writer.bodies}
+    description |= {"functions": writer.functions, "bodies": writer.bodies}
+    check_size(description)
+    return description
 
 
 def _op_of(element: Symbolic | Operation) -> Operation:
     return element if isinstance(element, Operation) else element.element.op
 
 
-def _text(value: Any, indent: str = "") -> str:
-    """JSON with a line for each op, so that it can be read and compared."""
-    inner = indent + " "
-    if isinstance(value, dict) and not indent:
-        lines, ends = [f'"{key}": {_text(item, inner)}' for key, item in value.items()], "{}"
-    elif isinstance(value, list) and value and isinstance(value[0], dict | list):
-        lines, ends = [_text(item, inner) for item in value], "[]"
-    else:
-        return json.dumps(value)
-    return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{ends[1]}"
-
-
-def _write(folder: Path, description: dict[str, Any], arrays: Mapping[str, Array]) -> None:
+def _write(folder: AnyPath, description: dict[str, Any], arrays: Mapping[str, Array]) -> None:
     """New weights get a new name, so replacing the description is what switches models."""
-    folder.mkdir(parents=True, exist_ok=True)
     target, weights = folder / DESCRIPTION, folder / f"weights-{secrets.token_hex(4)}.safetensors"
+    text = text_of(description | {"weights": weights.name})
+    folder.mkdir(parents=True, exist_ok=True)
     stored = target.read_bytes() if target.exists() else b""
     earlier = stored.decode(json.detect_encoding(stored), "replace")
     if earlier and FORMAT not in earlier:
@@ -272,7 +261,7 @@ def _write(folder: Path, description: dict[str, Any], arrays: Mapping[str, Array
     write_arrays(weights, {name: np.asarray(x, order="C") for name, x in arrays.items()}, {})
     with replacing(target) as temporary:
         try:
-            temporary.write_text(_text(description | {"weights": weights.name}) + "\n", "utf-8")
+            temporary.write_bytes(text)
         except BaseException:
             weights.unlink()
             raise
@@ -306,4 +295,4 @@ def save(
     needed.update(values)
     writer = Writer()
     description = describe(writer, graph, resolved, _savable(graph, needed), values)
-    _write(Path(path), description, writer.arrays)
+    _write(as_path(path), description, writer.arrays)

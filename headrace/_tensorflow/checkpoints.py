@@ -8,7 +8,6 @@ import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,16 +17,17 @@ from .._io.checkpoint_folders import data_file, tensorflow_tables
 from .._src.shape import dtypes
 from .._src.shape.dtypes import DType
 from .._src.shape.errors import DataLossError, NotFoundError, UnimplementedError
+from .._src.shape.paths import AnyPath, as_path
 from .._src.shape.spec import Array
 from .._src.shape.strings import as_strings
 from .messages import CODES, dtype_of, elements_of, from_bytes, message, parse, set_dims, sizes_of
-from .tables import checksum, read_exactly, read_table, table_of, varints
+from .tables import LONGEST_KEY, checksum, read_exactly, read_table, table_of, varints
 
 _MOST_PARTS = 4096  # of one partitioned variable
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: AnyPath) -> Iterator[None]:
     try:
         yield
     except (ValueError, OverflowError) as error:
@@ -93,7 +93,7 @@ class TensorFlowCheckpoint:
         self._parts: dict[bytes, bytes] = {}  # their entries, or in the older format their values
         self._shards = 0  # the older format has none
         if (total := re.search(r"-\d{5}-of-(\d{5})$", self.path.name)) and (
-            self.path != Path(prefix) and len(tables) != int(total[1])
+            self.path != as_path(prefix) and len(tables) != int(total[1])
         ):
             problem = f"{prefix} has {len(tables)} of its {int(total[1])} shards"
             raise NotFoundError(None, None, problem)
@@ -166,9 +166,16 @@ class TensorFlowCheckpoint:
 
 def write_tensorflow_checkpoint(prefix: str, values: Mapping[str, Array]) -> None:
     """Both files are whole before either takes its place, and the index goes last."""
+    if odd := [name for name in values if len(name.encode()) > LONGEST_KEY or name < "\1"]:
+        raise ValueError(
+            f"a name must be 1 to {LONGEST_KEY:,} bytes of text, unlike {odd[0]!r:.80}"
+        )
     header = message("BundleHeader")(num_shards=1, version={"producer": 1})
     entries = {b"": header.SerializeToString()}
-    with replacing(Path(f"{prefix}.index")) as index, replacing(data_file(prefix, 0, 1)) as stored:
+    with (
+        replacing(as_path(f"{prefix}.index")) as index,
+        replacing(data_file(prefix, 0, 1)) as stored,
+    ):
         with stored.open("wb") as file:
             for name, value in sorted(values.items()):
                 data, code = value.tobytes(), CODES[dtypes.as_dtype(value.dtype)]

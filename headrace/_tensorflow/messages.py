@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from .._src.shape.algebra import Dims
 from .._src.shape.dtypes import DType
 from .._src.shape.errors import DataLossError, NotFoundError
 from .._src.shape.extras import require
+from .._src.shape.paths import AnyPath
 from .._src.shape.spec import Array
 from .._src.shape.strings import as_strings
 
@@ -114,7 +114,7 @@ def as_message(name: str, given: Any) -> Any:
     return parse(name, given.SerializeToString())
 
 
-def read_message(name: str, path: Path) -> Any:
+def read_message(name: str, path: AnyPath) -> Any:
     """From a binary file or a text file, whatever it is called."""
     if not path.is_file():
         raise NotFoundError(None, None, f"there is no file {path}")
@@ -139,12 +139,16 @@ def _is_text(data: bytes) -> bool:
     return has_mark or all(byte >= 32 or byte in b"\t\n\r" for byte in data[:4096])
 
 
-def write_message(path: Path, proto: Any, is_text: bool = False) -> None:
+def write_message(path: AnyPath, proto: Any, is_text: bool = False) -> None:
     if proto.ByteSize() > MOST_BYTES:
         raise ValueError(f"cannot write {path}: the graph is past protobuf's limit of 2 GiB")
+    data = str(proto).encode() if is_text else proto.SerializeToString()
+    if is_text and len(data) > MOST_TEXT_BYTES:
+        problem = f"as text, it is past the limit of {MOST_TEXT_BYTES >> 20} MiB"
+        raise ValueError(f"cannot write {path}: {problem}; pass as_text=False")
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as temporary:
-        temporary.write_bytes(str(proto).encode() if is_text else proto.SerializeToString())
+        temporary.write_bytes(data)
 
 
 def dtype_of(code: int) -> DType:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from .._importing.building import importing
@@ -12,6 +11,7 @@ from .._io.checkpoint_folders import open_checkpoint
 from .._models.model import DEFAULT_SIGNATURE, Model, Signature, open_signature
 from .._src.graph.graph import GraphKeys
 from .._src.shape.errors import DataLossError, NotFoundError
+from .._src.shape.paths import AnyPath
 from .importer import Importer
 from .messages import read_message
 from .meta_graphs import MetaGraph
@@ -22,11 +22,11 @@ _SETUP_SIGNATURE = "__saved_model_init_op"
 _SETUP_KEYS = ("saved_model_main_op", "legacy_init_op")
 
 
-def variables_of(folder: Path) -> Path:
+def variables_of(folder: AnyPath) -> AnyPath:
     return folder / "variables" / "variables"
 
 
-def choose_meta_graph(path: Path, tags: Iterable[str] | None) -> Any:
+def choose_meta_graph(path: AnyPath, tags: Iterable[str] | None) -> Any:
     """From a SavedModel's folder or its file. Without `tags`, the only one, or that for serving."""
     files = [path] if path.is_file() else [path / "saved_model.pb", path / "saved_model.pbtxt"]
     if not (found := [x for x in files if x.is_file()]):
@@ -51,7 +51,7 @@ def setup_names(proto: Any) -> list[str]:
     return [name.partition(":")[0] for name in names]
 
 
-def start_from(meta: MetaGraph, prefix: Path, nodes: Iterable[Node]) -> None:
+def start_from(meta: MetaGraph, prefix: AnyPath, nodes: Iterable[Node]) -> None:
     """Make the initializers of these variables give their stored values."""
     wanted = {node: meta.stored[node] for node in nodes if node in meta.stored}
     checkpoint = open_checkpoint(prefix) if wanted else None
@@ -70,7 +70,7 @@ def _names(side: Mapping[str, Any]) -> dict[str, str]:
     return {key: side[key].name for key in sorted(side)}
 
 
-def _served(path: Path) -> Model:
+def _served(path: AnyPath) -> Model:
     meta = MetaGraph(proto := choose_meta_graph(path, None))
     importer, setup = meta.importer, setup_names(proto)
     named = {
@@ -101,7 +101,7 @@ def _served(path: Path) -> Model:
     return Model(importer.graph, signatures, variables, [importer.find(name) for name in setup])
 
 
-def load_model(kind: str, path: Path, name: str | None) -> Model:
+def load_model(kind: str, path: AnyPath, name: str | None) -> Model:
     with importing(name) as (graph, _):
         if kind == "SavedModel":
             return _served(path)

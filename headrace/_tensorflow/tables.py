@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import IO
 
 from .._io.checkpoint_folders import TABLE_MAGIC
+from .._src.shape.paths import AnyPath
 from .messages import library
 
 _FOOTER, _TRAILER = 48, 5
 _MOST_EXPANSION = 64  # times; Snappy cannot reach it
-_LONGEST_KEY = 4096
+LONGEST_KEY = 4096
 
 
 def checksum(*parts: bytes) -> int:
@@ -74,13 +74,13 @@ def _block(file: IO[bytes], offset: int, size: int) -> Iterator[tuple[bytes, byt
     at, key, end = 0, b"", len(data) - 4 * (1 + int.from_bytes(data[-4:], "little"))
     while at < end:  # what follows is for binary search
         (shared, fresh, length), at = varints(data, at, 3)
-        if shared > len(key) or shared + fresh > _LONGEST_KEY or at + fresh + length > end:
+        if shared > len(key) or shared + fresh > LONGEST_KEY or at + fresh + length > end:
             raise ValueError("an entry does not fit its block")
         key, at = key[:shared] + data[at : at + fresh], at + fresh + length
         yield key, data[at - length : at]
 
 
-def read_table(path: Path) -> Iterator[tuple[bytes, bytes]]:
+def read_table(path: AnyPath) -> Iterator[tuple[bytes, bytes]]:
     with path.open("rb") as file:
         footer = read_exactly(file, file.seek(0, 2) - _FOOTER, _FOOTER)
         if not footer.endswith(TABLE_MAGIC):

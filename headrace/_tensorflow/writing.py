@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from .._importing.refusals import MOST_NODES
+from .._models.model import DEEPEST_NESTING
 from .._models.stored_names import Parts
 from .._src.engine.plan.dependencies import order_ops
+from .._src.function.function import Caller
 from .._src.graph.graph import Graph
 from .._src.graph.operation import Operation
 from .._src.graph.ordering import in_order
@@ -25,6 +28,17 @@ from .messages import dtype_of, message
 from .meta_graphs import VARIABLE_KEYS
 
 
+def _depth(ops: Iterable[Operation], known: dict[Graph, int]) -> int:
+    """How deep their calls, branches and loops nest."""
+    bodies = [
+        f.body for op in ops if isinstance(op.primitive, Caller) for f in op.primitive.functions
+    ]
+    for body in bodies:
+        if body not in known:
+            known[body] = 1 + _depth(body.get_operations(), known)
+    return max((known[body] for body in bodies), default=0)
+
+
 def _written(ops: Sequence[Operation], needed: Container[Operation]) -> Writer:
     """Of the ops that TensorFlow has no form for, those that are not `needed` are left out."""
     writer = Writer(op.name for op in ops)
@@ -36,6 +50,12 @@ def _written(ops: Sequence[Operation], needed: Container[Operation]) -> Writer:
         count, causes = len(ops) - len(writer.finished), dict.fromkeys(writer.refusals.values())
         problem = f"{count:,} ops are left out of the GraphDef, which cannot hold"
         warnings.warn(f"{problem} {'; '.join(causes)}", stacklevel=4)
+    if len(writer.nodes) > MOST_NODES or _depth(ops, {}) > DEEPEST_NESTING:
+        limit = f"{MOST_NODES:,} nodes nested {DEEPEST_NESTING} deep"
+        problem = (
+            f"the graph is past headrace's limit of {limit}, so only TensorFlow can read it back"
+        )
+        warnings.warn(problem, stacklevel=4)
     return writer
 
 

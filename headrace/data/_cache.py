@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .._src.shape.paths import local_path
 from ._streams import Opener, Stream
 
 
@@ -43,7 +44,7 @@ class Cache:
         if self._whole is not None:
             yield from self._whole
             return
-        folder = Path(os.fsdecode(os.path.dirname(self._filename)))
+        folder = local_path(os.path.dirname(self._filename), "a dataset's cache")
         seen: list[Any] | _Spilled | None = _Spilled(folder) if self._filename else []
         for element in self._source():
             seen = seen if type(element) is tuple else None  # the next pass may go better

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from .._building import on_host, scalar, scoped, text
@@ -11,6 +10,7 @@ from .._src.graph.operation import Operation
 from .._src.graph.ops.host import ALL_RESOURCES, host_op
 from .._src.graph.tensor import Tensor
 from .._src.shape import dtypes
+from .._src.shape.paths import as_path
 from .._src.shape.spec import Array
 from . import gfile
 
@@ -21,7 +21,7 @@ def _read(path: Array) -> Any:
 
 
 def _write(resources: Any, path: Array, contents: Array) -> None:
-    gfile.makedirs(os.path.dirname(path.item()))
+    gfile.makedirs(as_path(path.item()).parent)
     with gfile.GFile(path.item(), "wb") as file:
         file.write(contents.item())
 

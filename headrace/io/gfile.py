@@ -1,16 +1,17 @@
-"""Local files, with TensorFlow's calls and errors."""
+"""Files, local or behind a URL, with TensorFlow's calls and errors."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import glob as patterns
 import os
 import shutil
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 from .._src.shape import errors
+from .._src.shape.paths import as_path, is_url, matches, on_disk, spelled_out
+from .._src.shape.remote import RemotePath
 from .._src.shape.strings import as_bytes
 
 __all__ = [
@@ -61,11 +62,9 @@ def _translated() -> Iterator[None]:
         raise translated from error
 
 
-def _local(path: Any) -> str:
-    name = os.fsdecode(path).removeprefix("file://")
-    if name.partition("://")[0].isalnum() and "://" in name:
-        raise errors.UnimplementedError(None, None, f"only local files can be used, not '{name}'")
-    return name
+def _remote(path: Any) -> RemotePath | None:
+    """Local paths stay text, since `pathlib` reads "" as "." and drops a final slash."""
+    return RemotePath(text) if is_url(text := spelled_out(path)) else None
 
 
 class GFile:
@@ -73,8 +72,9 @@ class GFile:
 
     def __init__(self, name: Any, mode: str = "r") -> None:
         self.name, self.mode = name, mode
+        binary = mode.replace("b", "").replace("t", "") + "b"
         with _translated():
-            self._file = open(_local(name), mode.replace("b", "").replace("t", "") + "b")  # noqa: SIM115
+            self._file = as_path(name).open(binary)
 
     def _given(self, data: bytes) -> Any:
         return data if "b" in self.mode else data.decode()
@@ -103,8 +103,9 @@ class GFile:
 
     def size(self) -> int:
         """The file's length in bytes."""
-        self._file.flush()
-        return os.fstat(self._file.fileno()).st_size
+        position, end = self._file.tell(), self._file.seek(0, os.SEEK_END)
+        self._file.seek(position)
+        return end
 
     def __getattr__(self, name: str) -> Any:
         if name not in (
@@ -136,12 +137,12 @@ class GFile:
 
 def exists(path: Any) -> bool:
     """Whether there is such a file or folder."""
-    return os.path.exists(_local(path))
+    return url.exists() if (url := _remote(path)) else os.path.exists(spelled_out(path))
 
 
 def isdir(path: Any) -> bool:
     """Whether it is a folder."""
-    return os.path.isdir(_local(path))
+    return url.is_dir() if (url := _remote(path)) else os.path.isdir(spelled_out(path))
 
 
 def join(path: Any, *paths: Any) -> str:
@@ -152,56 +153,77 @@ def join(path: Any, *paths: Any) -> str:
 def glob(pattern: Any) -> list[str]:
     """The paths that match a pattern, or each of a list of them, in order."""
     given = pattern if isinstance(pattern, list | tuple) else [pattern]
-    return [path for one in given for path in sorted(patterns.glob(_local(one)))]
+    return [path for one in given for path in matches(one)]
 
 
 @_translated()
 def listdir(path: Any) -> list[str]:
     """The names in a folder."""
-    return os.listdir(_local(path))
+    if url := _remote(path):
+        return [x.name for x in url.iterdir()]
+    return os.listdir(spelled_out(path))
 
 
 @_translated()
 def mkdir(path: Any) -> None:
     """Make a folder, unless it is there."""
     if not isdir(path):
-        os.mkdir(_local(path))
+        as_path(path).mkdir()
 
 
 @_translated()
 def makedirs(path: Any) -> None:
     """Make a folder and those above it, unless they are there."""
-    os.makedirs(_local(path) or ".", exist_ok=True)
+    as_path(path).mkdir(parents=True, exist_ok=True)
 
 
 @_translated()
 def remove(path: Any) -> None:
     """Delete a file."""
-    os.remove(_local(path))
+    as_path(path).unlink()
 
 
 @_translated()
 def rmtree(path: Any) -> None:
     """Delete a folder and all that is in it, or a file."""
-    (shutil.rmtree if isdir(path) else os.remove)(_local(path))
+    if url := _remote(path):
+        url.files.rm(url.key, recursive=True)
+    else:
+        (shutil.rmtree if isdir(path) else os.remove)(spelled_out(path))
 
 
 def _target(path: Any, overwrite: bool) -> str:
     if not overwrite and exists(path):
-        raise FileExistsError(f"'{_local(path)}' exists already; pass overwrite=True")
-    return _local(path)
+        raise FileExistsError(f"'{spelled_out(path)}' exists already; pass overwrite=True")
+    return spelled_out(path)
 
 
 @_translated()
 def copy(src: Any, dst: Any, overwrite: bool = False) -> None:
     """Copy a file."""
-    shutil.copyfile(_local(src), _target(dst, overwrite))
+    target = _target(dst, overwrite)
+    with on_disk(as_path(src)) as source:
+        if url := _remote(target):
+            url.upload(source)
+        else:
+            shutil.copyfile(source, target)
 
 
 @_translated()
 def rename(src: Any, dst: Any, overwrite: bool = False) -> None:
     """Move a file or a folder."""
-    os.replace(_local(src), _target(dst, overwrite))
+    old, new = _remote(src), _remote(target := _target(dst, overwrite))
+    if not (old or new):
+        os.replace(spelled_out(src), target)
+    elif isdir(src):
+        if not (old and new and old.files is new.files) or new.exists():
+            raise OSError(
+                f"the folder '{spelled_out(src)}' can move only to a new name in its store"
+            )
+        old.files.mv(old.key, new.key, recursive=True)
+    elif old != new:
+        copy(src, target, overwrite)
+        remove(src)
 
 
 class _Statistics(NamedTuple):
@@ -213,10 +235,13 @@ class _Statistics(NamedTuple):
 @_translated()
 def stat(path: Any) -> _Statistics:
     """A file's `length`, `mtime_nsec` and `is_directory`."""
-    found = os.stat(_local(path))
+    found = url.stat() if (url := _remote(path)) else os.stat(spelled_out(path))
     return _Statistics(found.st_size, found.st_mtime_ns, isdir(path))
 
 
 def walk(top: Any, topdown: bool = True, onerror: Any = None) -> Iterator[Any]:
     """Each folder from `top` down, with the names of its folders and of its files."""
-    return os.walk(_local(top), topdown, onerror, followlinks=True)
+    if url := _remote(top):
+        steps = url.files.walk(url.key, topdown=topdown, on_error=onerror or "omit")
+        return ((str(url / key.removeprefix(url.key).lstrip("/")), *names) for key, *names in steps)
+    return os.walk(spelled_out(top), topdown, onerror, followlinks=True)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from .._src.graph.ops.scattering import LastOccurrence
 from .._src.graph.tensor import Tensor
 from .._src.graph.variables import Variable, scatter_add
 from .._src.shape.dtypes import float32, float64, int32, int64
+from .._src.shape.paths import as_path
 
 __all__ = [
     "all_candidate_sampler", "compute_accidental_hits", "fixed_unigram_candidate_sampler",
@@ -129,6 +130,18 @@ def log_uniform_candidate_sampler(
     )
 
 
+def _last_column(path: str) -> list[float]:
+    found, data = [], as_path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
+    for number, line in enumerate(data.splitlines(), 1):
+        if line.strip():
+            try:
+                found.append(float(line.rpartition(b",")[2]))
+            except ValueError:
+                problem = f"line {number} of '{path}' must end in a weight, but is {line!r:.80}"
+                raise ValueError(problem) from None
+    return found
+
+
 @scoped
 def fixed_unigram_candidate_sampler(
     true_classes: Any,
@@ -152,8 +165,7 @@ def fixed_unigram_candidate_sampler(
     if bool(vocab_file) == bool(len(unigrams)) or not 0 <= shard < num_shards:
         raise ValueError("needs one of vocab_file and unigrams, and a shard below num_shards")
     if vocab_file:
-        lines = Path(vocab_file).read_bytes().splitlines()
-        unigrams = [float(line.rpartition(b",")[2]) for line in lines if line]
+        unigrams = _last_column(vocab_file)
     weights = np.concatenate(
         [np.zeros(num_reserved_ids), np.array(unigrams, np.float64) ** distortion]
     )

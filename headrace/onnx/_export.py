@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
+import glob
 import os
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,14 +26,19 @@ from .._src.graph.primitive import Primitive, as_tuple
 from .._src.graph.tensor import Tensor
 from .._src.shape.dtypes import DType, as_dtype
 from .._src.shape.errors import UnimplementedError
+from .._src.shape.paths import AnyPath, as_path
 from .._src.shape.spec import Array, Spec
 from .._src.shape.version import VERSION
 from ._control_flow import CONTROL_FLOW
 from ._files import CODES, MOST_BYTES
 from ._translations import TRANSLATIONS as ORDINARY
+from ._validity import OPSET, make_valid
 
 TRANSLATIONS = ORDINARY | CONTROL_FLOW
-OPSET, IR_VERSION = 18, 8
+IR_VERSION = 8
+_SMALL = 1024  # bytes; the values of such constants may decide shapes
+_DEEPEST = 31  # protobuf reads 100 levels, and a subgraph takes 3
+_ALIGNMENT = 4096  # so that a runtime can map external data into memory
 Value = Any  # an ONNX name, or for a tape, a dict of them by slot
 
 
@@ -52,6 +57,7 @@ class Writer:
         self._variables = variables
         self._stored: dict[int, str] = {}  # by the array's identity
         self._label = "value"
+        self._depth = 0
 
     def name(self, wanted: str) -> str:
         name = wanted
@@ -93,7 +99,10 @@ class Writer:
     def subgraph(
         self, inputs: Sequence[Spec], build: Callable[..., Sequence[tuple[str, Spec]]]
     ) -> onnx.GraphProto:
+        if self._depth == _DEEPEST:
+            raise NotImplementedError(f"branches and loops nested more than {_DEEPEST} deep")
         outer, self.nodes = self.nodes, []
+        self._depth += 1
         try:
             names = [self.name("argument") for _ in inputs]
             results = [(self("Identity", y), spec) for y, spec in build(*names)]
@@ -105,6 +114,7 @@ class Writer:
             )
         finally:
             self.nodes = outer
+            self._depth -= 1
 
     def inline(
         self, function: Function, arguments: Sequence[Value], wanted: Sequence[Tensor] | None = None
@@ -178,36 +188,47 @@ def _graph(
     return onnx.helper.make_graph(kept[::-1], name, inputs, outputs)
 
 
-def _write(model: onnx.ModelProto, arrays: Mapping[str, Array], path: Path) -> None:
-    """Weights that do not fit in the file go beside it, under a name that their content decides."""
+def _write_outside(model: onnx.ModelProto, arrays: Mapping[str, Array], path: AnyPath) -> AnyPath:
+    """Write weights beside the model's file, under a name that their content decides."""
+    flat = {name: np.ascontiguousarray(x).view(np.uint8).data for name, x in arrays.items()}
+    checksum = zlib.crc32(str([x.nbytes for x in flat.values()]).encode())
+    checksum = functools.reduce(lambda crc, x: zlib.crc32(x, crc), flat.values(), checksum)
+    data = path.with_name(f"{path.name}.{checksum:08x}.data")
+    with replacing(data) as temporary, temporary.open("wb") as file:
+        for name, x in arrays.items():
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            tensor = model.graph.initializer.add(
+                name=name, dims=x.shape, data_type=CODES[as_dtype(x.dtype)]
+            )
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            place = {"location": data.name, "offset": file.tell(), "length": x.nbytes}
+            for key, value in place.items():
+                tensor.external_data.add(key=key, value=str(value))
+            file.write(flat[name])
+    return data
+
+
+def _write(model: onnx.ModelProto, weights: Mapping[str, Array], path: AnyPath) -> None:
+    """The external data of the model that it replaces is deleted last."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    is_large = sum(x.nbytes for x in arrays.values()) + model.ByteSize() > MOST_BYTES * 0.99
-    outside = {
-        name: np.ascontiguousarray(x) for name, x in arrays.items() if is_large and x.nbytes > 1024
-    }
-    model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(x, name) for name, x in arrays.items() if name not in outside
+    beside: list[AnyPath] = list(
+        path.parent.glob(f"{glob.escape(path.name)}.{'[0-9a-f]' * 8}.data")
     )
-    if outside:
-        checksum = functools.reduce(
-            lambda crc, x: zlib.crc32(x.view(np.uint8).data, crc), outside.values(), 0
-        )
-        data = path.with_name(f"{path.name}.{checksum:08x}.data")
-        with replacing(data) as temporary, temporary.open("wb") as file:
-            for name, x in outside.items():
-                tensor = model.graph.initializer.add(
-                    name=name, dims=x.shape, data_type=CODES[as_dtype(x.dtype)]
-                )
-                tensor.data_location = onnx.TensorProto.EXTERNAL
-                for key, value in (
-                    ("location", data.name),
-                    ("offset", file.tell()),
-                    ("length", x.nbytes),
-                ):
-                    tensor.external_data.add(key=key, value=str(value))
-                file.write(x.view(np.uint8).data)
+    earlier = path.read_bytes() if beside and path.is_file() else b""
+    data = None
+    if sum(x.nbytes for x in weights.values()) + model.ByteSize() > MOST_BYTES * 0.99:
+        data = _write_outside(model, weights, path)
+    else:
+        model.graph.initializer.extend(_initializers(weights))
     with replacing(path) as temporary:
         temporary.write_bytes(model.SerializeToString())
+    for old in beside:
+        if old != data and os.fsencode(old.name) in earlier:
+            old.unlink(missing_ok=True)
+
+
+def _initializers(arrays: Mapping[str, Array]) -> Iterable[onnx.TensorProto]:
+    return (onnx.numpy_helper.from_array(x, name) for name, x in arrays.items())
 
 
 def export(
@@ -261,4 +282,15 @@ def export(
         producer_version=VERSION,
     )
     read = set().union(*map(_names_read, body.node))
-    _write(model, {name: x for name, x in writer.arrays.items() if name in read}, Path(path))
+    arrays = {name: x for name, x in writer.arrays.items() if name in read}
+    weights = {name: x for name, x in arrays.items() if x.nbytes > _SMALL}
+    model.graph.initializer.extend(
+        _initializers({k: x for k, x in arrays.items() if k not in weights})
+    )
+    # As inputs, the weights are checked without being copied.
+    model.graph.input.extend(
+        _typed(name, Spec(as_dtype(x.dtype), x.shape)) for name, x in weights.items()
+    )
+    make_valid(model, writer.name)
+    del model.graph.input[len(signature.inputs) :]
+    _write(model, weights, as_path(path))

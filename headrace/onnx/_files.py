@@ -15,6 +15,7 @@ from .._importing.refusals import unsupported
 from .._src.shape import dtypes
 from .._src.shape.dtypes import DType
 from .._src.shape.errors import DataLossError, NotFoundError
+from .._src.shape.paths import AnyPath, as_path
 from .._src.shape.spec import Array
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -36,11 +37,11 @@ def dtype_of(code: int) -> DType:
     return _DTYPES[code]
 
 
-def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
+def read_model(source: Source) -> tuple[onnx.ModelProto, AnyPath | None]:
     """The model without its external data, and its file if it has one."""
     if isinstance(source, onnx.ModelProto):
         return source, None
-    path = None if isinstance(source, bytes) else Path(source)
+    path = None if isinstance(source, bytes) else as_path(source)
     if path and not path.is_file():
         raise NotFoundError(None, None, f"there is no ONNX file {path}")
     if path and path.stat().st_size > MOST_BYTES:
@@ -55,7 +56,7 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
     return model, path
 
 
-def _external_bytes(tensor: onnx.TensorProto, nbytes: int, model: Path | None) -> bytes:
+def _external_bytes(tensor: onnx.TensorProto, nbytes: int, model: AnyPath | None) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset = entries.get("location", ""), int(entries.get("offset", 0))
     if model is None:
@@ -77,7 +78,7 @@ def _external_bytes(tensor: onnx.TensorProto, nbytes: int, model: Path | None) -
         return bytes(data.read(nbytes))
 
 
-def array_of(tensor: onnx.TensorProto, model: Path | None) -> Array:
+def array_of(tensor: onnx.TensorProto, model: AnyPath | None) -> Array:
     dtype = dtype_of(tensor.data_type)
     try:
         if min(tensor.dims, default=0) < 0:

@@ -8,7 +8,6 @@ import inspect
 import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -32,6 +31,7 @@ from .._src.graph.variables import Variable
 from .._src.shape import dtypes
 from .._src.shape.algebra import Dims
 from .._src.shape.errors import InvalidArgumentError, UnimplementedError
+from .._src.shape.paths import AnyPath
 from .._src.shape.spec import Array, Spec
 from . import _origins as origins
 from . import _survey as survey
@@ -78,7 +78,7 @@ class _Scope:
 
 
 class Importer:
-    def __init__(self, model: onnx.ModelProto, path: Path | None, trainable: Trainable) -> None:
+    def __init__(self, model: onnx.ModelProto, path: AnyPath | None, trainable: Trainable) -> None:
         survey.check_size(model)
         self._model, self._path = model, path
         self._functions = {survey.function_key(function): function for function in model.functions}

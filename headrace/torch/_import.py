@@ -20,6 +20,7 @@ from .._src.graph.variables import Variable
 from .._src.shape import dtypes
 from .._src.shape.errors import NotFoundError
 from .._src.shape.extras import require
+from .._src.shape.paths import as_path
 from .._src.shape.spec import Array
 from ._aliases import Cell, written_inputs
 from ._archive import Stored, read_archive
@@ -181,10 +182,10 @@ def _after(effects: list[Operation], results: Mapping[str, Any]) -> dict[str, Te
 
 def _read(source: Any) -> tuple[Program, dict[str, Stored]]:
     if isinstance(source, str | os.PathLike):
-        if not os.path.isfile(source):
-            raise NotFoundError(None, None, f"there is no file {os.fspath(source)}")
-        with open(source, "rb") as file:
-            return read_archive(file, os.fspath(source))
+        if not (path := as_path(source)).is_file():
+            raise NotFoundError(None, None, f"there is no file {path}")
+        with path.open("rb") as file:
+            return read_archive(file, str(path))
     if isinstance(source, bytes):
         return read_archive(io.BytesIO(source), "the data")
     if not hasattr(source, "graph_signature"):

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from .._importing.building import importing, tensor_names
-from .._io.checkpoint import PathLike
 from .._models.meta_graphs import is_own, read_meta_graph
 from .._models.stored_names import namesakes
 from .._src.shape.errors import NotFoundError
+from .._src.shape.paths import PathLike, as_path
 from ._saver import Saver
 
 
@@ -34,7 +33,9 @@ def import_meta_graph(
     Returns a saver that restores its variables, or None if it has none. `input_map` gives tensors
     that take the place of the file's. Devices are only hints, so `clear_devices` changes nothing.
     """
-    path = Path(meta_graph_or_file) if isinstance(meta_graph_or_file, str | os.PathLike) else None
+    path = (
+        as_path(meta_graph_or_file) if isinstance(meta_graph_or_file, str | os.PathLike) else None
+    )
     if path and not path.is_file():
         raise NotFoundError(None, None, f"there is no file {path}")
     with importing(import_scope) as (graph, scope):

@@ -6,12 +6,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from .._io.checkpoint import PathLike
 from .._io.checkpoint_folders import latest_checkpoint, open_checkpoint
 from .._src.graph.graph import GraphKeys, get_default_graph
 from .._src.graph.variables import Variable
 from .._src.shape import algebra
 from .._src.shape.dtypes import DType
+from .._src.shape.paths import PathLike, as_path
 from .._src.shape.spec import Spec
 
 
@@ -42,7 +42,7 @@ class NewCheckpointReader:
 
 def load_checkpoint(ckpt_dir_or_file: PathLike) -> NewCheckpointReader:
     """A reader of a checkpoint, or of a folder's latest."""
-    latest = latest_checkpoint(ckpt_dir_or_file) if os.path.isdir(ckpt_dir_or_file) else None
+    latest = latest_checkpoint(ckpt_dir_or_file) if as_path(ckpt_dir_or_file).is_dir() else None
     return NewCheckpointReader(latest or ckpt_dir_or_file)
 
 

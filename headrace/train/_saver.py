@@ -5,16 +5,14 @@ from __future__ import annotations
 import contextlib
 import difflib
 import glob
-import os
 import threading
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from .._io import checkpoint_folders as folders
-from .._io.checkpoint import PathLike, file_of, write_arrays
+from .._io.checkpoint import file_of, write_arrays
 from .._models.meta_graphs import MetaGraphWriter
 from .._models.stored_names import Part, Parts, as_stored, joined
 from .._src.engine.session.session import Session
@@ -27,6 +25,7 @@ from .._src.graph.tensor import Symbolic
 from .._src.graph.variables import Variable, global_variables
 from .._src.shape import algebra
 from .._src.shape.errors import DataLossError, InvalidArgumentError, NotFoundError
+from .._src.shape.paths import AnyPath, PathLike, as_path, matches, spelled_out
 
 
 class Saver:
@@ -85,12 +84,12 @@ class Saver:
         saver._parts, saver._is_whole = parts, is_whole
         return saver
 
-    def _files(self, prefix: str) -> list[Path]:
+    def _files(self, prefix: str) -> list[AnyPath]:
         """Those of a checkpoint in its own format. The first says whether there is one."""
         if self._is_foreign:
             return [
-                Path(f"{prefix}.index"),
-                *map(Path, glob.glob(f"{glob.escape(prefix)}.data-*-of-*")),
+                as_path(f"{prefix}.index"),
+                *map(as_path, matches(f"{glob.escape(prefix)}.data-*-of-*")),
             ]
         return [file_of(prefix)]
 
@@ -101,7 +100,7 @@ class Saver:
 
     def recover_last_checkpoints(self, checkpoint_paths: Sequence[str]) -> None:
         """Take charge of earlier checkpoints, so that `max_to_keep` counts them."""
-        files = {x: self._files(x)[0] for x in checkpoint_paths}
+        files = {x: self._files(x)[0] for x in map(spelled_out, checkpoint_paths)}
         self._kept = {x: file.stat().st_mtime for x, file in files.items() if file.exists()}
 
     def save(
@@ -118,7 +117,7 @@ class Saver:
 
         The graph goes beside it, for `import_meta_graph`.
         """
-        prefix = os.fspath(save_path)
+        prefix = spelled_out(save_path)
         if global_step is not None:
             step = sess.run(global_step) if isinstance(global_step, Symbolic) else global_step
             prefix += f"-{int(step):0{self._digits}d}"
@@ -140,7 +139,7 @@ class Saver:
                 warnings.warn(f"{problem}; save under another name to write this one", stacklevel=2)
             elif write_meta_graph:
                 try:
-                    self._write_graph(sess.graph, Path(f"{prefix}.{meta_graph_suffix}"))
+                    self._write_graph(sess.graph, as_path(f"{prefix}.{meta_graph_suffix}"))
                 except (TypeError, ValueError) as error:  # the checkpoint is what matters
                     warnings.warn(f"{prefix} is saved without its graph: {error}", stacklevel=2)
             if write_state:
@@ -149,10 +148,10 @@ class Saver:
 
     def _owns_graph(self, prefix: str, suffix: str) -> bool:
         """The graph beside a checkpoint of TensorFlow's belongs to that."""
-        is_there = Path(f"{prefix}.{suffix}").exists()
+        is_there = as_path(f"{prefix}.{suffix}").exists()
         return self._is_foreign or not (is_there and folders.tensorflow_tables(prefix))
 
-    def _write_graph(self, graph: Graph, path: Path) -> None:
+    def _write_graph(self, graph: Graph, path: AnyPath) -> None:
         if self._is_foreign:
             from .._tensorflow.messages import write_message
             from .._tensorflow.writing import meta_graph_of
@@ -174,17 +173,17 @@ class Saver:
         """
         graph = get_default_graph()
         if filename is not None and not as_text:
-            Path(filename).parent.mkdir(parents=True, exist_ok=True)
-            return self._write_graph(graph, Path(filename))
+            as_path(filename).parent.mkdir(parents=True, exist_ok=True)
+            return self._write_graph(graph, as_path(filename))
         from .._tensorflow.messages import write_message
         from .._tensorflow.writing import meta_graph_of
 
         meta = meta_graph_of(graph, self._parts, self._max_to_keep)
         if filename is not None:
-            write_message(Path(filename), meta, is_text=True)
+            write_message(as_path(filename), meta, is_text=True)
         return meta
 
-    def _record(self, prefix: str, state: Path, suffix: str) -> None:
+    def _record(self, prefix: str, state: AnyPath, suffix: str) -> None:
         """The old ones go only once the folder's record no longer names them."""
         path = file_of(prefix).resolve()
         kept = {x: at for x, at in self._kept.items() if file_of(x).resolve() != path}
@@ -197,17 +196,19 @@ class Saver:
             if saved_at > self._next_spared:
                 self._next_spared += self._period
             else:
-                meta = [Path(f"{old_path}.{suffix}")] if self._owns_graph(old_path, suffix) else []
+                meta = (
+                    [as_path(f"{old_path}.{suffix}")] if self._owns_graph(old_path, suffix) else []
+                )
                 for file in (*self._files(old_path), *meta):
                     file.unlink(missing_ok=True)
 
-    def restore(self, sess: Session, save_path: PathLike | None) -> None:
+    def restore(self, sess: Session, save_path: PathLike | AnyPath | None) -> None:
         """Load the variables, which need no initializer. If anything is amiss, nothing changes."""
         if save_path is None:
             raise ValueError(
                 "cannot restore from None, which is what a folder with no checkpoint gives"
             )
-        checkpoint = folders.open_checkpoint(os.fsdecode(save_path))
+        checkpoint = folders.open_checkpoint(save_path)
         named = as_stored(self._parts, checkpoint.shapes)
         if missing := [name for name in named if name not in checkpoint.shapes]:
             unused = [name for name in checkpoint.shapes if name not in named]
@@ -237,11 +238,11 @@ class Saver:
         write_session(sess, values, checkpoint.hidden if self._is_whole else {})
 
 
-def _tensorflows(state: Path, apart_from: Iterable[str]) -> list[str]:
+def _tensorflows(state: AnyPath, apart_from: Iterable[str]) -> list[str]:
     """TensorFlow's checkpoints that a folder's record names. They stay in it."""
     with contextlib.suppress(FileNotFoundError, DataLossError):
         others = {file_of(x).resolve() for x in apart_from}
-        found = folders.read_state(state, state.parent)[0]
+        found = folders.read_state(state, str(state.parent))[0]
         named = dict.fromkeys([*found.all_model_checkpoint_paths, found.model_checkpoint_path])
         return [
             x for x in named if folders.tensorflow_tables(x) and file_of(x).resolve() not in others

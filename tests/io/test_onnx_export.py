@@ -1,19 +1,37 @@
 """Exported models pass ONNX's checker, and give our results in ONNX Runtime."""
 
+import ctypes
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 import headrace as hr
 from headrace._src.graph.primitive import OPS
+from headrace._src.shape import dtypes
 from headrace.onnx import _export
+from tests.io.support import nested_branches
 from tests.support import assert_same, floats, open_session
-from tests.support.cases import build, examples, operand_values
+from tests.support.cases import build, dtypes_of, examples, operand_values
 from tests.support.models import cnn, lstm, mlp, pinn
 
 EXPORTED = {*_export.TRANSLATIONS, *_export.REWRITES}
 ONLY_IN_GRADIENTS = {"Conv2DBackpropFilter", "LastOccurrence", "WindowsGrad"}
+
+
+def to_runtime(array):
+    """Its `run` has no way to take or give bfloat16."""
+    code = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array, code)
+
+
+def from_runtime(value):
+    if value.element_type() != onnx.TensorProto.BFLOAT16:
+        return value.numpy()
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(data, hr.bfloat16.numpy).reshape(value.shape())
 
 
 @pytest.fixture
@@ -25,11 +43,10 @@ def check(tmp_path):
         onnx.checker.check_model(path, full_check=True)
         runtime = onnxruntime.InferenceSession(path)
         for feed in feeds:
-            found = runtime.run(
-                None, {x.op.name: np.asarray(v, x.dtype.numpy) for x, v in feed.items()}
-            )
+            arrays = {x.op.name: np.asarray(v, x.dtype.numpy, order="C") for x, v in feed.items()}
+            found = runtime.run_with_ort_values(None, {k: to_runtime(x) for k, x in arrays.items()})
             for actual, wanted in zip(found, session.run(outputs, feed), strict=True):
-                assert_same(actual, np.asarray(wanted))
+                assert_same(from_runtime(actual), np.asarray(wanted))
 
     return exported
 
@@ -120,7 +137,7 @@ def test_weights_past_the_size_limit_go_beside_the_file(check, monkeypatch, tmp_
     monkeypatch.setattr(_export, "MOST_BYTES", 1000)
     x = floats([1, 30])
     check([hr.layers.dense(hr.layers.dense(x, 30), 30)], {x: np.ones((1, 30))})
-    assert [path.stat().st_size for path in tmp_path.glob("*.data")] == [2 * 30 * 30 * 4]
+    assert [path.stat().st_size for path in tmp_path.glob("*.data")] == [4096 + 30 * 30 * 4]
 
 
 def test_what_cannot_be_exported_is_named_at_once(tmp_path):
@@ -138,3 +155,74 @@ def test_strings_are_refused(tmp_path):
     x = hr.placeholder(hr.string, [2], "words")
     with pytest.raises(hr.errors.UnimplementedError, match="string 'words:0'"):
         hr.onnx.export(tmp_path / "model.onnx", [x], [hr.equal(x, "a")])
+
+
+def test_an_export_deletes_the_external_data_that_it_replaces(check, monkeypatch, tmp_path):
+    x, other = floats([1, 30]), tmp_path / "model.onnx.0123abcd.data"
+    other.write_bytes(b"of a model that has been renamed")
+    for limit, count in [(1000, 2), (1000, 2), (10**6, 1)]:
+        monkeypatch.setattr(_export, "MOST_BYTES", limit)
+        check([hr.layers.dense(x, 30)], {x: np.ones((1, 30))})
+        assert other.exists() and len(list(tmp_path.glob("*.data"))) == count
+
+
+def test_dtypes_that_an_onnx_op_lacks_are_cast_around_it(check):
+    x = hr.placeholder(hr.uint8, [None])
+    inside = hr.cond(x[0] > 0, lambda: hr.reduce_sum(x), lambda: hr.reduce_prod(x))
+    check([hr.reduce_sum(x), hr.cumsum(x), inside], {x: [200, 100, 3]}, {x: [0, 9]})
+
+
+def test_a_graph_too_deep_for_onnx_is_refused(tmp_path):
+    y = nested_branches(x := floats([]), 40)
+    with pytest.raises(hr.errors.UnimplementedError, match="nested more than"):
+        hr.onnx.export(tmp_path / "model.onnx", [x], [y])
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@examples(lambda primitive, case: primitive.saved_name in EXPORTED and is_exported(primitive, case))
+def test_an_op_in_every_dtype(primitive, case, check):
+    for dtype in dtypes_of(case):
+        with hr.Graph().as_default():
+            outputs, feeds = build(primitive, operand_values(case, dtype))
+            try:
+                check(outputs, feeds)
+            except hr.errors.UnimplementedError as error:
+                assert f"does not take {dtype}" in str(error)
+            except NoKernel:
+                pass
+
+
+FUNCTIONS = {
+    "conv2d": lambda x: hr.nn.conv2d(x, x[0, :2, :2, :, None], 1, "SAME"),
+    "max_pool": lambda x: hr.nn.max_pool(x, 2, 2, "SAME"),
+    "avg_pool": lambda x: hr.nn.avg_pool(x, 2, 2, "VALID"),
+    "top_k": lambda x: hr.nn.top_k(x, 2).values,
+    "matmul": lambda x: hr.matmul(x, x, transpose_b=True),
+    "argmax": lambda x: hr.argmax(x, 1),
+    "where": lambda x: hr.where(hr.equal(x, x[0]), x, x[::-1]),
+    "pad": lambda x: hr.pad(x, [[0, 1]] * 4),
+    "clip": lambda x: hr.clip_by_value(x, x[0, 0, 0, 0], x[0, 0, 0, 0]),
+    "loop": lambda x: hr.scan(hr.maximum, x),
+    **{f"cast to {y}": lambda x, y=y: hr.cast(x, y) for y in dtypes.ALL},
+    **{x: getattr(hr.nn, x) for x in ("relu", "softmax", "softplus")},
+    **{x: getattr(hr, x) for x in ("abs", "cumsum", "negative", "round", "sign", "sin", "square")},
+    **{x: getattr(hr, x) for x in ("reduce_max", "reduce_mean", "reduce_sum", "sort")},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+def test_a_function_in_every_dtype(name, dtype, check):
+    x = hr.placeholder(dtype, [2, 4, 4, 2])
+    try:
+        y = FUNCTIONS[name](x)
+    except TypeError:
+        pytest.skip("headrace has no such op either")
+    try:
+        check([y], {x: np.random.default_rng(0).integers(5, size=(2, 4, 4, 2))})
+    except hr.errors.UnimplementedError as error:
+        assert "checker" not in str(error)
+    except NoKernel:
+        pass

@@ -54,3 +54,21 @@ def test_mistakes_are_named(tmp_path, monkeypatch):
         pytest.raises(TypeError, writer.add_summary, spread).match("run the summary")
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)
     pytest.raises(ImportError, hr.summary.FileWriter, tmp_path).match(r"headrace\[tensorboard\]")
+
+
+def test_an_outlier_does_not_move_the_median_that_tensorboard_shows(tmp_path):
+    values = np.append(np.random.default_rng(0).normal(0, 0.01, 10_000), 100)
+    with hr.summary.FileWriter(tmp_path) as writer:
+        writer.add_summary(open_session("numpy").run(hr.summary.histogram("x", values)))
+    (event,) = EventAccumulator(str(tmp_path)).Reload().CompressedHistograms("x")
+    shown = dict(event.compressed_histogram_values)
+    assert abs(shown[5000]) < 1e-3 and 0.009 < shown[8413] < 0.011
+
+
+def test_files_of_one_second_sort_in_the_order_of_their_making(tmp_path, monkeypatch):
+    monkeypatch.setattr(hr.summary, "_files", iter(range(8, 12)))
+    for step in range(4):
+        with hr.summary.FileWriter(tmp_path) as writer:
+            writer.add_summary(hr.Summary(), step)
+    files = sorted(tmp_path.iterdir())
+    assert [list(hr.summary.summary_iterator(x))[-1].step for x in files] == [0, 1, 2, 3]

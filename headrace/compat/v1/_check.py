@@ -16,6 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..._src.shape.paths import local_path
 from ._importer import guarded_lines
 from ._namespaces import ROOT, lacks
 
@@ -201,7 +202,7 @@ def _files(root: Path) -> Iterator[Path]:
 
 def check(path: str) -> bool:
     """Print a line for each problem, and say whether there was none."""
-    root = Path(path)
+    root = local_path(path, "the code to check")
     if not root.exists():
         raise FileNotFoundError(f"there is no file or folder {path}")
     files = list(_files(root)) if root.is_dir() else [root]

@@ -9,6 +9,7 @@ from typing import Any
 from ... import image, io, lookup, strings
 from ..._building import one_of, scalar, scoped, text
 from ..._src.graph.ops.constants import either
+from ..._src.shape.paths import local_path
 from ..._src.shape.strings import as_bytes as encoded
 from ...graph_util import write_graph
 from ...io import gfile
@@ -73,7 +74,9 @@ class _GFile(gfile.GFile):
     """With any of `open`'s further arguments, it is `open`."""
 
     def __new__(cls, name: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-        return open(name, mode, *args, **kwargs) if args or kwargs else super().__new__(cls)
+        if args or kwargs:
+            return open(local_path(name, "a file with open's arguments"), mode, *args, **kwargs)
+        return super().__new__(cls)
 
 
 _GFILE = {

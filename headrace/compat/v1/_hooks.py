@@ -11,6 +11,7 @@ import numpy as np
 
 import headrace as hr
 
+from ..._src.shape.paths import as_path
 from ._legacy import get_logger
 
 __all__ = [
@@ -28,7 +29,7 @@ class FileWriterCache:
 
     @classmethod
     def get(cls, logdir: Any) -> Any:
-        if (key := os.path.abspath(logdir)) not in cls._writers:
+        if (key := str(as_path(logdir).resolve())) not in cls._writers:
             cls._writers[key] = hr.summary.FileWriter(logdir, hr.get_default_graph())
         return cls._writers[key]
 

@@ -6,18 +6,19 @@ import gzip
 import math
 import os
 import zlib
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import headrace as hr
 
+from ..._src.shape.paths import as_path
+
 
 def read_idx(folder: str | os.PathLike[str], name: str) -> Any:
     """The bytes in an IDX file, gzipped or not, in their shape."""
     spellings = [
-        Path(folder, stem + end)
+        as_path(folder) / (stem + end)
         for stem in (name, name.replace("-idx", ".idx"))
         for end in (".gz", "")
     ]

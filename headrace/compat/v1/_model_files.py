@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from ... import graph_util, saved_model, train
+from ..._src.shape.paths import as_path
 from ._namespaces import namespace
 
 
@@ -54,10 +54,10 @@ def freeze_graph(
     if initializer_nodes:
         raise TypeError("freeze_graph cannot run initializer_nodes")
     reader, names = train.NewCheckpointReader(input_checkpoint), output_node_names.replace(" ", "")
-    whole = read_message("GraphDef", Path(input_graph))
+    whole = read_message("GraphDef", as_path(input_graph))
     graph_def = graph_util.extract_sub_graph(whole, names.split(","))
     freeze(graph_def, lambda variables: {name: reader.get_tensor(name) for name in variables})
-    write_message(Path(output_graph), graph_def)
+    write_message(as_path(output_graph), graph_def)
     return graph_def
 
 

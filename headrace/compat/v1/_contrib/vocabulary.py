@@ -7,10 +7,11 @@ import math
 import pickle
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+
+from ...._src.shape.paths import as_path
 
 __all__ = ["CategoricalVocabulary", "VocabularyProcessor", "tokenizer"]
 
@@ -94,9 +95,9 @@ class VocabularyProcessor:
         return (" ".join(map(self.vocabulary_.reverse, ids)) for ids in documents)
 
     def save(self, filename: str) -> None:
-        Path(filename).write_bytes(pickle.dumps(self))
+        as_path(filename).write_bytes(pickle.dumps(self))
 
     @staticmethod
     def restore(filename: str) -> Any:
         """As in TensorFlow the file is a pickle, which can run any code."""
-        return pickle.loads(Path(filename).read_bytes())
+        return pickle.loads(as_path(filename).read_bytes())

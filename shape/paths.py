@@ -1,0 +1,71 @@
+"""What a path from a user means. Every file that headrace reads or writes is found through here."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+import tempfile
+import urllib.parse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from .remote import RemotePath
+
+AnyPath: TypeAlias = Path | RemotePath
+PathLike: TypeAlias = str | os.PathLike[str]
+Given: TypeAlias = PathLike | bytes | RemotePath
+
+_FILE = re.compile(r"file:(//(localhost(?=/))?|(?=/))", re.IGNORECASE)
+_URL = re.compile(r"([a-z0-9][\w+.-]+::)*[a-z][\w+.-]+://", re.IGNORECASE)  # one letter is a drive
+# Only well-known schemes, since a local folder's name may end in a colon too.
+_COLLAPSED = re.compile(
+    r"(\./)?(abfss?|adl|az|dbfs|s?ftp|gcs|gs|hf|(web)?hdfs|https?|memory|oci|oss|r2|ram|s3[an]?|smb|ssh"
+    r"|viewfs|wasbs?):(/|$)",
+    re.IGNORECASE,
+)
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+def spelled_out(path: Given) -> str:
+    """A remote URL, or a local path with no `~` or `file://`. Any other is left as it was written."""
+    text = str(path) if isinstance(path, RemotePath) else os.fsdecode(path)
+    if local := _FILE.match(text):
+        text = urllib.parse.unquote(text[local.end() :], errors="surrogateescape")
+    if not is_url(text) and _COLLAPSED.match(text):
+        raise ValueError(
+            f"'{text}' is a URL that has lost a slash, as in a pathlib.Path; pass it as a string"
+        )
+    return os.path.expanduser(text)
+
+
+def as_path(path: Given) -> AnyPath:
+    return RemotePath(text) if is_url(text := spelled_out(path)) else Path(text)
+
+
+def local_path(path: Given, what: str) -> Path:
+    """For what cannot be in a remote store."""
+    if is_url(text := spelled_out(path)):
+        raise ValueError(f"{what} must be on this machine, not at '{text}'")
+    return Path(text)
+
+
+def matches(pattern: Given) -> list[str]:
+    text = spelled_out(pattern)
+    return sorted(RemotePath(text).matches() if is_url(text) else glob.glob(text))
+
+
+@contextlib.contextmanager
+def on_disk(path: AnyPath) -> Iterator[Path]:
+    """The file itself or a download of it, for a library that opens files by name."""
+    if isinstance(path, Path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
+        path.download(copy := Path(folder, path.name))
+        yield copy
