@@ -10,7 +10,7 @@ import tempfile
 import urllib.parse
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, TypeAlias
 
 from .remote import RemotePath
 
@@ -53,6 +53,12 @@ def local_path(path: Given, what: str) -> Path:
     if is_url(text := spelled_out(path)):
         raise ValueError(f"{what} must be on this machine, not at '{text}'")
     return Path(text)
+
+
+def open_file(path: Given, mode: str) -> IO[bytes]:
+    """`mode` is a binary one. A local path stays text, since `pathlib` takes an empty one for a folder."""
+    text = spelled_out(path)
+    return RemotePath(text).open(mode) if is_url(text) else open(text, mode)
 
 
 def matches(pattern: Given) -> list[str]:

@@ -6,6 +6,7 @@ import fnmatch
 import io
 import posixpath
 import tempfile
+import weakref
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path, PurePosixPath
@@ -161,6 +162,11 @@ class _Ranges(io.RawIOBase):
         return len(data)
 
 
+def _close(reference: weakref.ref[_Staged]) -> None:
+    if file := reference():
+        file.close()
+
+
 class _Staged(io.BufferedRandom):
     """A local copy that each flush uploads, since a store can neither append nor show part of a file."""
 
@@ -172,6 +178,8 @@ class _Staged(io.BufferedRandom):
         if "r" in mode or ("a" in mode and path.exists()):
             path.download(self._copy)
         super().__init__(io.FileIO(self._copy, mode.replace("+", "") + "+"))
+        # At exit this runs before the copy is deleted, so a file that is never closed is not lost.
+        weakref.finalize(self, _close, weakref.ref(self))
         self.flush()  # so that a store which refuses it says so now
 
     def flush(self) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from .._src.shape.errors import DataLossError, InvalidArgumentError, NotFoundError
-from .._src.shape.paths import as_path, matches
+from .._src.shape.paths import matches, open_file
 from .._src.shape.spec import Array
 from .._src.shape.strings import as_strings
 
@@ -54,7 +54,7 @@ def damaged(path: Any, problem: str) -> DataLossError:
 def reading(path: Any, compression: str | None = "") -> Iterator[IO[bytes]]:
     kind = compression_of(compression)
     try:
-        with as_path(path).open("rb") as file:
+        with open_file(path, "rb") as file:
             unpacked: Any = file
             if kind:
                 unpacked = (

@@ -44,7 +44,8 @@ class Cache:
         if self._whole is not None:
             yield from self._whole
             return
-        folder = local_path(os.path.dirname(self._filename), "a dataset's cache")
+        path = local_path(self._filename, "a dataset's cache")
+        folder = path if self._filename.endswith(b"/") else path.parent
         seen: list[Any] | _Spilled | None = _Spilled(folder) if self._filename else []
         for element in self._source():
             seen = seen if type(element) is tuple else None  # the next pass may go better

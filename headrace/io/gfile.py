@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 from .._src.shape import errors
-from .._src.shape.paths import as_path, is_url, matches, on_disk, spelled_out
+from .._src.shape.paths import as_path, is_url, matches, on_disk, open_file, spelled_out
 from .._src.shape.remote import RemotePath
 from .._src.shape.strings import as_bytes
 
@@ -74,7 +74,7 @@ class GFile:
         self.name, self.mode = name, mode
         binary = mode.replace("b", "").replace("t", "") + "b"
         with _translated():
-            self._file = as_path(name).open(binary)
+            self._file = open_file(name, binary)
 
     def _given(self, data: bytes) -> Any:
         return data if "b" in self.mode else data.decode()

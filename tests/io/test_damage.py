@@ -138,7 +138,8 @@ def refusing_with_value_error(path):
 def unigrams(path):
     @refusing_with_value_error(path)
     def read():
-        hr.nn.fixed_unigram_candidate_sampler(np.int64([[0]]), 1, 1, True, 2, path)
+        with hr.Graph().as_default():
+            hr.nn.fixed_unigram_candidate_sampler(np.int64([[0]]), 1, 1, True, 2, path)
 
     return b"one,10\ntwo,2.5\n", read
 

@@ -1,6 +1,7 @@
 """Exported models pass ONNX's checker, and give our results in ONNX Runtime."""
 
 import ctypes
+import itertools
 
 import numpy as np
 import onnx
@@ -191,6 +192,23 @@ def test_an_op_in_every_dtype(primitive, case, check):
                 assert f"does not take {dtype}" in str(error)
             except NoKernel:
                 pass
+
+
+@pytest.mark.slow
+@examples(lambda primitive, case: primitive.saved_name in EXPORTED)
+def test_no_case_is_left_for_the_checker_to_refuse(primitive, case, tmp_path):
+    """Also those with empty tensors, and with sizes that are not declared."""
+    for dtype, blur in itertools.product(
+        dtypes_of(case), [tuple, lambda shape: [None] * len(shape)]
+    ):
+        with hr.Graph().as_default():
+            outputs, feeds = build(primitive, operand_values(case, dtype), blur)
+            try:
+                hr.onnx.export(tmp_path / "model.onnx", list(feeds), outputs)
+            except (hr.errors.UnimplementedError, ValueError) as error:
+                assert "checker" not in str(error)
+            else:
+                onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
 
 
 FUNCTIONS = {

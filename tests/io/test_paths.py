@@ -14,7 +14,7 @@ from headrace._src.engine import cache
 from headrace.compat.v1._mnist import read_idx
 from headrace.io import gfile
 from headrace.onnx import _export
-from tests.support import floats, open_session
+from tests.support import floats, open_session, python
 
 WEIGHTS = np.arange(400, dtype="f")
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -166,7 +166,7 @@ USES = [
     checkpoints, tensorflow_checkpoints, saved_model, tensorflow_model, frozen_graph,
     onnx_with_external_data, summaries, records, text, trace, files, commands,
 ]  # fmt: skip
-SPELLINGS = ["file://{}/home/run", "FILE://localhost{}/home/run", "Memory://bucket/run/"]
+SPELLINGS = ["file://{}/home/run", "FILE://localhost{}/home/run", "Memory://bucket/run"]
 
 
 @pytest.mark.parametrize("use", USES)
@@ -227,6 +227,29 @@ def test_a_failed_upload_leaves_the_last_checkpoint_named(model, monkeypatch):
     monkeypatch.setattr(type(fsspec.filesystem("memory")), "put_file", lambda *_: 1 / 0)
     pytest.raises(ZeroDivisionError, saver.save, model[0], "memory://run/model", 2)
     assert hr.train.latest_checkpoint("memory://run") == prefix
+
+
+@pytest.mark.slow
+def test_a_file_that_is_never_closed_is_uploaded_at_exit():
+    script = """if True:
+        import atexit, fsspec
+        atexit.register(lambda: print(fsspec.filesystem("memory").cat("a")))
+        import headrace as hr
+        (file := hr.io.gfile.GFile("memory://a", "w")).write("kept")
+    """
+    assert "kept" in python("-c", script).stdout
+
+
+@pytest.mark.slow
+def test_a_monitored_session_resumes_from_a_store():
+    from headrace.compat import v1 as tf
+
+    for wanted in (1, 2):
+        with hr.Graph().as_default():
+            step = tf.train.get_or_create_global_step().assign_add(1)
+            with tf.train.MonitoredTrainingSession(checkpoint_dir="memory://run") as session:
+                assert session.run(step) == wanted
+    tf.summary.FileWriterCache.clear()
 
 
 def test_caches_and_dumps_must_be_local(monkeypatch, tmp_path):
