@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from . import cache
 from .cores import usable_cores
@@ -107,7 +107,7 @@ def run(command: Sequence[str], output: IO[bytes]) -> int:
 
 def _run_guarded(command: Sequence[str], output: IO[bytes]) -> int:
     workers = _workers
-    start = functools.partial(subprocess.Popen, stdout=output, stderr=output)
+    start: Any = functools.partial(subprocess.Popen, stdout=output, stderr=output)
     with contextlib.ExitStack() as cleanup:
         with workers.spawning:
             guard = start(_GUARD, bufsize=0, stdin=subprocess.PIPE, process_group=0)

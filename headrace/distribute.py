@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ._src.engine.runtime.mpi import Signature, world
 from ._src.graph import ops
 from ._src.graph.operation import Operation
 from ._src.graph.ops.collectives import SUMMED, AllGather, AllReduce, Broadcast
+from ._src.graph.ops.complex_numbers import parts
 from ._src.graph.ops.constants import Const, emit
 from ._src.graph.ops.state import ReadVariableOp
 from ._src.graph.scopes import name_scope
@@ -71,9 +72,16 @@ def _named(scope: str) -> str:
     return f"the op '{scope.rstrip('/')}'"
 
 
+def _by_parts(collective: Callable[..., Tensor], z: Tensor, *settings: Any) -> Tensor:
+    re, im = (collective(part, *settings) for part in parts(z))
+    return ops.complex(re, im)
+
+
 def _sum(x: Tensor, contents: str) -> Tensor:
     if x.dtype.is_bool:
         raise TypeError("all_reduce needs numbers, but got bool")
+    if x.dtype.is_complex:
+        return _by_parts(_sum, x, contents)
     wide = ops.cast(
         x, x.dtype if x.dtype in SUMMED else dtypes.float32 if x.dtype.is_floating else dtypes.int32
     )
@@ -84,7 +92,7 @@ def all_reduce(tensor: Any, average: bool = False, name: str | None = None) -> T
     """The sum of `tensor` over the ranks, or its mean. Halves are summed in float32."""
     with name_scope(name, "all_reduce", [tensor]) as name:
         x = ops.convert_to_tensor(tensor)
-        if average and not x.dtype.is_floating:
+        if average and not x.dtype.is_differentiable:
             raise TypeError(f"only floats can be averaged, but got {x.dtype}")
         total = _sum(x, _named(name))
         return ops.identity(ops.cast(total / size() if average else total, x.dtype), name)
@@ -93,6 +101,8 @@ def all_reduce(tensor: Any, average: bool = False, name: str | None = None) -> T
 def _gathered(x: Tensor, contents: str) -> Tensor:
     if x.dims is None:
         raise ValueError(f"all_gather needs the rank of '{x.name}' to be known; set its shape")
+    if x.dtype.is_complex:
+        return _by_parts(_gathered, x, contents)
     x, gather = x if x.dims else x[None], AllGather(rank(), size(), contents)
     rows, rest = ops.shape(x)[0], ops.shape(x)[1:]
     if size() == 1:
@@ -118,6 +128,8 @@ def all_gather(tensor: Any, name: str | None = None) -> Tensor:
 def _from_root(x: Tensor, root: int, contents: str, is_state: bool = False) -> Tensor:
     if root not in range(size()):
         raise ValueError(f"the root must be a rank from 0 to {size() - 1}, not {root!r}")
+    if x.dtype.is_complex:
+        return _by_parts(_from_root, x, root, contents, is_state)
     return emit(Broadcast(rank(), size(), contents, int(root), is_state), x) if size() > 1 else x
 
 
@@ -296,8 +308,8 @@ class DistributedOptimizer(Optimizer):
                 for x, bucket in zip(packed, buckets, strict=True)
             ]
             for total, bucket in zip(totals, buckets, strict=True):
-                parts = ops.split(total, [flat[n].spec.sizes[0] for n in bucket])
-                for part, n in zip(parts, bucket, strict=True):
+                pieces = ops.split(total, [flat[n].spec.sizes[0] for n in bucket])
+                for part, n in zip(pieces, bucket, strict=True):
                     x = variables[n]
                     averaged[n] = ops.cast(ops.reshape(part, x.dims) / size(), x.dtype)
         self._averages.update(map(_values, averaged.values()))

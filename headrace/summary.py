@@ -23,8 +23,8 @@ from ._io.files import damaged
 from ._io.messages import LazyGraphDef, LazyMessage
 from ._io.records import tf_records
 from ._src.graph import ops
-from ._src.graph.ops.complex_numbers import not_complex
 from ._src.graph.graph import Graph, GraphKeys
+from ._src.graph.ops.complex_numbers import not_complex
 from ._src.graph.scopes import get_collection
 from ._src.graph.tensor import Compound, Tensor
 from ._src.shape import dtypes

@@ -125,8 +125,10 @@ class NativeCode(Code):
             for (does, *_), start in zip(self.tasks, starts, strict=False)
         ]
         runtime = _permanent[identity, RUNTIME.source].dll
-        entries: list[Any] = [runtime["run_step"], runtime["resume_step"]]  # they release the GIL
-        self.run, self.resume = map(between_forks, entries) if self._calls_lapack else entries
+        self.run: Any = runtime["run_step"]  # both release the GIL
+        self.resume: Any = runtime["resume_step"]
+        if self._calls_lapack:
+            self.run, self.resume = between_forks(self.run), between_forks(self.resume)
 
     def scratch(self, nbytes: int) -> Array:
         """A loop has its own, since a signal handler may run other steps while it pauses."""

@@ -18,6 +18,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from os import _exit
 from typing import Any, NoReturn
 
 import numpy as np
@@ -106,7 +107,15 @@ class World:
             if not self._is_forked:
                 self._abort(f"it raised {exception[0].__name__}")
 
-        sys.excepthook = end_job
+        def exit_at_once(status: int) -> NoReturn:
+            """MPICH would kill the other ranks, and report success."""
+            if not status:
+                self._leave(_PATIENCE_AFTER_FAILURE)
+                if not self._is_forked and not self.mpi.Is_finalized():
+                    self.mpi.Finalize()
+            _exit(status)
+
+        sys.excepthook, os._exit = end_job, exit_at_once
         atexit.register(self._leave)
         # A script may call MPI.Finalize itself, which begins by deleting these attributes.
         key = self.mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave())
@@ -125,13 +134,15 @@ class World:
         self.mpi.COMM_WORLD.Abort(1)
         os._exit(1)
 
-    def _leave(self) -> None:
+    def _leave(self, patience: float = float("inf")) -> None:
         if not self._is_forked and not self._has_left:
             self._has_left = True
             try:
-                self.agree(Signature("the end of the script"))
+                self.agree(Signature("the end of the script"), patience)
             except OutOfStep as error:
                 self._abort(str(error))
+            except TimeoutError:
+                self._abort("it has called os._exit(0), and the others have not ended")
 
     def finalize(self) -> None:
         if self.mpi is None or self.mpi.Is_finalized():

@@ -52,12 +52,14 @@ def test_ranks_on_different_tiers_keep_in_step(device, alone, tmp_path):
         pytest.param("collectives", 1, "cpu", marks=pytest.mark.slow),
         ("pieces", 2, "cpu"),
         pytest.param("pieces", 3, "cpu", marks=pytest.mark.slow),
+        pytest.param("past_2_gib", 2, "cpu", marks=pytest.mark.slow),
         ("collectives", 2, "cpu"),
         pytest.param("collectives", 4, "cpu", marks=pytest.mark.slow),
         pytest.param("collectives", 2, "cuda", marks=pytest.mark.slow),
         ("restored_state", 2, "cpu"),
         pytest.param("restored_state", 2, "cuda", marks=pytest.mark.slow),
         ("edited_gradients", 2, "cpu"),
+        ("complex_values", 2, "cpu"),
         ("unlike_ops", 2, "cpu"),
         ("overflow_on_one_rank", 2, "cpu"),
         pytest.param("overflow_on_one_rank", 2, "cuda", marks=pytest.mark.slow),
@@ -90,7 +92,8 @@ def test_a_rank_that_goes_wrong_ends_the_job_with_a_message(kind, device, tmp_pa
 
 def test_a_rank_that_dies_before_init_is_not_waited_for_for_ever(monkeypatch):
     monkeypatch.setenv("HEADRACE_START_SECONDS", "1")
-    script = "import os, headrace; 1 / int(os.getenv('PMI_RANK') or os.environ['PMIX_RANK']); headrace.distribute.init()"
+    rank = "int(os.getenv('PMI_RANK') or os.environ['PMIX_RANK'])"
+    script = f"import os, headrace; 1 / {rank}; headrace.distribute.init()"
     status, printed = launch(2, "-c", script)
     assert status and "ZeroDivisionError" in printed
     assert re.search("every_rank_to_call_init|non-zero|exited", printed)  # Open MPI notices

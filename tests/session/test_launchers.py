@@ -117,13 +117,13 @@ def test_a_forked_child_ends_though_the_script_started_mpi():
 LEAVINGS = {
     "sys.exit(0)": "rank 1 has the end of the script",
     "from mpi4py import MPI; MPI.Finalize()": "rank 1 has the end of the script",
-    "os._exit(0)": "rank 1 has gone|exiting improperly",
-    "os.fork() and os._exit(0); import time; time.sleep(5); os._exit(0)": "rank 1 has gone|exiting improperly",
+    "os._exit(0)": "rank 1 has the end of the script",
+    "os.fork() or __import__('time').sleep(5); os._exit(0)": "rank 1 has the end of the script",
 }
 
 
-@pytest.mark.parametrize("flags", [[], ["-pmi-port"]])
-@pytest.mark.parametrize("leaving", quickly(LEAVINGS))
+@pytest.mark.parametrize("flags", [[], pytest.param(["-pmi-port"], marks=slow)])
+@pytest.mark.parametrize("leaving", quickly(LEAVINGS, "os._exit(0)"))
 def test_a_rank_that_leaves_with_status_0_fails_the_job(leaving, flags):
     if flags and OPEN_MPI:
         pytest.skip("the flag is MPICH's")
@@ -133,7 +133,7 @@ def test_a_rank_that_leaves_with_status_0_fails_the_job(leaving, flags):
 
 
 @slow
-@pytest.mark.parametrize("when", ["MPI.Finalize()", "atexit.register(MPI.Finalize)"])
-def test_a_script_may_finalize_mpi_itself(when):
+@pytest.mark.parametrize("when", ["MPI.Finalize()", "atexit.register(MPI.Finalize)", "os._exit(0)"])
+def test_all_ranks_may_end_in_their_own_way(when):
     status, printed = launch(2, "-c", f"{START}import atexit; from mpi4py import MPI; {when}")
     assert (status, printed) == (0, "")

@@ -109,6 +109,20 @@ def collectives(folder):
     assert distribute.local_rank() == rank
 
 
+def complex_values(folder):
+    mine = hr.constant([distribute.rank() + 0.5j], hr.complex64)
+    w = hr.Variable(mine)
+    optimizer = distribute.DistributedOptimizer(hr.train.GradientDescentOptimizer(1))
+    step = optimizer.minimize(hr.real(w * mine))
+    with hr.Session() as session:
+        assert session.run(distribute.all_reduce(mine, average=True)) == 0.5 + 0.5j
+        assert session.run(distribute.all_gather(mine)).tolist() == [0.5j, 1 + 0.5j]
+        session.run(w.initializer)
+        session.run(distribute.broadcast_variables(1))
+        session.run(step)
+        assert session.run(w) == 0.5 + 1j
+
+
 def restored_state(folder):
     """Only rank 0 restores. Every rank then goes on with its own stream, at the saved loss scale."""
     hr.set_random_seed(0)
@@ -230,6 +244,15 @@ def pieces(folder):
         for y, wanted in zip(found, [sum(values), np.concatenate(values), values[1]], strict=True):
             np.testing.assert_array_equal(y, wanted)
     assert max(counts) == 24
+
+
+def past_2_gib(folder):
+    rank, length = distribute.rank(), 2**29 + 3
+    x = hr.fill([length], rank + 1.0)
+    session = hr.Session(compile="never")
+    for collective, last in [(distribute.all_reduce, 3), (distribute.broadcast, 1)]:
+        assert session.run(collective(x)[-1]) == last
+    assert session.run(distribute.all_gather(x)[length - 1 :: length]).tolist() == [1, 2]
 
 
 def fault(folder, kind):
