@@ -245,7 +245,7 @@ class NativeExecutable(Executable):
         """Put large inputs, and new arrays for large outputs, in the table. Returns both lists."""
         lent, results = [], list(self._results)
         for number, slot in self._lent:
-            value = inputs[number]
+            value = np.asarray(inputs[number])
             lent.append(value if value.flags.c_contiguous and value.flags.aligned else value.copy())
             self._table[slot] = lent[-1].ctypes.data
         for buffer, shape, slot in self._fresh:

@@ -16,8 +16,9 @@ from headrace._src.graph.ops.attention import LowerTriangle
 from headrace._src.graph.ops.constants import emit
 from headrace._src.graph.ops.scattering import LastOccurrence
 from headrace._src.graph.primitive import EXAMPLES
-from tests.support.cases import build, dtypes_of, operand_values
+from tests.support.cases import build, dtypes_of, operand_values, reference
 
+from . import science
 from .control_flow import ControlFlow
 
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 13, 16, 17, 33, 67, 257, 1031]
@@ -177,7 +178,14 @@ class Program:
         self.feeds |= feeds
         if not outputs or not (y := self._pick(outputs)).shape.is_fully_defined():
             return None
-        return Value(hr.tanh(y), ROUNDING[y.dtype.name]) if y.dtype.is_floating else Value(y)
+        if y.dtype.is_complex:
+            return Value(hr.real(y) + hr.imag(y) * 2)
+        if not y.dtype.is_floating:
+            return Value(y)
+        if not op.is_elementwise:  # whose rounding is that of its largest result
+            found = np.float64(reference(op, values)[y.value_index])
+            y /= float(np.max(abs(found), where=np.isfinite(found), initial=1))
+        return Value(hr.tanh(y), ROUNDING[y.dtype.name])
 
     def _add_exact_unary(self, x):
         x = self._exact(x).tensor
@@ -307,6 +315,8 @@ class Program:
             return Value(self._pick([hr.reduce_all, hr.reduce_any])(x.tensor, axes))
         if x.shape and x.shape[axis := self._axis(x)] and self._chance(0.3):
             return Value(self._pick([hr.argmax, hr.argmin, hr.argsort])(x.tensor, axis))
+        if x.shape and self._chance(0.1):
+            return Value(self._pick(hr.nn.top_k(x.tensor, (x.shape[-1] + 1) // 2)))
         options = [hr.reduce_max, hr.reduce_min]
         if x.dtype.is_integer:
             options += [hr.reduce_sum, hr.reduce_prod, hr.reduce_mean]
@@ -380,6 +390,17 @@ class Program:
         )
         mask = self._input([keys], hr.bool).tensor if self._chance(0.5) else None
         return Value(hr.nn.scaled_dot_product_attention(q, k, v, mask, self._chance(0.5)), rounding)
+
+    def _add_science(self, x):
+        if not x.shape or not all(x.shape):
+            return None
+        y, rounding = self._tame(x, self._pick([hr.float32, hr.float64]))
+        other = self._beside(Value(y), is_tame=True)
+        kinds = [lambda: science.spectra(y, other), lambda: science.transforms(y, other)]
+        if len(x.shape) > 1 and x.shape[-1] <= 33:
+            kinds += [lambda: science.algebra(y)] * 2
+        result = self._pick(self._pick(kinds)())()
+        return Value(result, rounding) if result.shape.is_fully_defined() else None
 
     def _add_lookup(self, x):
         if not x.shape or not x.shape[axis := self._axis(x)]:

@@ -146,3 +146,8 @@ def test_a_generator_keeps_its_imaginary_parts_and_frames_move_forward():
     with pytest.raises(hr.errors.InvalidArgumentError, match="gave complex"):
         hr.Session().run(hr.data.make_one_shot_iterator(items).get_next())
     pytest.raises(ValueError, signal.frame, Z, 2, -1).match("must be positive")
+
+
+def test_a_summary_does_not_drop_an_imaginary_part():
+    for summary in (hr.summary.scalar, hr.summary.histogram):
+        pytest.raises(TypeError, summary, "z", 1j).match("needs real numbers")

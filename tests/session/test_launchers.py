@@ -105,7 +105,8 @@ assert session.run(total) == 2
 
 def test_a_ranks_forked_child_may_exit_raise_or_try_a_collective():
     status, printed = launch(2, "-c", START + FORKS, seconds=60)
-    assert status == 0 and printed.count("forked from a rank cannot run collectives") == 2, printed
+    assert status == 0, printed
+    assert printed.count("RuntimeError: a process that was forked from a rank cannot") == 2
 
 
 @slow
