@@ -101,7 +101,7 @@ def backpropagate(
     parts: dict[Tensor, list[_Flow]] = defaultdict(list)
     for y, dy in seeds:
         if y.dtype.is_differentiable:
-            parts[y].append(_Flow(dy, masking.enclosing.get()))
+            parts[y].append(_Flow(dy, masking.of_seed(dy)))
 
     def total(tensor: Tensor) -> Tensor | None:
         if tensor not in parts:

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from ..shape import algebra
 from . import ops
 from .operation import Operation
 from .ops import pointwise as table
@@ -28,6 +29,7 @@ from .ops.slicing import Slice, StridedSlice
 from .ops.softmax import Softmax, SparseSoftmaxCrossEntropyWithLogits
 from .ops.state import ReadVariableOp, VarHandleOp
 from .ops.tensor_arrays import ArrayRead
+from .ops.views import Reshaping, Transpose
 from .primitive import Gradients
 from .tensor import Tensor
 
@@ -38,7 +40,8 @@ class Mask(enum.IntEnum):
     IGNORED = -1  # the gradient is wanted only as a formula, so it gets no guard at all
     NONE = 0
     ELEMENTS = 1  # scattered ones, as by a relu. A product mixes them with the others.
-    ROWS = 2  # whole rows along the last axis, as of padded steps
+    COLUMNS = 2  # the same ones of many rows. They are whole rows in another layout.
+    ROWS = 3  # whole rows along the last axis, as of padded steps
 
 
 # That of the gradient which an op's rule is working on, for the bodies that it goes back through.
@@ -62,16 +65,29 @@ def _is_finite_constant(x: Tensor) -> bool:
     return x.spec.constant is not None and bool(np.isfinite(x.spec.constant.astype(float)).all())
 
 
+def of_seed(dy: Tensor) -> Mask:
+    """Weights of zero in `grad_ys` leave results out."""
+    mask, weights = enclosing.get(), dy.spec.constant
+    return mask if mask is Mask.IGNORED or weights is None or weights.all() else Mask.ROWS
+
+
+def _is_computed(x: Tensor) -> bool:
+    """Whether it is a float that may be an activation, and not a mask that is kept as floats."""
+    while x.op.inputs and (x.op.primitive.is_view or x.op.type in ("Cast", "Tile")):
+        x = x.op.inputs[0]
+    return x.dtype.is_floating and (x.graph.outer is not None or x.op.type != "Placeholder")
+
+
 def _of_selection(condition: Tensor, y: Tensor) -> Mask:
     if condition.dims is None or y.dims is None or condition.dims[-1:] in ((), (1,)):
         return Mask.ROWS
     source = condition.op
-    is_threshold = source.primitive in _ORDERINGS and source.inputs[0].dtype.is_floating
+    is_threshold = source.primitive in _ORDERINGS and _is_computed(source.inputs[0])
     if is_threshold and all(
         x.spec.constant is None or _is_finite_constant(x) for x in source.inputs
     ):
         return Mask.ELEMENTS if len(y.dims) > 1 else Mask.ROWS  # an activation, or dropout
-    return Mask.ROWS if condition.dims == y.dims else Mask.ELEMENTS
+    return Mask.ROWS if algebra.compatible(condition.dims, y.dims) else Mask.COLUMNS
 
 
 def _cuts_only_columns(op: Operation) -> bool:
@@ -90,7 +106,7 @@ def _made_by(op: Operation, is_all_used: bool) -> Mask:
     if kind in (*_SELECTING, table.GUARD) or isinstance(kind, Max):
         return Mask.ELEMENTS
     if isinstance(kind, StridedSlice | Slice) or (isinstance(kind, Split) and not is_all_used):
-        return Mask.ELEMENTS if _cuts_only_columns(op) else Mask.ROWS
+        return Mask.COLUMNS if _cuts_only_columns(op) else Mask.ROWS
     if isinstance(kind, GatherV2 | ScatterRows | ArrayRead):
         return Mask.NONE if _is_weight(op.inputs[0]) else Mask.ROWS
     inside = [x for body in getattr(kind, "functions", ()) for x in body.operations]
@@ -106,7 +122,7 @@ def _is_weight(x: Tensor) -> bool:
 
 def _is_layer(op: Operation) -> bool:
     """Whether each row of its result comes from a few rows of its operand, all of whose columns count."""
-    return isinstance(op.primitive, Conv2D) or any((x.spec.rank or 2) == 2 for x in op.inputs)
+    return not isinstance(op.primitive, MatMul) or any((x.spec.rank or 2) == 2 for x in op.inputs)
 
 
 def _may_vanish(x: Tensor, y: Tensor) -> bool:
@@ -115,6 +131,16 @@ def _may_vanish(x: Tensor, y: Tensor) -> bool:
         return False
     sizes = zip((1,) * (len(y.dims) - len(x.dims)) + x.dims, y.dims, strict=True)
     return any(given == 1 and not size for given, size in sizes)
+
+
+def _makes_rows(op: Operation) -> bool:
+    """Whether the columns of a view are whole rows of its operand."""
+    kind, before, after = op.primitive, op.inputs[0].dims, op.results[0].dims
+    if not isinstance(kind, Reshaping | Transpose) or not before or not after:
+        return False
+    if isinstance(kind, Transpose):
+        return (kind.perm or [0])[-1] not in (-1, len(before) - 1)
+    return after[-1] != before[-1] and (before[-1] == 1 or len(after) < len(before))
 
 
 def within(op: Operation, mask: Mask) -> Mask:
@@ -138,6 +164,8 @@ def passed_on(op: Operation, position: int, dys: Gradients, mask: Mask) -> Mask:
     if kind.is_elementwise and _may_vanish(x, op.results[0]):
         mask = max(mask, Mask.ELEMENTS)
     made = _made_by(op, all(dy is not None for dy in dys))
+    if mask is Mask.COLUMNS and _makes_rows(op):
+        return Mask.ROWS
     return Mask.ROWS if mask and takes_rows else max(mask, made)
 
 
@@ -145,22 +173,32 @@ def _any(dy: Tensor, axis: int) -> Tensor:
     return ops.reduce_sum(abs(ops.stop_gradient(dy)), axis, True)
 
 
+def _any_later(op: Operation, dy: Tensor) -> Tensor:
+    """Zero for the elements that reach only masked results of a running product."""
+    return ops.cumsum(abs(ops.stop_gradient(dy)), op.get_attr("axis"), reverse=True)
+
+
 def operands(op: Operation, dys: Gradients, wanted: Sequence[bool], mask: Mask) -> Sequence[Tensor]:
     """For an op's rule. A product sums over its operands' rows, so those are what must be guarded."""
     kind, inputs, dy = op.primitive, list(op.inputs), dys[0]
+    if mask > Mask.NONE and dy is not None and op.type == "Cumprod" and dy.dtype.is_floating:
+        return [table.GUARD(_any_later(op, dy), inputs[0])]
     if (
         mask is not Mask.ROWS
         or dy is None
-        or not isinstance(kind, MatMul | Conv2D)
+        or not isinstance(kind, MatMul | Conv2D | Conv2DBackpropInput)
         or not _is_layer(op)
     ):
         return inputs
-    if isinstance(kind, Conv2D):
-        image, taps = (ops.shape(x) for x in inputs)
+    if not isinstance(kind, MatMul):
+        image, taps = (ops.shape(x) for x in inputs[:2])
         everywhere = ops.ones([taps[0], taps[1], 1, 1], dy.dtype)
-        plane = ops.concat([image[:3], [1]], 0)
-        gate = emit(Conv2DBackpropInput(kind.sliding), _any(dy, -1), everywhere, plane)
-        return [table.GUARD(gate, inputs[0]), inputs[1]]
+        if isinstance(kind, Conv2D):
+            plane = ops.concat([image[:3], [1]], 0)
+            gate = emit(Conv2DBackpropInput(kind.sliding), _any(dy, -1), everywhere, plane)
+        else:
+            gate = emit(Conv2D(kind.sliding, 0), _any(dy, -1), everywhere)
+        return [table.GUARD(gate, inputs[0]), *inputs[1:]]
     for n, is_turned in enumerate((kind.transpose_a, kind.transpose_b)):
         if wanted[1 - n] and not _is_weight(inputs[n]) and dy.dims is not None:
             gate = _any(dy, -1 - n)
@@ -197,6 +235,8 @@ def guarded(op: Operation, position: int, dys: Gradients, dx: Tensor, mask: Mask
         return table.GUARD(kind.aligned(dy), dx)
     if isinstance(kind, SparseSoftmaxCrossEntropyWithLogits) and mask:
         return table.GUARD(dy[..., None], dx)
+    if op.type == "Cumprod" and mask:
+        return table.GUARD(_any_later(op, dy), dx)
     if isinstance(kind, Softmax) and mask is Mask.ROWS:
         return table.GUARD(_any(dy, kind.axis), dx)
     return dx

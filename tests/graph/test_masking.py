@@ -19,6 +19,10 @@ MASKS = [
     lambda y: hr.nn.relu(hr.where_v2(KEEP, hr.reduce_sum(y, 1) + 99, -1.0)),
     lambda y: hr.cond(hr.size(y) > 0, lambda: y[1], lambda: y[0]),
     hr.function(lambda y: y[1]),
+    lambda y: hr.transpose(y)[:, 1],
+    lambda y: hr.where_v2(KEEP, hr.transpose(y), 0.0),
+    lambda y: hr.reshape(y[None], [1, 4])[:, 2:],
+    lambda y: hr.where(hr.constant([[False] * 2, [True] * 2]), y, hr.zeros_like(y)),
 ]
 CHAINS = [
     hr.sqrt,
@@ -31,6 +35,7 @@ CHAINS = [
     lambda x: hr.cond(hr.size(x) > 0, lambda: hr.square(hr.log(x)), lambda: x),
     lambda x: hr.while_loop(lambda n, y: n < 2, lambda n, y: (n + 1, y * y), (0, 1 / x))[1],
     lambda x: hr.map_fn(lambda row: row * hr.log(row), x),
+    lambda x: hr.cumprod(1 / x, 1),
 ]
 
 
@@ -83,7 +88,17 @@ def _convolution(x, lengths):
     )
 
 
-@pytest.mark.parametrize("model", [_recurrent, _dense, _convolution])
+def _transposed(x, lengths):
+    wide = hr.layers.conv2d_transpose(x[:, :, None], 3, (1, 2), (1, 2))
+    return hr.boolean_mask(wide, hr.sequence_mask(lengths, 4))
+
+
+def _scores(x, lengths):
+    scores = hr.squeeze(hr.layers.dense(x, 1, hr.tanh), -1)
+    return hr.where_v2(hr.sequence_mask(lengths, 4, hr.float32) > 0, hr.cumprod(scores, 1), 0.0)
+
+
+@pytest.mark.parametrize("model", [_recurrent, _dense, _convolution, _transposed, _scores])
 def test_padded_steps_do_not_reach_the_weights(session, model):
     x, lengths = floats([2, 4, 2]), hr.placeholder(hr.int32, [2])
     slopes = hr.gradients(model(x, lengths), hr.trainable_variables())
@@ -94,6 +109,12 @@ def test_padded_steps_do_not_reach_the_weights(session, model):
     for a, b in zip(found, wanted, strict=True):
         np.testing.assert_array_equal(a, b)
         assert b.any()
+
+
+def test_a_zero_in_grad_ys_is_a_mask():
+    x = floats([2])
+    (slope,) = hr.gradients(x * hr.log(x), x, hr.constant([0.0, 2]))
+    assert open_session("numpy").run(slope, {x: [0, 1]}).tolist() == [0, 2]
 
 
 def test_a_pole_that_counts_still_shows_and_a_zero_gradient_has_its_derivative(session):
