@@ -145,8 +145,9 @@ class Normal(Distribution):
         return ops.square(self.stddev())
 
     def _divergence(self, other: Normal) -> Tensor:
-        ratio = ops.square(self.scale / other.scale)
-        return 0.5 * (ops.square(other._standardized(self.loc)) + ratio - 1 - ops.log(ratio))
+        ratio = self.scale / other.scale  # whose square may underflow
+        squares = ops.square(other._standardized(self.loc)) + (ratio - 1) * (ratio + 1)
+        return 0.5 * squares - ops.log(ratio)
 
 
 def _probabilities(logits: Any, probs: Any, validate_args: bool) -> Tensor | None:
@@ -240,6 +241,7 @@ class Bernoulli(Distribution):
             ops.convert_to_tensor(logits) if given is None else ops.log(given) - ops.log1p(-given)
         )
         self.probs = ops.sigmoid(self.logits) if given is None else given
+        self._has_logits = given is None
         self.dtype, self.name, self.validate_args = dtypes.as_dtype(dtype), name, validate_args
 
     def batch_shape_tensor(self) -> Tensor:
@@ -250,25 +252,30 @@ class Bernoulli(Distribution):
             ops.random_uniform(shape, dtype=self.probs.dtype, seed=seed) < self.probs, self.dtype
         )
 
-    def _expected_log_prob(self, ones: Tensor) -> Tensor:
-        return _expectation(ones, ops.log_sigmoid(self.logits)) + _expectation(
-            1 - ones, ops.log_sigmoid(-self.logits)
-        )
+    def _chances(self) -> tuple[Tensor, Tensor]:
+        """Of 1 and of 0. Both come from the given parameter, as the other loses the tails."""
+        return self.probs, ops.sigmoid(-self.logits) if self._has_logits else 1 - self.probs
+
+    def _expected_log_prob(self, ones: Tensor, zeros: Tensor) -> Tensor:
+        if self._has_logits:
+            logs = ops.log_sigmoid(self.logits), ops.log_sigmoid(-self.logits)
+        else:
+            logs = ops.log(self.probs), ops.log1p(-self.probs)
+        return _expectation(ones, logs[0]) + _expectation(zeros, logs[1])
 
     def log_prob(self, value: Any) -> Tensor:
         rule = lambda x: ops.equal(x * x, x), "an outcome must be 0 or 1"
-        return self._expected_log_prob(
-            _outcome(value, self.logits.dtype, *rule, self.validate_args)
-        )
+        ones = _outcome(value, self.logits.dtype, *rule, self.validate_args)
+        return self._expected_log_prob(ones, 1 - ones)
 
     def entropy(self) -> Tensor:
-        return -self._expected_log_prob(self.probs)
+        return -self._expected_log_prob(*self._chances())
 
     def mean(self) -> Tensor:
         return self.probs
 
     def variance(self) -> Tensor:
-        return self.probs * (1 - self.probs)
+        return ops.multiply(*self._chances())
 
     def stddev(self) -> Tensor:
         return ops.sqrt(self.variance())
@@ -277,7 +284,7 @@ class Bernoulli(Distribution):
         return ops.cast(self.probs > 0.5, self.dtype)
 
     def _divergence(self, other: Bernoulli) -> Tensor:
-        return self._expected_log_prob(self.probs) - other._expected_log_prob(self.probs)
+        return -self.entropy() - other._expected_log_prob(*self._chances())
 
 
 def kl_divergence(

@@ -88,7 +88,9 @@ def _to_array(value: Any, dtype: DType | None) -> Array:
         raise TypeError(f"expected {dtype}, but got the complex {value!r:.200}")
     typed = hasattr(value, "dtype")
     if dtype is None and (found := [x for x in nest.flatten(value) if hasattr(x, "dtype")]):
-        kind = as_dtype(np.result_type(*{as_numpy(x).dtype for x in found}))
+        kinds = {as_numpy(x).dtype for x in found}
+        inexact = {x for x in kinds if x.kind in "fc"}  # which integers beside them do not widen
+        kind = as_dtype(np.result_type(*(inexact or kinds)))
         if typed or array.dtype.kind not in "fc" or kind.is_differentiable:
             return _to_array(array if typed else value, kind)
     if dtype is None:

@@ -38,6 +38,10 @@ def einsum(equation: str, *inputs: Any, name: str | None = None, optimize: Any =
         texts = left.split(",")
         if len(texts) != len(operands):
             raise ValueError(f"{equation!r} is for {len(texts)} operands, but got {len(operands)}")
+        operands = [
+            ops.ensure_shape(x, [None] * len(text)) if x.dims is None and "." not in text else x
+            for x, text in zip(operands, texts, strict=True)
+        ]
         terms = [
             (x, _labels(text, known_rank(x, "einsum")))
             for x, text in zip(operands, texts, strict=True)
@@ -173,10 +177,21 @@ def _product(a: Term, b: Term, kept: set[Any]) -> Term:
     return ops.reshape(product, outer), batch + rows + columns
 
 
+def _unranked_dot(a: Tensor, b: Tensor, count: int, name: str | None) -> Tensor:
+    of_a, of_b, cut = ops.shape(a), ops.shape(b), ops.rank(a) - count
+    rows, columns = of_a[:cut], of_b[count:]
+    inner = [of_b[n] for n in range(count)]
+    left = ops.reshape(a, [ops.reduce_prod(rows), *(of_a[n - count] for n in range(count))])
+    right = ops.reshape(b, [*inner, ops.reduce_prod(columns)])
+    return ops.reshape(tensordot(left, right, count), ops.concat([rows, columns], 0), name)
+
+
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
     """Sum products over the last `axes` axes of `a` and the first of `b`, or over two lists of axes."""
     with name_scope(name, "Tensordot", [a, b]) as name:
         a, b = ops.tensors(a, b)
+        if None in (a.dims, b.dims) and not hasattr(axes, "__len__"):
+            return _unranked_dot(a, b, static_int(axes, "axes"), name)
         left, right = (
             [(side, n) for n in range(known_rank(x, "tensordot"))] for side, x in enumerate((a, b))
         )

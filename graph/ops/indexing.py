@@ -222,8 +222,8 @@ def one_hot(
         column = ops.expand_dims(ops.cast(indices, wide), axis)
         classes = ops.range(depth if isinstance(depth, Symbolic) else int(depth), dtype=wide)
         if axis >= 0 and column.dims is None:
-            raise ValueError("one_hot needs indices of known rank to count `axis` from the front")
-        trailing = -axis - 1 if axis < 0 else len(column.shape) - axis - 1
-        if trailing:
+            ones = ops.ones_like(ops.shape(indices)[axis:])
+            classes = ops.reshape(classes, ops.concat([ops.shape(classes), ones], 0))
+        elif trailing := -axis - 1 if axis < 0 else len(column.shape) - axis - 1:
             classes = emit(ExpandDims(tuple(range(1, trailing + 1))), classes)
         return ops.where_v2(ops.equal(column, classes), on, off, name=name)

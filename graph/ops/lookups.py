@@ -13,7 +13,7 @@ from ..tensor import Tensor
 from .constants import convert_to_tensor, emit, integers, static_int
 from .indexing import GatherGrad, GatherV2
 from .scattering import InRange, ScatterRows, checked_rows
-from .views import known_rank
+from .views import known_rank, leading_axes
 
 __all__ = [
     "gather", "gather_nd", "scatter_nd", "segment_sum", "tensor_scatter_nd_add",
@@ -41,6 +41,12 @@ def gather(
         if not batch_dims:
             return emit(GatherV2(axis, is_lookup=axis == 0), params, indices, name=name)
         with name_scope(name, "GatherV2") as name:
+            if params.dims is None and axis >= batch_dims:
+                picked = gather(
+                    leading_axes(params, axis + 1), indices, None, None, axis, batch_dims
+                )
+                sizes = ops.shape(picked)[:-1], ops.shape(params)[axis + 1 :]
+                return ops.reshape(picked, ops.concat(sizes, 0), name)
             rank, more = known_rank(params, "gather"), known_rank(indices, "gather") - batch_dims
             axis = resolve_axis(axis, rank)
             if axis < batch_dims or more < 0:

@@ -10,7 +10,6 @@ from .. import ops
 from ..scopes import name_scope
 from ..tensor import Tensor
 from .constants import convert_to_tensor, either, static_ints
-from .views import known_rank
 
 __all__ = [
     "diag", "diag_part", "eye", "linspace", "matrix_band_part", "matrix_diag", "matrix_diag_part",
@@ -91,9 +90,13 @@ def matrix_transpose(
 ) -> Tensor:
     """Swap the last two axes."""
     a = convert_to_tensor(a)
-    return ops.transpose(
-        a, [*range(known_rank(a, "matrix_transpose") - 2), -1, -2], name, conjugate
-    )
+    if a.dims is not None:
+        return ops.transpose(a, [*range(len(a.dims) - 2), -1, -2], name, conjugate)
+    sizes = ops.shape(a)
+    batch, rows, columns = sizes[:-2], sizes[-2], sizes[-1]
+    stack = ops.reshape(a, [ops.reduce_prod(batch), rows, columns])
+    turned = ops.transpose(stack, [0, 2, 1], conjugate=conjugate)
+    return ops.reshape(turned, ops.concat([batch, [columns, rows]], 0), name)
 
 
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None) -> Tensor:
@@ -102,7 +105,8 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None) -> Tensor
         start, stop = ops.tensors(start, stop)
         gaps = ops.maximum(ops.cast(num, start.dtype) - 1, 1)
         steps = ops.cast(ops.range(num), start.dtype)
-        return ops.where_v2(steps < gaps, start + steps * ((stop - start) / gaps), stop, name)
+        offsets = ops.where_v2(steps > 0, steps * ((stop - start) / gaps), 0)  # even if infinite
+        return ops.where_v2(steps < gaps, start + offsets, stop, name)
 
 
 def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") -> list[Tensor]:

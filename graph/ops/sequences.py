@@ -19,7 +19,7 @@ from .constants import convert_to_tensor, either, emit, integers, static_int, st
 from .elementwise import converted, widened
 from .pointwise import ADD
 from .slicing import Pad, StridedSlice
-from .views import known_rank
+from .views import known_rank, leading_axes
 from .windows import known
 
 __all__ = ["argsort", "cumsum", "reverse", "reverse_sequence", "sequence_mask", "sort"]
@@ -113,9 +113,19 @@ def cumsum(
         return ops.subscript(total, direction, name)
 
 
+def _around(x: Tensor, axis: int) -> Tensor:
+    """Three axes: all those before this one, itself, and all after it."""
+    sizes = ops.shape(x)
+    before, rest = sizes[:axis], sizes[axis:]
+    return ops.reshape(x, [ops.reduce_prod(before), rest[0], ops.reduce_prod(rest[1:])])
+
+
 def take_along(x: Tensor, indices: Tensor, axis: int = -1) -> Tensor:
     """The elements of `x` at `indices` along one axis, in which alone their shapes may differ."""
-    rank = known_rank(x, "taking along an axis")
+    if x.dims is None:
+        views = [_around(y, axis) for y in (x, indices)]
+        return ops.reshape(take_along(views[0], views[1], 1), ops.shape(indices))
+    rank = len(x.dims)
     order = list(range(rank))
     order[axis], order[-1] = order[-1], order[axis]
     picked = ops.gather(ops.transpose(x, order), ops.transpose(indices, order), batch_dims=rank - 1)
@@ -194,11 +204,15 @@ def reverse_sequence(
     """Each sequence of a batch backwards as far as its length."""
     with name_scope(name, "ReverseSequence", [input, seq_lengths]) as name:
         x = convert_to_tensor(input)
+        batch = either("batch_axis", batch_axis, "batch_dim", batch_dim) or 0
+        time = static_int(either("seq_axis", seq_axis, "seq_dim", seq_dim), "seq_axis")
+        if x.dims is None and min(batch, time) >= 0:
+            ranked = leading_axes(x, max(batch, time) + 1)
+            return ops.reshape(
+                reverse_sequence(ranked, seq_lengths, time, batch), ops.shape(x), name
+            )
         rank = known_rank(x, "reverse_sequence")
-        batch = resolve_axis(either("batch_axis", batch_axis, "batch_dim", batch_dim) or 0, rank)
-        time = resolve_axis(
-            static_int(either("seq_axis", seq_axis, "seq_dim", seq_dim), "seq_axis"), rank
-        )
+        batch, time = resolve_axis(batch, rank), resolve_axis(time, rank)
         order = [batch, time, *[axis for axis in range(rank) if axis not in (batch, time)]]
         lengths, steps = (
             ops.ensure_shape(ops.cast(integers(seq_lengths), dtypes.int32), [None])[:, None],

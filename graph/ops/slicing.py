@@ -337,7 +337,9 @@ def pad(
         x, value, paddings = *tensors(tensor, constant_values), integers(paddings)
         if mode.upper() == "CONSTANT":
             return emit(Pad(), x, value, paddings, name=name)
-        Pad().infer(x.spec, value.spec, paddings.spec)
+        padded = Pad().infer(x.spec, value.spec, paddings.spec)
+        if x.dims is None and padded.rank is not None:
+            x = ops.ensure_shape(x, [None] * padded.rank)
         rank, skip = known_rank(x, "pad"), int(mode.upper() == "REFLECT")
         for axis in range(rank):
             before, after = (ops.cast(paddings[axis, side], dtypes.int32) for side in (0, 1))

@@ -292,6 +292,12 @@ def as_matrix(x: Any, split: int) -> Any:
     return x.reshape((math.prod(x.shape[:split]), math.prod(x.shape[split:])))
 
 
+def leading_axes(x: Tensor, count: int) -> Tensor:
+    """The first `count` axes, and one for all the others. Its rank is known even if x's is not."""
+    sizes = ops.shape(x)
+    return reshape(x, [*(sizes[n] for n in range(count)), ops.reduce_prod(sizes[count:])])
+
+
 def known_rank(x: Tensor, what: str) -> int:
     if x.dims is None:
         raise ShapeError(f"{what} needs the rank of '{x.name}' to be known; set its shape")

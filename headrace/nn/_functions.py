@@ -12,7 +12,7 @@ from .._src.graph.ops import pointwise
 from .._src.graph.ops import softmax as softmax_ops
 from .._src.graph.ops.complex_numbers import not_complex
 from .._src.graph.ops.constants import either, emit, integers, static_int
-from .._src.graph.ops.views import Flatten, known_rank
+from .._src.graph.ops.views import Flatten, known_rank, leading_axes
 from .._src.graph.scopes import name_scope
 from .._src.graph.tensor import Tensor
 from .._src.shape import algebra, dtypes
@@ -181,7 +181,10 @@ def bias_add(
     """Add a vector along the last axis, or for a `data_format` such as "NCHW", along the second."""
     value, bias = ops.tensors(value, bias)
     if data_format and data_format.startswith("NC"):
-        others = range(2, known_rank(value, "bias_add"))
+        if value.dims is None:
+            result = bias_add(leading_axes(value, 2), bias, data_format)
+            return ops.reshape(result, ops.shape(value), name or "BiasAdd")
+        others = range(2, len(value.dims))
         result = bias_add(ops.transpose(value, [0, *others, 1]), bias)
         return ops.transpose(result, [0, -1, *[axis - 1 for axis in others]], name or "BiasAdd")
     if data_format not in (None, "NWC", "NHWC", "NDHWC"):
@@ -305,9 +308,16 @@ def batch_normalization(
     """(x - mean) / sqrt(variance + variance_epsilon) * scale + offset. The last two may be None."""
     with name_scope(name, "batchnorm", [x, mean, variance]) as name:
         x = ops.convert_to_tensor(x)
-        is_mixed = x.dtype.size == 2 and getattr(variance, "dtype", None) == dtypes.float32
-        factor = ops.rsqrt(ops.add(variance, variance_epsilon))
-        y = ops.subtract(ops.cast(x, dtypes.float32) if is_mixed else x, mean)
+        given = mean, variance, offset, scale
+        is_mixed = x.dtype.size == 2 and any(
+            getattr(v, "dtype", None) == dtypes.float32 for v in given
+        )
+        dtype = dtypes.float32 if is_mixed else x.dtype
+        mean, variance, offset, scale = (
+            ops.cast(v, dtype) if hasattr(v, "dtype") else v for v in given
+        )
+        factor = ops.rsqrt(ops.add(ops.convert_to_tensor(variance, dtype), variance_epsilon))
+        y = ops.subtract(ops.cast(x, dtype), mean)
         y *= factor if scale is None else factor * scale
         return ops.identity(ops.cast(y if offset is None else y + offset, x.dtype), name)
 

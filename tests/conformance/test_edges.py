@@ -65,6 +65,30 @@ def test_halves_are_normalised_with_float32_parameters(run):
         assert_allclose(y.ravel(), [-1, 1], 2e-3)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_plain_numbers_normalise_any_float(run, dtype):
+    y = run(lambda x: tf.nn.batch_normalization(x, 2.0, 3.0, 1.0, None, 1.0), dtype([0, 4]))
+    assert_array_equal(y, dtype([0, 2]), strict=True)
+
+
+def test_the_tails_of_a_bernoulli_and_of_a_divergence(run):
+    def build(logits, probs, scale):
+        d = tf.distributions
+        return (
+            d.Bernoulli(logits).entropy() / 31,
+            d.Bernoulli(logits).variance(),
+            slope(d.Bernoulli(probs=probs).log_prob([0, 1]), probs),
+            d.Normal(0.0, scale).kl_divergence(d.Normal(0.0, 1.0)),
+        )
+
+    found = run(build, f32([30, -30]), f32([0, 1]), f32([1e-30, 1]))
+    assert_allclose(found, [np.exp([-30, -30])] * 2 + [[-1, 1], [68.577553, 0]], 1e-5)
+
+
+def test_a_range_to_infinity_starts_at_its_start(run):
+    assert run(lambda stop: tf.linspace(1.0, stop, 2), f32(inf)).tolist() == [1, inf]
+
+
 def test_the_tails_of_a_normal(run):
     at, normal = np.array([-200, -31, -12, -6, 0, 6, 12]), tf.distributions.Normal(0.0, 1.0)
     names = {"cdf": "cdf", "survival_function": "sf", "log_cdf": "logcdf"}
@@ -138,6 +162,29 @@ def test_shapes_that_are_not_declared(session):
     assert_allclose(value, 2 * np.log(2), 1e-6)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: tf.nn.bias_add(x, [1.0, 2, 3], "NCHW"),
+        lambda x: tf.reverse_sequence(x, [3, 2], 1),
+        lambda x: tf.tensordot(x, tf.transpose(x), 1),
+        lambda x: tf.einsum("abc,abd->cd", x, x),
+        tf.matrix_transpose,
+        lambda x: tf.sort(-x, 1) + tf.sort(-x),
+        lambda x: tf.pad(x, [[0, 0], [2, 1], [0, 1]], "REFLECT"),
+        lambda x: tf.gather(x, [[2], [0]], batch_dims=1),
+        lambda x: tf.one_hot(tf.cast(x, tf.int32), 5, axis=1) * tf.reduce_sum(x),
+    ],
+)
+def test_a_rank_that_is_not_declared_changes_nothing(build):
+    value = np.arange(24, dtype=f32).reshape(2, 3, 4)
+    holes = tf.placeholder(f32), tf.placeholder(f32, value.shape)
+    fetches = [(y := build(x), slope(y * y, x)) for x in holes]
+    found, wanted = tf.Session().run(fetches, dict.fromkeys(holes, value))
+    for a, b in zip(found, wanted, strict=True):
+        assert_array_equal(a, b, strict=True)
+
+
 def test_an_rnn_with_a_scalar_state_and_lengths(run):
     class Counter(tf.nn.rnn_cell.RNNCell):
         state_size, output_size = tf.TensorShape([]), 1
@@ -174,4 +221,4 @@ def test_an_initial_value_initializes_only_what_has_no_value(session):
 
 def test_a_constant_of_a_numpy_integer_and_a_python_float():
     assert tf.get_static_value(x := tf.constant([np.int32(1), 0.5])).tolist() == [1, 0.5]
-    assert x.dtype == tf.float32
+    assert x.dtype == tf.constant([np.int32(1), f32(0.5)]).dtype == tf.float32
