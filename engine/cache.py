@@ -28,8 +28,11 @@ def digest(*parts: str | bytes) -> str:
 
 
 def directory() -> Path:
-    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "headrace")
-    wanted = os.environ.get("HEADRACE_CACHE_DIR") or default
+    has_home = os.path.expanduser("~") != "~"  # a container's user may have none
+    base = os.environ.get("XDG_CACHE_HOME") or (
+        "~/.cache" if has_home else _private_directory().name
+    )
+    wanted = os.environ.get("HEADRACE_CACHE_DIR") or os.path.join(base, "headrace")
     return Path(os.path.abspath(local_path(wanted, "the kernel cache (HEADRACE_CACHE_DIR)")))
 
 

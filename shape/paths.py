@@ -19,6 +19,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Given: TypeAlias = PathLike | bytes | RemotePath
 
 _FILE = re.compile(r"file:(//(localhost(?=/))?|(?=/))", re.IGNORECASE)
+_HOST = re.compile(r"file://(?!localhost/)(\w[^/]*)", re.IGNORECASE)
 _URL = re.compile(r"([a-z0-9][\w+.-]+::)*[a-z][\w+.-]+://", re.IGNORECASE)  # one letter is a drive
 # Only well-known schemes, since a local folder's name may end in a colon too.
 _COLLAPSED = re.compile(
@@ -35,24 +36,34 @@ def is_url(text: str) -> bool:
 def spelled_out(path: Given) -> str:
     """A remote URL, or a local path with no `~` or `file://`. Any other is left as it was written."""
     text = str(path) if isinstance(path, RemotePath) else os.fsdecode(path)
+    if host := _HOST.match(text):
+        raise ValueError(f"'{text}' names the host '{host[1]}'; a local file's URL starts file:///")
     if local := _FILE.match(text):
         text = urllib.parse.unquote(text[local.end() :], errors="surrogateescape")
     if not is_url(text) and _COLLAPSED.match(text):
         raise ValueError(
             f"'{text}' is a URL that has lost a slash, as in a pathlib.Path; pass it as a string"
         )
-    return os.path.expanduser(text)
+    text = os.path.expanduser(text)
+    if (home := re.match(r"~[\w.-]*(?=/)", text)) and not os.path.isdir(home[0]):
+        raise ValueError(f"there is no home folder {home[0]}; for a folder here, write './{text}'")
+    return text
+
+
+def _local(text: str) -> Path:
+    """`pathlib` drops a leading "./", after which a `~` would mean the home folder."""
+    return path.absolute() if str(path := Path(text)).startswith("~") else path
 
 
 def as_path(path: Given) -> AnyPath:
-    return RemotePath(text) if is_url(text := spelled_out(path)) else Path(text)
+    return RemotePath(text) if is_url(text := spelled_out(path)) else _local(text)
 
 
 def local_path(path: Given, what: str) -> Path:
     """For what cannot be in a remote store."""
     if is_url(text := spelled_out(path)):
         raise ValueError(f"{what} must be on this machine, not at '{text}'")
-    return Path(text)
+    return _local(text)
 
 
 def open_file(path: Given, mode: str) -> IO[bytes]:

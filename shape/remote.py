@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import glob
 import io
 import posixpath
 import tempfile
@@ -69,7 +70,7 @@ class RemotePath:
         return self
 
     def is_relative_to(self, other: Any) -> bool:
-        return self._rest.is_relative_to(other._rest)
+        return PurePosixPath(self.key).is_relative_to(other.key)
 
     def exists(self) -> bool:
         return bool(self.files.exists(self.key))
@@ -108,6 +109,26 @@ class RemotePath:
     def unlink(self, missing_ok: bool = False) -> None:
         if not missing_ok or self.exists():
             self.files.rm_file(self.key)
+
+    def remove_tree(self) -> None:
+        if not glob.has_magic(self.key):  # fsspec's `rm` would take the name for a pattern
+            self.files.rm(self.key, recursive=True)
+        elif self.is_dir():
+            for inner in self.iterdir():
+                inner.remove_tree()
+            if self.exists():  # in most stores a folder goes with its last file
+                self.files.rmdir(self.key)
+        else:
+            self.unlink()
+
+    def copy_tree(self, target: RemotePath) -> None:
+        """Within one store."""
+        if self.is_dir():
+            target.mkdir(exist_ok=True)
+            for inner in self.iterdir():
+                inner.copy_tree(target / inner.name)
+        else:
+            self.files.cp_file(self.key, target.key)
 
     def open(self, mode: str) -> IO[bytes]:
         return io.BufferedReader(_Ranges(self), _BLOCK) if mode == "rb" else _Staged(self, mode)

@@ -187,7 +187,7 @@ def remove(path: Any) -> None:
 def rmtree(path: Any) -> None:
     """Delete a folder and all that is in it, or a file."""
     if url := _remote(path):
-        url.files.rm(url.key, recursive=True)
+        url.remove_tree()
     else:
         (shutil.rmtree if isdir(path) else os.remove)(spelled_out(path))
 
@@ -202,6 +202,8 @@ def _target(path: Any, overwrite: bool) -> str:
 def copy(src: Any, dst: Any, overwrite: bool = False) -> None:
     """Copy a file."""
     target = _target(dst, overwrite)
+    if folders := [x for x in (spelled_out(src), target) if isdir(x)]:
+        raise IsADirectoryError(f"'{folders[0]}' is a folder")
     with on_disk(as_path(src)) as source:
         if url := _remote(target):
             url.upload(source)
@@ -216,11 +218,12 @@ def rename(src: Any, dst: Any, overwrite: bool = False) -> None:
     if not (old or new):
         os.replace(spelled_out(src), target)
     elif isdir(src):
-        if not (old and new and old.files is new.files) or new.exists():
+        if not (old and new and old.files is new.files) or new.exists() or new.is_relative_to(old):
             raise OSError(
-                f"the folder '{spelled_out(src)}' can move only to a new name in its store"
+                f"the folder '{spelled_out(src)}' can move only to a new name beyond it in its store"
             )
-        old.files.mv(old.key, new.key, recursive=True)
+        old.copy_tree(new)
+        old.remove_tree()
     elif old != new:
         copy(src, target, overwrite)
         remove(src)

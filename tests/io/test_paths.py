@@ -201,6 +201,33 @@ def test_odd_local_names_stay_local(model, tmp_path, monkeypatch):
         assert (tmp_path / found / "model.json").exists()
 
 
+@pytest.mark.parametrize("use", [onnx_with_external_data, text, commands])
+def test_a_folder_named_like_the_home_folder_can_be_reached(model, tmp_path, monkeypatch, use):
+    monkeypatch.chdir(tmp_path)
+    use("./~/run", *model)
+    assert not (tmp_path / "home").exists()
+
+
+def test_a_host_or_a_home_that_is_not_here_is_refused(monkeypatch):
+    pytest.raises(ValueError, gfile.makedirs, "file://server/run").match("host 'server'")
+    pytest.raises(ValueError, gfile.makedirs, "~no-such-user/run").match("no home")
+    monkeypatch.setattr(os.path, "expanduser", str)
+    pytest.raises(ValueError, gfile.makedirs, "~/run").match("no home")
+    for name in ("HEADRACE_CACHE_DIR", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    assert "~" not in cache.directory().parts
+
+
+def test_a_remote_folder_is_moved_and_deleted_without_loss(model):
+    (memory := fsspec.filesystem("memory")).pipe("/run1/a", b"kept")
+    files("memory://run[1]", *model)
+    memory.pipe("/run[1]/b", b"moved")
+    gfile.rename("memory://run[1]", "memory://new")
+    pytest.raises(OSError, gfile.rename, "memory://new", "memory:///new/inner")
+    pytest.raises(IsADirectoryError, gfile.copy, "memory://new", "memory://other")
+    assert memory.find("/") == ["/new/b", "/run1/a"]
+
+
 def test_a_pytorch_file_is_read_from_a_store():
     source = FORMATS.parent / "torch_files" / "stored" / "tied.pt2"
     gfile.copy(source, "memory://tied.pt2")
