@@ -14,6 +14,7 @@ from ...graph.ops.host import HostOp
 from ...graph.primitive import CheckFailed
 from ...shape import dtypes, errors
 from ...shape.dtypes import DType
+from ...shape.foreign import as_numpy
 from ...shape.spec import Array
 from ...shape.strings import as_strings, boxed
 from .device import Device
@@ -104,7 +105,7 @@ class CallbackKernel(HostKernel):
         try:
             if dtype is dtypes.string:
                 return as_strings(value)
-            array = np.array(value)
+            array = np.array(value := as_numpy(value))
             if not hasattr(value, "dtype") and np.can_cast(array.dtype, dtype.numpy, "same_kind"):
                 array = np.array(value, dtype.numpy)
         except (TypeError, ValueError, OverflowError) as error:

@@ -23,6 +23,7 @@ from .._src.graph.ops.random import op_seed
 from .._src.graph.primitive import CheckFailed
 from .._src.graph.tensor import Symbolic, Tensor
 from .._src.shape import algebra, dtypes
+from .._src.shape.foreign import as_numpy
 from .._src.shape.tensor_shape import as_dims
 from . import _batches, _streams, _threads
 from ._cache import Cache
@@ -183,6 +184,7 @@ class Dataset(Source, Described):
                 return spec._value(
                     as_result(x, y.dtype).copy() for x, y in zip(value, parts, strict=True)
                 )
+            value = as_numpy(value)
             if not (spec.dtype.is_complex or spec.dtype.is_host_only) and np.iscomplexobj(value):
                 raise CheckFailed(f"its generator gave complex numbers for {spec}")
             array = as_result(value, spec.dtype).copy()  # a generator may reuse its buffer

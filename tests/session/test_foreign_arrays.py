@@ -46,3 +46,6 @@ def test_one_is_taken_alone_or_in_a_list(make, dtype):
         assert session.run(x + 0, {x: given}).tolist() == wanted
         for y in (hr.constant(given), hr.convert_to_tensor(given)):
             assert y.dtype is dtype and session.run(y).tolist() == wanted
+    yielded = hr.data.Dataset.from_generator(lambda: [value], dtype).make_one_shot_iterator()
+    for y in (yielded.get_next(), hr.py_func(lambda: value, [], dtype)):
+        assert session.run(y).tolist() == [1, 2]
