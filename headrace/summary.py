@@ -23,6 +23,7 @@ from ._io.files import damaged
 from ._io.messages import LazyGraphDef, LazyMessage
 from ._io.records import tf_records
 from ._src.graph import ops
+from ._src.graph.forking import give_lock
 from ._src.graph.graph import Graph, GraphKeys
 from ._src.graph.ops.complex_numbers import not_complex
 from ._src.graph.scopes import get_collection
@@ -199,6 +200,8 @@ class FileWriter:
     A remote file is uploaded by `flush`, by `close`, and by events, at most once in `flush_secs`.
     """
 
+    _lock: threading.Lock
+
     def __init__(
         self,
         logdir: str | os.PathLike[str],
@@ -209,11 +212,8 @@ class FileWriter:
         filename_suffix: str | None = None,
     ) -> None:
         self._event = _tensorboard("compat.proto.event_pb2").Event
-        self._logdir, self._suffix, self._lock = (
-            spelled_out(logdir),
-            filename_suffix or "",
-            threading.Lock(),
-        )
+        self._logdir, self._suffix = spelled_out(logdir), filename_suffix or ""
+        give_lock(self, "_lock", threading.Lock)
         self._records: Any = None
         self._period = flush_secs if is_url(self._logdir) else 0  # a flush uploads the whole file
         self._due = 0.0

@@ -53,6 +53,19 @@ def test_a_fork_beside_a_running_step_does_not_hang(work):
 
 
 @pytest.mark.slow
+def test_a_child_can_close_a_summary_writer_that_was_in_use(tmp_path):
+    script = """
+import os, signal, sys, headrace as hr
+(writer := hr.summary.FileWriter(sys.argv[1]))._lock.acquire()  # as another thread would
+if not (child := os.fork()):
+    signal.alarm(5)
+    sys.exit()
+os._exit(os.waitpid(child, 0)[1] != 0)
+"""
+    run_script(script, tmp_path)
+
+
+@pytest.mark.slow
 def test_a_py_func_may_fork_while_another_thread_runs():
     run_script("""
 import os, threading, time, numpy as np, headrace as hr
