@@ -58,7 +58,8 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, AnyPath | None]:
 
 def _external_bytes(tensor: onnx.TensorProto, nbytes: int, model: AnyPath | None) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+    # protobuf gives bytes for what is not UTF-8.
+    location, offset = os.fsdecode(entries.get("location", "")), int(entries.get("offset", 0))
     if model is None:
         raise ValueError(f"its data is in '{location}', so load the model by its path")
     # A download cache links both files into one other folder.

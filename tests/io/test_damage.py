@@ -3,21 +3,30 @@
 import contextlib
 import gzip
 import io
+import itertools
+import json
 import tracemalloc
 import warnings
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import headrace as hr
+from headrace._io.checkpoint import Checkpoint, write_arrays
 from headrace._io.records import framed
+from headrace._models import meta_graphs
+from headrace._src.engine import cache
+from headrace.compat.v1._check import check
+from headrace.compat.v1._contrib_training import HParams
 from headrace.compat.v1._mnist import read_idx
-from tests.support import open_session
+from headrace.onnx import _export
+from tests.support import floats, open_session
 from tests.tensorflow_files.test_fuzzing import damaged
 
-PARSERS = {}
+PARSERS, FORMATS = {}, Path(__file__).parents[1] / "formats"
 # The largest image that is accepted takes more, but none of these seeds makes one.
 MOST_BYTES = 1 << 30
 
@@ -181,6 +190,128 @@ def foreign_safetensors(path):
         return list(map(reader.get_tensor, reader.get_variable_to_dtype_map()))
 
     return len(header).to_bytes(8, "little") + header + b"\1\2", read
+
+
+@parser
+def unsealed_checkpoint(path):
+    """Its header has no checksum, so damage reaches all that reads the metadata."""
+
+    def read():
+        hr.io.gfile.copy(path, f"{path}.safetensors", overwrite=True)
+        with hr.Graph().as_default():
+            reader = hr.train.NewCheckpointReader(path)
+            names = list(reader.get_variable_to_shape_map())
+            variables = {x: hr.Variable(reader.get_tensor(x), name="w") for x in names}
+            (saver := hr.train.Saver(variables, allow_empty=True))._is_whole = True
+            saver.restore(open_session("numpy"), path)
+
+    return (FORMATS / "checkpoint-1/model-7.safetensors").read_bytes(), read
+
+
+def small_model():
+    x = floats([None, 2], "x")
+    weights = hr.Variable(np.ones((2, 2), "f"), name="w")
+    y = hr.cond(x[0, 0] > 0, lambda: hr.nn.relu(x @ weights), lambda: x)
+    (session := open_session("numpy")).run(weights.initializer)
+    return session, x, hr.identity(y, "y")
+
+
+def loading(path):
+    with hr.Graph().as_default():
+        hr.load(path)
+
+
+@parser
+def meta_graph(path):
+    """The damage is beneath the file's checksums."""
+    session, _, y = small_model()
+    hr.summary.histogram("y", y)
+    meta = Path(hr.train.Saver().save(session, f"{path}-1") + ".meta")
+    stored = Checkpoint(meta)
+    arrays = {name: stored.read(name) for name in stored.shapes}
+
+    def read():
+        write_arrays(meta, arrays | {meta_graphs._TEXT: np.fromfile(path, np.uint8)}, {})
+        loading(meta)
+
+    return arrays[meta_graphs._TEXT].tobytes(), read
+
+
+@parser
+def text_graph(path):
+    session, *_ = small_model()
+    frozen = hr.graph_util.convert_variables_to_constants(session, session.graph, ["y"])
+
+    def read():
+        hr.io.gfile.copy(path, f"{path}.pbtxt", overwrite=True)
+        loading(f"{path}.pbtxt")
+
+    return str(frozen).encode(), read
+
+
+@parser
+def onnx_with_external_data(path):
+    session, x, y = small_model()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_export, "MOST_BYTES", 4000)
+        hr.onnx.export(path, [x], [y @ np.ones((2, 1000), "f")], session)
+    whole = Path(path).read_bytes()
+    assert b"location" in whole
+    return whole, lambda: loading(path)
+
+
+@parser
+def pytorch_archive(path):
+    return (FORMATS.parent / "torch_files/stored/tied.pt2").read_bytes(), lambda: loading(path)
+
+
+@parser
+def numbers(path):
+    words = hr.strings.split([hr.io.read_file(path)]).values
+    parsed = [hr.strings.to_number(words[:2], hr.int64), hr.strings.to_number(words, hr.float32)]
+    return b"-12 9223372036854775807 1.5e38 inf", running(parsed)
+
+
+@parser
+def notebook(path):
+    def read():
+        hr.io.gfile.copy(path, f"{path}.ipynb", overwrite=True)
+        check(f"{path}.ipynb")
+
+    cell = {"cell_type": "code", "source": ["%time\n", "import tensorflow as tf\n", "tf.a(b=1)"]}
+    return json.dumps({"cells": [cell]}).encode(), read
+
+
+@parser
+def script(path):
+    text = b"# coding: utf-8\nfrom tensorflow import nn as n\ntry: n.relu(a=1)\nexcept: n.b\n"
+    return text, lambda: check(path)
+
+
+@parser
+def hyperparameters(path):
+    def read():
+        with contextlib.suppress(ValueError):
+            HParams(a=1, b=[0.5], c=True, d="").parse(Path(path).read_text("latin-1"))
+
+    return b"a=3,b=[1,2e-3],c=false,d=text", read
+
+
+@pytest.mark.parametrize("rounds", [20, pytest.param(2000, marks=pytest.mark.slow)])
+def test_a_damaged_kernel_cache_gives_the_right_binary_or_none(tmp_path, rounds):
+    def index():
+        return cache.Index(tmp_path, "cc", (".c", ".so"))
+
+    for name in "ab":
+        index().add([name], name, name.encode() * 9)
+    random, files = (
+        np.random.default_rng(0),
+        {x: x.read_bytes() for x in sorted(tmp_path.iterdir())},
+    )
+    for _, (path, whole) in zip(range(rounds), itertools.cycle(files.items())):
+        path.write_bytes(damaged(whole, random))
+        assert not (found := index().find("a")) or found.read_bytes() == b"a" * 9
+        path.write_bytes(whole)
 
 
 @pytest.mark.parametrize("name", PARSERS)

@@ -1,5 +1,6 @@
 """Damaged files. Each gives one of our errors, or opens."""
 
+import contextlib
 import shutil
 import struct
 import warnings
@@ -66,6 +67,19 @@ def test_checkpoints(files, tmp_path, name, rounds):
         else:
             np.testing.assert_equal(found if is_raw else expected, expected)
     assert refused > rounds / 4
+
+
+@pytest.mark.parametrize("rounds", [5, pytest.param(500, marks=pytest.mark.slow)])
+def test_a_checkpoints_values(files, tmp_path, rounds):
+    folder = shutil.copytree(files / "old/checkpoints", tmp_path / "copy")
+    shards, random = sorted(folder.glob("sharded.data-*")), np.random.default_rng(0)
+    expected = read_all(folder / "sharded")
+    for number in range(rounds):
+        whole = (path := shards[number % len(shards)]).read_bytes()
+        path.write_bytes(damaged(whole, random))
+        with contextlib.suppress(hr.errors.DataLossError):
+            np.testing.assert_equal(read_all(folder / "sharded"), expected)
+        path.write_bytes(whole)
 
 
 def test_a_compressed_block_is_read(tmp_path):
