@@ -63,9 +63,6 @@ class RemotePath:
     def with_name(self, name: str) -> RemotePath:
         return self._at(self._rest.with_name(name))
 
-    def with_suffix(self, suffix: str) -> RemotePath:
-        return self._at(self._rest.with_suffix(suffix))
-
     def resolve(self) -> RemotePath:
         return self
 

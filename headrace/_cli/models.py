@@ -28,14 +28,17 @@ from ..train import NewCheckpointReader
 _LISTED = 12
 
 
-def _checkpoint(path: AnyPath) -> AnyPath | None:
+def _checkpoint(path: AnyPath) -> str | None:
     """The prefix, if the path is a checkpoint's, or its folder's, and no model's."""
     if path.is_dir():
         is_model = format_of(path) != "headrace" or (path / DESCRIPTION).exists()
-        return None if is_model or not (latest := latest_checkpoint(path)) else as_path(latest)
-    prefix = path.with_suffix("") if path.suffix == ".index" else path
+        return None if is_model else latest_checkpoint(path)
+    prefix = str(path).removesuffix(".index")
     is_model = (
-        path == prefix and path.is_file() and file_of(path) != path and not tensorflow_tables(path)
+        str(path) == prefix
+        and path.is_file()
+        and file_of(path) != path
+        and not tensorflow_tables(path)
     )
     return prefix if checkpoint_exists(prefix) and not is_model else None
 
@@ -43,7 +46,7 @@ def _checkpoint(path: AnyPath) -> AnyPath | None:
 def _load(model: str, trainable: bool = False) -> Model:
     """A checkpoint stands for the graph beside it."""
     if prefix := _checkpoint(path := as_path(model)):
-        path = as_path(f"{str(prefix).removesuffix(SUFFIX)}.meta")
+        path = as_path(f"{prefix.removesuffix(SUFFIX)}.meta")
         if not path.is_file():
             raise ValueError(f"{model} has variables but no graph, as there is no {path}")
     return load_any(path, None, trainable)
@@ -51,7 +54,7 @@ def _load(model: str, trainable: bool = False) -> Model:
 
 def inspect(options: Namespace) -> None:
     if prefix := _checkpoint(as_path(options.model)):
-        print(NewCheckpointReader(str(prefix)).debug_string().decode(), end="")
+        print(NewCheckpointReader(prefix).debug_string().decode(), end="")
         return
     model = _load(options.model)
     for key, signature in model.signatures.items():

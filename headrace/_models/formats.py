@@ -16,7 +16,7 @@ def is_lite(data: bytes) -> bool:
 
 def format_of(path: AnyPath) -> str:
     """Binary files go by their first bytes, since `.pb` is used for several."""
-    suffix = path.suffix.lower()
+    suffix = ".meta" if path.name == ".meta" else path.suffix.lower()  # of a prefix such as "run/"
     if not path.is_file():
         is_foreign = not (path / DESCRIPTION).exists() and any(path.glob("saved_model.pb*"))
         return "SavedModel" if is_foreign else "headrace"

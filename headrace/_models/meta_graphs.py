@@ -147,7 +147,7 @@ def load_own_meta(path: AnyPath, name: str | None) -> Model:
         first = len(graph.get_operations())
         parts = read_meta_graph(path, graph, scope, {}, {}).parts
         signature = open_signature(graph.get_operations()[first:], scope, path)
-        checkpoint = open_checkpoint(path.with_suffix(""))
+        checkpoint = open_checkpoint(str(path).rpartition(".")[0])
         for key, found in parts.items():
             for part in found:
                 part.variable._start_from(part.of(checkpoint.read(key)))

@@ -102,7 +102,7 @@ class TensorFlowCheckpoint:
                 table = dict(read_table(path))
                 if b"" not in table:
                     raise ValueError("it has no header")
-                (self._note_index if path.suffix == ".index" else self._note_slices)(table)
+                (self._note_index if path.name.endswith(".index") else self._note_slices)(table)
 
     def _note_index(self, table: dict[bytes, bytes]) -> None:
         header = parse("BundleHeader", table.pop(b""))

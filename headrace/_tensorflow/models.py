@@ -51,7 +51,7 @@ def setup_names(proto: Any) -> list[str]:
     return [name.partition(":")[0] for name in names]
 
 
-def start_from(meta: MetaGraph, prefix: AnyPath, nodes: Iterable[Node]) -> None:
+def start_from(meta: MetaGraph, prefix: AnyPath | str, nodes: Iterable[Node]) -> None:
     """Make the initializers of these variables give their stored values."""
     wanted = {node: meta.stored[node] for node in nodes if node in meta.stored}
     checkpoint = open_checkpoint(prefix) if wanted else None
@@ -111,7 +111,7 @@ def load_model(kind: str, path: AnyPath, name: str | None) -> Model:
         else:
             meta = MetaGraph(read_message(kind, path))
             importer = meta.importer
-            start_from(meta, path.with_suffix(""), importer.nodes.values())
+            start_from(meta, str(path).rpartition(".")[0], importer.nodes.values())
             importer.convert(None, {})
             meta.add_collections(True)
         signature = open_signature(list(importer.ops.values()), importer.prefix, path)

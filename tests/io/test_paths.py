@@ -228,6 +228,15 @@ def test_a_remote_folder_is_moved_and_deleted_without_loss(model):
     assert memory.find("/") == ["/new/b", "/run1/a"]
 
 
+@pytest.mark.parametrize("format", ["headrace", "tensorflow"])
+def test_a_prefix_may_end_in_a_slash(model, format, capsys):
+    saver = hr.train.Saver(format=format)
+    saver.restore(model[0], saver.save(model[0], "~/run/"))
+    assert_loads("~/run/.meta")
+    main(["inspect", "~/run"])
+    assert "w (float32)" in capsys.readouterr().out
+
+
 def test_a_pytorch_file_is_read_from_a_store():
     source = FORMATS.parent / "torch_files" / "stored" / "tied.pt2"
     gfile.copy(source, "memory://tied.pt2")
