@@ -63,7 +63,8 @@ def _external_bytes(tensor: onnx.TensorProto, nbytes: int, model: AnyPath | None
     if model is None:
         raise ValueError(f"its data is in '{location}', so load the model by its path")
     # A download cache links both files into one other folder.
-    file, folder = (model.parent / location).resolve(), model.parent.resolve()
+    file = (model.parent / location).resolve()
+    folder: Any = model.parent.resolve()  # of the same kind
     is_below = not (os.path.isabs(location) or ".." in Path(location).parts)
     if not (is_below and (file.is_relative_to(folder) or file.parent == model.resolve().parent)):
         raise ValueError(f"its external data, '{location}', is outside the model's folder")
