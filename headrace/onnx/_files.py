@@ -58,11 +58,13 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, AnyPath | None]:
 
 def _external_bytes(tensor: onnx.TensorProto, nbytes: int, model: AnyPath | None) -> bytes:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+    # protobuf gives bytes for what is not UTF-8.
+    location, offset = os.fsdecode(entries.get("location", "")), int(entries.get("offset", 0))
     if model is None:
         raise ValueError(f"its data is in '{location}', so load the model by its path")
     # A download cache links both files into one other folder.
-    file, folder = (model.parent / location).resolve(), model.parent.resolve()
+    file = (model.parent / location).resolve()
+    folder: Any = model.parent.resolve()  # of the same kind
     is_below = not (os.path.isabs(location) or ".." in Path(location).parts)
     if not (is_below and (file.is_relative_to(folder) or file.parent == model.resolve().parent)):
         raise ValueError(f"its external data, '{location}', is outside the model's folder")
