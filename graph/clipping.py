@@ -58,7 +58,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
         x = _values(t)
         wide = ops.cast(x, dtypes.accumulator(x.dtype))
         length = root(ops.reduce_sum(wide * wide, axes, True), 2)
-        limit = ops.cast(ops.tensors(x, clip_norm)[1], wide.dtype)
+        limit = ops.cast(ops.maximum(ops.tensors(x, clip_norm)[1], 0), wide.dtype)
         scale = ops.where_v2(length <= limit, 1, limit / length)
         return _like(t, ops.identity(ops.cast(wide * scale, x.dtype), name))
 

@@ -222,3 +222,7 @@ def test_an_initial_value_initializes_only_what_has_no_value(session):
 def test_a_constant_of_a_numpy_integer_and_a_python_float():
     assert tf.get_static_value(x := tf.constant([np.int32(1), 0.5])).tolist() == [1, 0.5]
     assert x.dtype == tf.constant([np.int32(1), f32(0.5)]).dtype == tf.float32
+
+
+def test_a_negative_limit_clips_a_norm_to_zero(session):
+    assert not session.run(hr.clip_by_norm([3.0, -4.0], -1.0)).any()
