@@ -225,4 +225,4 @@ def test_a_constant_of_a_numpy_integer_and_a_python_float():
 
 
 def test_a_negative_limit_clips_a_norm_to_zero(session):
-    assert not session.run(hr.clip_by_norm([3.0, -4.0], -1.0)).any()
+    assert not session.run(tf.clip_by_norm([3.0, -4.0], -1.0)).any()
