@@ -34,6 +34,12 @@ def global_norm(t_list: Sequence[Any], name: str | None = None) -> Tensor:
         return ops.identity(ops.cast(ops.sqrt(total), parts[0].dtype), name)
 
 
+def _shrinking(length: Tensor, limit: Tensor) -> Tensor:
+    """The factor that brings a length within a limit. Neither a zero nor an infinity is divided."""
+    fits = length <= limit
+    return ops.truediv(ops.where_v2(fits, 1, limit), ops.where_v2(fits, 1, length))
+
+
 def clip_by_global_norm(
     t_list: Sequence[Any], clip_norm: Any, use_norm: Any = None, name: str | None = None
 ) -> tuple[list[Any], Tensor]:
@@ -44,7 +50,7 @@ def clip_by_global_norm(
     with name_scope(name, "clip_by_global_norm", t_list):
         norm = global_norm(t_list) if use_norm is None else ops.convert_to_tensor(use_norm)
         limit = ops.tensors(norm, clip_norm)[1]
-        scale = ops.where_v2(norm <= limit, 1, limit / norm) + (norm - norm)
+        scale = _shrinking(norm, limit) + (norm - norm)
         clipped = [
             x if x is None else _like(x, _values(x) * ops.cast(scale, _values(x).dtype))
             for x in t_list
@@ -59,7 +65,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
         wide = ops.cast(x, dtypes.accumulator(x.dtype))
         length = root(ops.reduce_sum(wide * wide, axes, True), 2)
         limit = ops.cast(ops.maximum(ops.tensors(x, clip_norm)[1], 0), wide.dtype)
-        scale = ops.where_v2(length <= limit, 1, limit / length)
+        scale = _shrinking(length, limit)
         return _like(t, ops.identity(ops.cast(wide * scale, x.dtype), name))
 
 

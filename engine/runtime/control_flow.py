@@ -72,10 +72,12 @@ class ControlFlowKernel(BuiltInKernel):
             return self._device.xp_for(spec.dtype).zeros(spec.shape, spec.dtype.numpy)
         return value
 
-    def _with_row_shape(self, stack: Array, spec: Spec) -> Array:
-        """A stack that stays empty still has the shape of its rows, as it does when compiled."""
-        if is_absent(stack) and spec.shape and algebra.is_defined(spec.shape[1:]):
-            return self._device.xp_for(spec.dtype).zeros((0, *spec.shape[1:]), spec.dtype.numpy)
+    def _with_row_shape(self, stack: Array, spec: Spec, rows: int = 0) -> Array:
+        """A stack that nothing has filled still has its shape, as it does when compiled."""
+        if is_absent(spec) or not is_absent(stack):
+            return stack
+        if spec.shape and algebra.is_defined(spec.shape[1:]):
+            return self._device.xp_for(spec.dtype).zeros((rows, *spec.shape[1:]), spec.dtype.numpy)
         return stack
 
     def _holds(self, predicate: Array) -> bool:
@@ -109,7 +111,9 @@ class ControlFlowKernel(BuiltInKernel):
             entries.reverse()
         stacks = [
             self._with_row_shape(
-                stacked(device.xp_for(spec.dtype), [x[n] for x in entries], spec.dtype.numpy), spec
+                stacked(device.xp_for(spec.dtype), [x[n] for x in entries], spec.dtype.numpy),
+                spec,
+                len(entries),
             )
             for n, spec in enumerate(self._results[carried:])
         ]

@@ -108,7 +108,12 @@ def _range(w: Writer, op: Operation, start: str, limit: str, delta: str) -> str:
 @translates("Philox")
 def _random_bits(w: Writer, op: Operation, key: str, count: str, elements: str) -> str:
     """The runtime's own random numbers take the place of ours."""
-    high = w("RandomUniformLike", w.cast(elements, dtypes.float64), high=2.0**53)
+    like = (
+        w("Add", w("Add", key, count), elements)
+        if any(x.dims != () for x in op.inputs[:2])
+        else elements
+    )
+    high = w("RandomUniformLike", w.cast(like, dtypes.float64), high=2.0**53)
     return w("BitShift", w.cast(high, dtypes.uint64), np.uint64(11), direction="LEFT")
 
 

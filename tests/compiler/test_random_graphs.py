@@ -33,7 +33,7 @@ def test_a_back_end_agrees_with_numpy(name, batch, gpu):
 
 @pytest.mark.slow
 def test_the_programs_use_every_op_and_dtype(graph):
-    for seed in range(1200):
+    for seed in range(2400):
         Program(steps_of(seed))
     ops = graph.get_operations()
     assert {y.dtype for op in ops for y in op.outputs} >= set(dtypes.ALL)

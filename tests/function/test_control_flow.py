@@ -248,3 +248,14 @@ def test_a_constant_element_may_be_an_axis(session):
     assert session.run(y, {x: np.ones((2, 3))}).tolist() == [12, 18]
     with pytest.raises(ValueError, match="must be known"):
         hr.map_fn(lambda k: hr.reduce_sum(x, k), hr.placeholder(hr.int32, [2]))
+
+
+def test_a_stepped_loop_keeps_a_row_for_each_turn_of_a_branch_that_is_never_taken(session):
+    x = hr.placeholder(hr.float32, [None, None])
+
+    def step(n, h):
+        h = hr.cond(hr.shape(h)[0] > 5, lambda: hr.sin(hr.sin(h)), lambda: h * 2)
+        return n + 1, h + hr.reshape(hr.py_func(lambda: np.float32(0), [], hr.float32), [])
+
+    _, y = hr.while_loop(lambda n, h: n < hr.shape(x)[0], step, (0, x))
+    assert session.run(hr.gradients(y, x)[0], {x: np.ones((2, 1))}).tolist() == [[4], [4]]

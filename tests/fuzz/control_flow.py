@@ -14,11 +14,14 @@ class ControlFlow:
         self._shape, self._dtype, self._other = list(y.dims), y.dtype, other
         self._new_variable = new_variable
         self._counts = [self._indices([], 4) for _ in range(2)]
+        vector = self._indices([self._pick(range(4))], 4)  # its size is known only with the feeds
+        self._counts.append(hr.size(hr.placeholder_with_default(vector, [None])))
         self.log = []
 
     def piece(self, h, n, depth):
         """`n` is a small integer that is not negative, such as the enclosing loop's counter."""
         leaves = [self._smooth, self._smooth, self._write, self._check, self._draw, self._product]
+        leaves += [self._callback] * self._chance(0.5)
         nests = [self._cond, self._cond, self._switch, self._counted, self._counted]
         nests += [self._data_dependent, self._scan, self._fold, self._map, self._array, self._cache]
         if not depth or (self.log and self._chance(0.3)):
@@ -74,6 +77,10 @@ class ControlFlow:
     def _check(self, h, n):
         with hr.control_dependencies([hr.Assert(hr.reduce_all(abs(h) < 9) & (n >= 0), [n])]):
             return h * hr.gather(hr.constant([0.5, -0.5, 0.25], h.dtype), n % 3)
+
+    def _callback(self, h, n):
+        """The host steps through whatever holds this."""
+        return h / hr.cast(hr.reshape(hr.py_func(lambda n: n % 2 + 1, [n], n.dtype), []), h.dtype)
 
     def _draw(self, h, n):
         return hr.where_v2(hr.random_uniform(self._shape, seed=self._pick(range(99))) > 0.3, h, 0)

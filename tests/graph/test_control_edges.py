@@ -164,10 +164,11 @@ def test_only_a_variable_of_unknown_shape_may_change_it(session):
     pytest.raises(Invalid, session.run, fixed.assign(x), {x: [1, 2]})
 
 
-def test_an_initial_value_sees_an_earlier_initializer_but_never_pulls_it_in(session):
+def test_an_initial_value_runs_an_earlier_initializer_only_if_that_has_not_run(session):
     first = hr.Variable(hr.random_uniform([3]))
     second = hr.Variable(first * 2)
-    pytest.raises(hr.errors.FailedPreconditionError, session.run, second.initializer)
+    session.run(second.initializer)
+    np.testing.assert_array_equal(*session.run([second, first * 2]))
     session.run([second.initializer, first.initializer])
     np.testing.assert_array_equal(*session.run([second, first * 2]))
     session.run(first.assign([1.0, 2.0, 3.0]))

@@ -99,7 +99,20 @@ def test_every_op_passes_on_a_row_of_nan_or_inf(session, edge):
 
     # A GPU skips what a causal mask hides, so there a NaN spreads less far than through 0 * NaN.
     cases = [pair for pair in FLOAT_CASES if not pair[1].attrs.get("is_causal")]
+    cases = [pair for pair in cases if "FFT" not in pair[0].type]  # the next test has them
     assert run_cases(session, [(primitive, spoiled(case)) for primitive, case in cases]) == {}
+
+
+@pytest.mark.parametrize("edge", [NAN, INF])
+def test_a_transform_spreads_a_nan_or_inf_over_its_own_row_only(session, edge):
+    """Which parts of that row stay finite depends on how the transform is factored."""
+    x, value = floats([2, 12]), np.ones((2, 12))
+    value[0, 3] = edge
+    for spoiled, clean in session.run(
+        [hr.signal.rfft(x), hr.signal.fft(hr.complex(x, 0.0))], {x: value}
+    ):
+        assert not np.isfinite(spoiled).any()
+        np.testing.assert_allclose(clean, 12 * np.eye(len(clean))[0], atol=1e-5)
 
 
 # By axis, the float32 cases whose operands no longer fit together once that axis of each is empty.
