@@ -136,7 +136,7 @@ class Segment(Kernel):
     def _find(self, specs: Sequence[Spec]) -> Variant:
         key = (
             *[specs[n].shape for n in self._varying],
-            *[specs[n].value.tobytes() for n in self._keyed],
+            *[specs[n].value.tobytes() for n in self._keyed if specs[n].shape is not None],
         )
         variant = self._variants.get(key)
         if variant is None:
@@ -172,7 +172,8 @@ class Segment(Kernel):
             return self.variant
         specs = list(self._specs)
         for n in self._keyed:
-            specs[n] = Spec.of(self._inner.device.download(values[n]).copy())
+            if values[n].shape is not None:  # a ragged one has no value, and runs op by op
+                specs[n] = Spec.of(self._inner.device.download(values[n]).copy())
         return self._find(specs)
 
     def invoke(self, *values: Array) -> Sequence[Array]:

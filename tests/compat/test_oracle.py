@@ -17,7 +17,6 @@ MARKS = {
     script: [slow] if script == "contrib_sequences" else []
     for script in oracle.TABLES + oracle.CONTRIB
 }
-TABLES = [pytest.param(script, marks=marks) for script, marks in MARKS.items()]
 CASES = [
     pytest.param(script, case, marks=marks)
     for script, marks in MARKS.items()
@@ -64,11 +63,7 @@ def test_a_script_trains_as_on_tensorflow(report, script, device, mode, pytestco
 def test_a_case_gives_what_tensorflow_gives(report, script, case, device, mode):
     table = report(script, device, mode)
     check(script, table if "error" in table else table[case], stored(script)[case])
-
-
-@pytest.mark.parametrize("script", TABLES)
-def test_every_case_has_a_stored_value(report, script):
-    assert list(report(script, "cpu", "never")) == list(stored(script))
+    assert list(table) == list(stored(script))  # so every case has a stored value
 
 
 def test_a_sample_of_the_slow_table_gives_what_tensorflow_gives():

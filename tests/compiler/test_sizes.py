@@ -80,6 +80,7 @@ def check_case(primitive, case, backend, loaded):
         assert [bool(x.scope) for x in loaded] == [False, True]
 
 
+@pytest.mark.slow
 @examples(lambda primitive, case: variations(primitive, case))
 def test_every_op_serves_many_sizes_in_c(primitive, case, loaded):
     check_case(primitive, case, "native", loaded)
@@ -100,6 +101,11 @@ _SAMPLE = {
 @examples(lambda primitive, case: primitive.type in _SAMPLE and variations(primitive, case))
 def test_a_sample_of_ops_serves_many_sizes_on_the_gpu(primitive, case, loaded, gpu):
     check_case(primitive, case, "cuda", loaded)
+
+
+@examples(lambda primitive, case: primitive.type in _SAMPLE and variations(primitive, case))
+def test_a_sample_of_ops_serves_many_sizes_in_c(primitive, case, loaded):
+    check_case(primitive, case, "native", loaded)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

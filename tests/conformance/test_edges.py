@@ -140,6 +140,7 @@ def test_pooling_over_minus_infinity_passes_its_gradient_on(run):
     assert found.ravel().tolist() == [4, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_many_additions_to_one_row_do_not_drift(run):
     def build(rows, values):
         return tf.scatter_add(tf.Variable(ones(3)), rows, values)

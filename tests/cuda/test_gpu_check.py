@@ -18,6 +18,7 @@ def test_endless(): time.sleep(1000)
 """
 
 
+@pytest.mark.slow
 def test_it_ends_with_every_failure_even_of_a_group_that_hangs(tmp_path, capfd):
     (tmp_path / "test_some.py").write_text(TESTS)
     refusing = [sys.executable, "-c", "print('========= Error: Device not supported')"]

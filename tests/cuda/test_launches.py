@@ -75,7 +75,7 @@ def test_a_transformer_takes_at_most_32_launches_for_each_layer(gpu):
     assert counts[1] <= 3 * 32  # even with the embedding, the loss and the optimizer counted in
 
 
-@pytest.mark.parametrize("name", SIX)
+@pytest.mark.parametrize("name", quickly(SIX, "small-mlp", "cnn", "lstm"))
 def test_a_benchmark_step_is_one_segment_and_no_kernel_of_it_spills(name, cuda_sources):
     plans = []
     source = cuda_sources(lambda: plans.append(plan_of(models.CASES[name]())))

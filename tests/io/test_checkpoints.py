@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 
 import headrace as hr
-from tests.support import ROOT, open_session, python
+from tests.support import ROOT, open_session, python, quickly
 
 TRAINING = """
 import json, sys
@@ -33,7 +33,7 @@ with hr.Session() as session:
 """
 
 
-@pytest.mark.parametrize("mode", ["never", "always", "auto"])
+@pytest.mark.parametrize("mode", quickly(["never", "always", "auto"], "always"))
 def test_training_resumes_in_a_new_process_as_if_unbroken(tmp_path, mode):
     def train(folder, steps):
         done = python("-c", TRAINING, tmp_path / folder, steps, HEADRACE_COMPILE=mode)

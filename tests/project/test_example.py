@@ -32,9 +32,12 @@ def test_the_digits_train_compiled():
     )
 
 
-def test_the_digits_train_with_no_c_compiler_and_no_cupy(tmp_path):
-    done = python("-c", WITHOUT_CUPY, DIGITS, PATH=str(tmp_path), CC="")
-    assert accuracy(done) >= 0.97
+@pytest.mark.parametrize(
+    ("flags", "least"), [(["--steps", 200], 0.7), pytest.param([], 0.97, marks=pytest.mark.slow)]
+)
+def test_the_digits_train_with_no_c_compiler_and_no_cupy(tmp_path, flags, least):
+    done = python("-c", WITHOUT_CUPY, DIGITS, *flags, PATH=str(tmp_path), CC="")
+    assert accuracy(done) >= least
     assert "device: cpu, tier: op by op" in done.stdout
     assert done.stderr.count("no C compiler was found") == 1
 

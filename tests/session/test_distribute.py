@@ -50,18 +50,18 @@ def test_ranks_on_different_tiers_keep_in_step(device, alone, tmp_path):
     ("job", "ranks", "device"),
     [
         pytest.param("collectives", 1, "cpu", marks=pytest.mark.slow),
-        ("pieces", 2, "cpu"),
+        pytest.param("pieces", 2, "cpu", marks=pytest.mark.slow),
         pytest.param("pieces", 3, "cpu", marks=pytest.mark.slow),
         pytest.param("past_2_gib", 2, "cpu", marks=pytest.mark.slow),
         ("collectives", 2, "cpu"),
         pytest.param("collectives", 4, "cpu", marks=pytest.mark.slow),
         pytest.param("collectives", 2, "cuda", marks=pytest.mark.slow),
-        ("restored_state", 2, "cpu"),
+        pytest.param("restored_state", 2, "cpu", marks=pytest.mark.slow),
         pytest.param("restored_state", 2, "cuda", marks=pytest.mark.slow),
-        ("edited_gradients", 2, "cpu"),
+        pytest.param("edited_gradients", 2, "cpu", marks=pytest.mark.slow),
         ("complex_values", 2, "cpu"),
-        ("unlike_ops", 2, "cpu"),
-        ("overflow_on_one_rank", 2, "cpu"),
+        pytest.param("unlike_ops", 2, "cpu", marks=pytest.mark.slow),
+        pytest.param("overflow_on_one_rank", 2, "cpu", marks=pytest.mark.slow),
         pytest.param("overflow_on_one_rank", 2, "cuda", marks=pytest.mark.slow),
         ("captured_step", 2, "cuda"),
     ],
@@ -82,7 +82,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("kind", quickly(FAULTS, "raise", "exit", "late", "shape"))
+@pytest.mark.parametrize("kind", quickly(FAULTS, "raise", "shape"))
 def test_a_rank_that_goes_wrong_ends_the_job_with_a_message(kind, device, tmp_path):
     status, printed = launch(
         2, "-m", "tests.support.rank_jobs", "fault", tmp_path, kind, device=device
