@@ -259,3 +259,16 @@ def test_a_stepped_loop_keeps_a_row_for_each_turn_of_a_branch_that_is_never_take
 
     _, y = hr.while_loop(lambda n, h: n < hr.shape(x)[0], step, (0, x))
     assert session.run(hr.gradients(y, x)[0], {x: np.ones((2, 1))}).tolist() == [[4], [4]]
+
+
+def test_the_gradient_of_nested_loops_whose_counts_change_from_turn_to_turn(session):
+    x, count = hr.placeholder(hr.float32, [2]), hr.placeholder(hr.int32, [])
+
+    def squared_often(h):
+        return hr.while_loop(lambda i, h: i < count, lambda i, h: (i + 1, h * h), (0, h))[1]
+
+    def step(k, h):
+        return k - 1, hr.reduce_sum(hr.map_fn(squared_often, h * hr.ones([k % 3, 1])), 0)
+
+    _, y = hr.while_loop(lambda k, h: k > 0, step, (count, x))  # (2 * x**4) ** 4
+    assert session.run(hr.gradients(y, x)[0], {x: [1, -1], count: 2}).tolist() == [256, -256]
