@@ -37,8 +37,10 @@ def assert_exact(fetches, feeds, **options):
 @pytest.mark.parametrize("dtype", quickly([hr.float32, hr.float64, hr.int32], hr.float32))
 @pytest.mark.parametrize("tile", TILES, ids=str)
 def test_every_tile_takes_whole_and_ragged_products(gpu, monkeypatch, tile, dtype):
-    monkeypatch.setattr(gemm, "choose_tile", lambda *_: gemm.Tile(*tile))
     rows, columns, depth = tile
+    if gemm.staging_bytes(depth, dtype.size, rows, columns) > gemm._SHARED_BYTES:
+        depth -= 8  # as `choose_tile` would, since a block has no more shared memory
+    monkeypatch.setattr(gemm, "choose_tile", lambda *_: gemm.Tile(rows, columns, depth))
     even, fed = products(dtype, rows + 4, columns + 8, 2 * depth)
     odd, feeds = products(dtype, rows + 1, columns + 3, depth + 5)
     assert_exact(even + odd, fed | feeds)
