@@ -16,7 +16,7 @@ DIGITS = ROOT / "examples" / "digits.py"
 WITHOUT_CUPY = """
 import runpy, sys
 sys.modules["cupy"] = None
-runpy.run_path(sys.argv.pop(), run_name="__main__")
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
 """
 
 
