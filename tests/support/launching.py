@@ -15,7 +15,7 @@ from tests.support import ROOT
 OPEN_MPI = os.environ.get("OPEN_MPI")
 _OPEN_MPI_OPTIONS = (
     "--allow-run-as-root --oversubscribe --bind-to none -H localhost "
-    "--mca pml ob1 --mca btl self,sm --prtemca prte_if_include lo"
+    "--mca pml ob1 --mca btl self,sm"
 )
 
 
