@@ -12,6 +12,7 @@ import headrace as hr
 from headrace._src.engine import building
 from headrace._src.engine.runtime import families, segment, tiering
 from tests.support import floats, open_session, python
+from tests.support.launching import compiler_that
 from tests.support.models import losses, mlp, training
 
 
@@ -23,13 +24,7 @@ def empty_cache(monkeypatch, tmp_path):
 @pytest.fixture
 def slow_compiler(tmp_path):
     """One that takes a minute over any library, once it has written down its process's number."""
-    script = tmp_path / "cc"
-    script.write_text(
-        f'#!/bin/sh\ncase "$*" in *-shared*) echo $$ >> {tmp_path}/started; exec sleep 60;; esac\n'
-        'exec cc "$@"\n'
-    )
-    script.chmod(0o755)
-    return {"CC": str(script), "HEADRACE_CACHE_DIR": str(tmp_path / "cache")}
+    return compiler_that(tmp_path, "exec sleep 60")
 
 
 def test_a_light_step_changes_over_at_a_fixed_count_whatever_the_cache(patient, empty_cache):

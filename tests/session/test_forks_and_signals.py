@@ -11,7 +11,7 @@ import pytest
 import headrace as hr
 from headrace._src.graph import forking
 from tests.support import floats, quickly
-from tests.support.launching import launch_script, run_script
+from tests.support.launching import compiler_that, launch_script, run_script
 
 BESIDE = """
 import os, sys, threading, time, numpy as np, headrace as hr
@@ -96,17 +96,6 @@ def test_starting_a_program_does_not_wait_for_a_step():
     assert thread.is_alive()
     leave.set()
     thread.join()
-
-
-def compiler_that(folder, action, when="-shared"):
-    """A C compiler that does `action` first. It leaves its process's number in `started`."""
-    script = folder / "cc"
-    script.write_text(
-        f'#!/bin/sh\ncase "$*" in *{when}*) echo $$ >> {folder}/started; {action};; esac\n'
-        'exec cc "$@"\n'
-    )
-    script.chmod(0o755)
-    return {"CC": str(script), "HEADRACE_CACHE_DIR": str(folder / "cache")}
 
 
 SIGNALLED = """

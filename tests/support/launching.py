@@ -1,4 +1,4 @@
-"""Starting jobs of ranks on this machine: with MPICH, or the Open MPI installed under OPEN_MPI."""
+"""Starting scripts, stand-in compilers, and jobs of ranks: with MPICH, or the Open MPI under OPEN_MPI."""
 
 import os
 import signal
@@ -67,3 +67,14 @@ def launch_script(text, *arguments, **variables):
     command = [sys.executable, "-c", text, *map(str, arguments)]
     settings = {"PYTHONPATH": str(ROOT), "HEADRACE_DEVICE": "cpu", "HEADRACE_COMPILE": "auto"}
     return run_in_own_group(command, 60, **settings | variables)
+
+
+def compiler_that(folder, action, when="-shared"):
+    """A C compiler that does `action` first. It leaves its process's number in `started`."""
+    script = folder / "cc"
+    script.write_text(
+        f'#!/bin/sh\ncase "$*" in *{when}*) echo $$ >> {folder}/started; {action};; esac\n'
+        'exec cc "$@"\n'
+    )
+    script.chmod(0o755)
+    return {"CC": str(script), "HEADRACE_CACHE_DIR": str(folder / "cache")}
