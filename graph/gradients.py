@@ -151,7 +151,8 @@ def _input_gradients(
         try:
             with masking.entered(masking.within(op, mask)):
                 inputs = masking.operands(op, dys, request, mask)
-                found = op.primitive.gradient(Vjp(inputs, op.results, dys, request))
+                vjp = Vjp(inputs, op.results, dys, request, mask > Mask.NONE)
+                found = op.primitive.gradient(vjp)
         except NoGradient as error:
             raise LookupError(op.describe(str(error))) from None
         for position, (x, dx, is_wanted) in enumerate(zip(op.inputs, found, request, strict=True)):

@@ -173,16 +173,9 @@ def _any(dy: Tensor, axis: int) -> Tensor:
     return ops.reduce_sum(abs(ops.stop_gradient(dy)), axis, True)
 
 
-def _any_later(op: Operation, dy: Tensor) -> Tensor:
-    """Zero for the elements that reach only masked results of a running product."""
-    return ops.cumsum(abs(ops.stop_gradient(dy)), op.get_attr("axis"), reverse=True)
-
-
 def operands(op: Operation, dys: Gradients, wanted: Sequence[bool], mask: Mask) -> Sequence[Tensor]:
     """For an op's rule. A product sums over its operands' rows, so those are what must be guarded."""
     kind, inputs, dy = op.primitive, list(op.inputs), dys[0]
-    if mask > Mask.NONE and dy is not None and op.type == "Cumprod" and dy.dtype.is_floating:
-        return [table.GUARD(_any_later(op, dy), inputs[0])]
     if (
         mask is not Mask.ROWS
         or dy is None
@@ -235,8 +228,6 @@ def guarded(op: Operation, position: int, dys: Gradients, dx: Tensor, mask: Mask
         return table.GUARD(kind.aligned(dy), dx)
     if isinstance(kind, SparseSoftmaxCrossEntropyWithLogits) and mask:
         return table.GUARD(dy[..., None], dx)
-    if op.type == "Cumprod" and mask:
-        return table.GUARD(_any_later(op, dy), dx)
     if isinstance(kind, Softmax) and mask is Mask.ROWS:
         return table.GUARD(_any(dy, kind.axis), dx)
     return dx

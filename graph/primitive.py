@@ -39,6 +39,7 @@ class Vjp:
     outputs: Sequence[Tensor]
     dys: Gradients  # of each output, or None if nothing flows to it. At least one is given.
     wanted: Sequence[bool]  # whether each input needs its gradient
+    is_masked: bool = False  # whether a zero in `dys` may stand for "not used"
 
     @property
     def y(self) -> Tensor:

@@ -22,7 +22,7 @@ from .constants import emit
 from .elementwise import converted, widened
 from .indexing import GatherGrad, GatherV2, check_range, clamped, require_range
 from .lookups import _row_numbers
-from .pointwise import DIV, MAXIMUM, MINIMUM, MUL, SUB
+from .pointwise import DIV, GUARD, MAXIMUM, MINIMUM, MUL, SUB
 from .scattering import ScatterRows
 from .views import Flatten, as_matrix
 
@@ -90,7 +90,9 @@ class SegmentReduce(Primitive):
         others = total(flags) - flags
         factor = ops.where_v2(ops.equal(others, 1), total(zeros) - zeros, 0)
         factor = ops.where_v2(ops.equal(others, 0), 1, factor)
-        return vjp.only_first(spread(vjp.dy * emit(self, nonzero, ids, count)) / nonzero * factor)
+        slope = spread(vjp.dy * emit(self, nonzero, ids, count)) / nonzero * factor
+        is_guarded = vjp.is_masked and x.dtype.is_floating
+        return vjp.only_first(GUARD(spread(vjp.dy), slope) if is_guarded else slope)
 
     def lower(self, x: Operand, ids: Operand, count: Operand) -> Operand:
         return self.lowered(x, ids, as_size(count.value))

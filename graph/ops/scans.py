@@ -16,7 +16,7 @@ from ..tensor import Tensor
 from .composite import Composite, Evaluator
 from .constants import emit
 from .joining import ConcatV2
-from .pointwise import ABS, ADD, EQUAL, EXP, LOG1P, MAXIMUM, MINIMUM, MUL, NEG, SELECT, SUB
+from .pointwise import ABS, ADD, EQUAL, EXP, GUARD, LOG1P, MAXIMUM, MINIMUM, MUL, NEG, SELECT, SUB
 from .sequences import along
 from .slicing import StridedSlice
 
@@ -57,10 +57,17 @@ class _Scan(Composite):
             step *= 2
         return do.cast(runs[-1] if step > 1 else do(MUL, runs[-1], 1), dtype)  # never a view
 
-    def _through(self, factors: Tensor, dy: Tensor) -> Tensor:
+    def _guarded(self, vjp: Vjp, x: Tensor) -> Tensor:
+        """`x`, kept finite at the places that reach only masked results."""
+        if not vjp.is_masked or not x.dtype.is_floating:
+            return x
+        return GUARD(ops.cumsum(abs(ops.stop_gradient(vjp.dy)), self.axis, reverse=True), x)
+
+    def _through(self, vjp: Vjp, factors: Tensor) -> Tensor:
         """r[i] = dy[i] + factors[i + 1] * r[i + 1]."""
         back = along(self.axis, slice(None, None, -1))
-        return emit(Recurrence(self.axis), shifted(factors[back], self.axis, 0), dy[back])[back]
+        later = shifted(self._guarded(vjp, factors)[back], self.axis, 0)
+        return emit(Recurrence(self.axis), later, vjp.dy[back])[back]
 
     def batch(self, batch: Batch) -> list[Tensor]:
         return batch.along(self.axis)
@@ -74,8 +81,8 @@ class Recurrence(_Scan):
         return [do(MUL, a, next_a), do(ADD, do(MUL, next_a, b), next_b)]
 
     def gradient(self, vjp: Vjp) -> Gradients:
-        by_b = self._through(vjp.inputs[0], vjp.dy)
-        return [by_b * shifted(vjp.y, self.axis, 0), by_b]
+        by_b = self._through(vjp, vjp.inputs[0])
+        return [self._guarded(vjp, by_b * shifted(vjp.y, self.axis, 0)), by_b]
 
 
 @primitive(
@@ -88,7 +95,8 @@ class Cumprod(_Scan):
 
     def gradient(self, vjp: Vjp) -> Gradients:
         # Nothing is divided, so it is right at zeros too.
-        return [shifted(vjp.y, self.axis, 1) * self._through(vjp.inputs[0], vjp.dy)]
+        slope = shifted(vjp.y, self.axis, 1) * self._through(vjp, vjp.inputs[0])
+        return [self._guarded(vjp, slope)]
 
 
 @primitive(Case((2, 7), axis=-1), Case([-np.inf, -np.inf, 900, 1, np.inf, np.inf]))
@@ -102,7 +110,7 @@ class CumulativeLogsumexp(_Scan):
             return ops.where_v2(ops.equal(part, -np.inf), 0, ops.exp(part - vjp.y))
 
         kept = share(shifted(vjp.y, self.axis, -np.inf))
-        return [share(vjp.inputs[0]) * self._through(kept, vjp.dy)]
+        return [self._guarded(vjp, share(vjp.inputs[0]) * self._through(vjp, kept))]
 
 
 @primitive(Case((2, 7), axis=-1, dtypes=[dtypes.int32]))

@@ -36,6 +36,8 @@ CHAINS = [
     lambda x: hr.while_loop(lambda n, y: n < 2, lambda n, y: (n + 1, y * y), (0, 1 / x))[1],
     lambda x: hr.map_fn(lambda row: row * hr.log(row), x),
     lambda x: hr.cumprod(1 / x, 1),
+    lambda x: hr.cumulative_logsumexp(1 / x, 1),
+    lambda x: hr.unsorted_segment_prod(1 / x, [0, 1], 2),
 ]
 
 
@@ -109,6 +111,25 @@ def test_padded_steps_do_not_reach_the_weights(session, model):
     for a, b in zip(found, wanted, strict=True):
         np.testing.assert_array_equal(a, b)
         assert b.any()
+
+
+@pytest.mark.parametrize(
+    "running",
+    [
+        hr.cumprod,
+        hr.cumulative_logsumexp,
+        lambda x: hr.gradients(hr.cumprod(x)[:2], x)[0],
+        lambda x: hr.scan(lambda h, y: hr.sin(h * y), x),
+        lambda x: hr.foldl(lambda h, y: hr.where_v2(y < 9, hr.sin(h * y), h), x, x[:2]),
+        lambda x: hr.foldl(lambda h, y: hr.cond(y < 9, lambda: h * y, lambda: h), x, x[:2]),
+    ],
+)
+def test_the_masked_end_of_a_running_total_does_not_reach_its_start(running):
+    x = floats([None])
+    (slope,), session = hr.gradients(running(x)[:2], x), open_session("numpy")
+    found, wanted = (session.run(slope, {x: [0.5, 2, end, end]}) for end in (NAN, 10))
+    np.testing.assert_array_equal(found, wanted)
+    assert wanted[:2].all() and not wanted[2:].any()
 
 
 def test_a_zero_in_grad_ys_is_a_mask():
