@@ -26,7 +26,6 @@ from ..runtime.mpi import world
 from .core import panel_bytes
 from .emit import TARGET, emit
 from .functions import KERNEL_BYTES, SCRATCH_BYTES, CKernel, Function
-from .library import calls_lapack
 from .panels import Panels, pack_constants
 from .tasks import Order, Tasks
 from .toolchain import Library, Toolchain
@@ -76,7 +75,7 @@ class NativeCode(Code):
             for x, inside in schedule.walk()
         ]
         self._toolchain = toolchain
-        self._calls_lapack = any(calls_lapack(x.function) for x in kernels)
+        self._calls_lapack = any(x.function.calls_lapack for x in kernels)
         self._functions = dict.fromkeys([RUNTIME, *[x for y in kernels for x in y.functions]])
         generated = [x.source for x in self._functions if not x.is_library]
         libraries = missing([x for x in self._functions if x.is_library], toolchain)

@@ -20,6 +20,7 @@ class Function(NamedTuple):
     name: str
     source: str
     is_library: bool = False  # it is built by itself, and never unloaded
+    calls_lapack: bool = False  # whose threads a fork must not interrupt
 
 
 Argument = Source | Function | int  # an array or a function goes by its address

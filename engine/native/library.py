@@ -39,10 +39,6 @@ def why_not_routed(primitive: Primitive) -> str | None:
     return None if isinstance(primitive, ArgSort | kinds.Factoring) else primitive.why_not_lowered
 
 
-def calls_lapack(function: Function) -> bool:
-    return function.source.endswith(_INCLUDE) and function.name != "argsort"
-
-
 @functools.cache
 @between_forks  # a child could never finish an import that another thread had begun
 def _address(name: str) -> int:
@@ -69,7 +65,9 @@ class LibraryCall(Routine):
 
     def kernel(self, nest: Nest, toolchain: Toolchain) -> CKernel:
         macros = f"#define T {storage_type(self.dtype)}\n#define SCRATCH_BYTES {KERNEL_BYTES}\n"
-        function = Function(self.name, macros + _INCLUDE, is_library=True)
+        function = Function(
+            self.name, macros + _INCLUDE, is_library=True, calls_lapack=bool(self.routines)
+        )
         addresses = [_address({4: "s", 8: "d"}[self.dtype.size] + x) for x in self.routines]
         operands = [x.source for x in nest.statements[0].value.args if isinstance(x, Load)]
         arrays = [*operands, *[statement.target for statement in nest.statements]]
