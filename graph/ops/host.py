@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ...shape.algebra import Dims
 from ...shape.spec import Spec
@@ -29,6 +30,18 @@ class Resource:
 
 
 ALL_RESOURCES = Resource(lambda resources: resources)
+_shared: WeakKeyDictionary[Any, dict[str, tuple[Any, Resource]]] = WeakKeyDictionary()
+
+
+def shared(name: str | None, holds: Any, make: Callable[[Any], Any]) -> Resource:
+    """The graph's one resource with this `shared_name`. Those who share it must agree on what it `holds`."""
+    if not name:
+        return Resource(make)
+    named = _shared.setdefault(graph_of([]).outermost, {})
+    first, resource = named.setdefault(name, (holds, Resource(make)))
+    if first != holds:
+        raise ValueError(f"the shared_name {name!r} is taken by {first}, which is not {holds}")
+    return resource
 
 
 @primitive()

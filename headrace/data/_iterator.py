@@ -15,7 +15,7 @@ from .._src.graph import ops
 from .._src.graph.forking import give_lock
 from .._src.graph.operation import Operation
 from .._src.graph.ops.constants import Placeholder
-from .._src.graph.ops.host import ALL_RESOURCES, Resource, host_op
+from .._src.graph.ops.host import ALL_RESOURCES, Resource, host_op, shared
 from .._src.graph.ops.state import VarHandleOp
 from .._src.graph.primitive import CheckFailed
 from .._src.graph.tensor import Tensor
@@ -103,7 +103,7 @@ class Iterator(Described):
         output_classes: Any = None,
     ) -> Iterator:
         """One that `make_initializer` can point at any dataset of such elements."""
-        return _new(from_legacy(output_types, output_shapes, output_classes))
+        return _new(from_legacy(output_types, output_shapes, output_classes), shared_name)
 
     @staticmethod
     def from_string_handle(
@@ -184,13 +184,13 @@ def _checked(dataset: Any) -> Any:
     return dataset
 
 
-def _new(structure: Any) -> Iterator:
-    return Iterator(structure, Resource(lambda resources: _Position(structure)))
+def _new(structure: Any, shared_name: str | None = None) -> Iterator:
+    return Iterator(structure, shared(shared_name, structure, lambda _: _Position(structure)))
 
 
 def make_initializable_iterator(dataset: Any, shared_name: str | None = None) -> Iterator:
     """An iterator that starts, or starts over, when its `initializer` runs."""
-    iterator = _new(_checked(dataset).element_spec)
+    iterator = _new(_checked(dataset).element_spec, shared_name)
     iterator._initializer = iterator.make_initializer(dataset)
     return iterator
 

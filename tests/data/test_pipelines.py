@@ -85,6 +85,22 @@ def test_a_queue_keeps_the_step_whole_too():
         np.testing.assert_array_equal(session.run(x * 2), X[:4] * 2)
 
 
+def test_a_shared_name_names_one_queue_or_iterator_of_a_graph():
+    queue, twin, other = (tf.FIFOQueue(9, hr.int32, [[]], shared_name=x) for x in "aab")
+    batch = tf.train.batch([hr.constant(0)], 2, capacity=9, shared_name="a")
+    numbers = tf.data.make_initializable_iterator(Dataset.range(3), "numbers")
+    same = tf.data.Iterator.from_structure(hr.int64, [], "numbers")
+    session = hr.Session()
+    session.run([queue.enqueue_many([[1, 2, 3]]), numbers.initializer])
+    assert session.run([twin.size(), other.size()]) == [3, 0]
+    assert session.run(batch).tolist() == [1, 2]
+    assert [session.run(x.get_next()) for x in (numbers, same, numbers)] == [0, 1, 2]
+    with pytest.raises(ValueError, match="shared_name 'a' is taken"):
+        tf.FIFOQueue(9, hr.float32, shared_name="a")
+    with hr.Graph().as_default():
+        assert hr.Session().run(tf.FIFOQueue(9, hr.float32, shared_name="a").size()) == 0
+
+
 def test_a_prefetched_batch_is_on_the_gpu_before_its_step(simulator, monkeypatch):
     big = np.random.default_rng(0).normal(size=(6, 1 << 15)).astype("f")
     x = next_of(Dataset.from_tensor_slices(big).prefetch(2))

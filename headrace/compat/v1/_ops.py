@@ -266,7 +266,7 @@ def relu_layer(x: Any, weights: Any, biases: Any, name: str | None = None) -> hr
 
 
 class LinearOperatorLowerTriangular:
-    """The lower triangle of a batch of square matrices. The `is_` arguments are hints."""
+    """The lower triangle of a batch of square matrices. The `is_` arguments are unchecked promises."""
 
     def __init__(
         self,
@@ -279,6 +279,9 @@ class LinearOperatorLowerTriangular:
     ) -> None:
         self._tril, self.name = hr.convert_to_tensor(tril), name
         self.dtype, self.shape = self._tril.dtype, self._tril.shape
+        self.is_non_singular = True if is_positive_definite else is_non_singular
+        self.is_self_adjoint, self.is_positive_definite = is_self_adjoint, is_positive_definite
+        self.is_square = True
         if is_square is False or (self.shape.rank is not None and self.shape.rank < 2):
             raise ValueError(
                 f"a triangular operator is of square matrices, but got {self._tril.spec}"

@@ -169,7 +169,7 @@ def input_producer(
         shape = rows.shape[1:].merge_with(element_shape)
         with hr.control_dependencies([hr.Assert(hr.shape(rows)[0] > 0, ["there are no inputs"])]):
             rows = hr.identity(hr.random_shuffle(rows, seed) if shuffle else rows)
-        queue = FIFOQueue(capacity, [rows.dtype], [shape])
+        queue = FIFOQueue(capacity, [rows.dtype], [shape], shared_name=shared_name)
         add_queue_runner(
             QueueRunner(
                 queue, [queue.enqueue_many([limit_epochs(rows, num_epochs)])], None, cancel_op
@@ -192,7 +192,15 @@ def string_input_producer(
     if strings.dims == (0,):
         raise ValueError("string_input_producer needs one or more strings, but got none")
     return input_producer(
-        strings, [], num_epochs, shuffle, seed, capacity, name=name, cancel_op=cancel_op
+        strings,
+        [],
+        num_epochs,
+        shuffle,
+        seed,
+        capacity,
+        shared_name,
+        name=name,
+        cancel_op=cancel_op,
     )
 
 
@@ -205,7 +213,9 @@ def range_input_producer(
     shared_name: str | None = None,
     name: str | None = None,
 ) -> FIFOQueue:
-    return input_producer(hr.range(limit), [], num_epochs, shuffle, seed, capacity, name=name)
+    return input_producer(
+        hr.range(limit), [], num_epochs, shuffle, seed, capacity, shared_name, name=name
+    )
 
 
 def slice_input_producer(
@@ -221,7 +231,7 @@ def slice_input_producer(
     if not (tensors := [hr.convert_to_tensor(x) for x in tensor_list]):
         raise ValueError("slice_input_producer needs one or more tensors")
     places = range_input_producer(
-        hr.shape(tensors[0])[0], num_epochs, shuffle, seed, capacity, name=name
+        hr.shape(tensors[0])[0], num_epochs, shuffle, seed, capacity, shared_name, name=name
     )
     place = places.dequeue()
     return [hr.gather(x, place) for x in tensors]
@@ -271,8 +281,12 @@ def _batched(
     )
 
 
-def _in_order(capacity: int, pads: bool) -> Callable[[list[TensorSpec]], QueueBase]:
-    return lambda specs: (PaddingFIFOQueue if pads else FIFOQueue)(capacity, specs, None)
+def _in_order(
+    capacity: int, pads: bool, shared_name: str | None
+) -> Callable[[list[TensorSpec]], QueueBase]:
+    return lambda specs: (PaddingFIFOQueue if pads else FIFOQueue)(
+        capacity, specs, None, None, shared_name
+    )
 
 
 def maybe_batch(
@@ -290,7 +304,7 @@ def maybe_batch(
 ) -> Any:
     with hr.name_scope(name, "batch"):
         return _batched(
-            _in_order(capacity, dynamic_pad),
+            _in_order(capacity, dynamic_pad, shared_name),
             [tensors],
             keep_input,
             batch_size,
@@ -316,7 +330,7 @@ def maybe_batch_join(
 ) -> Any:
     with hr.name_scope(name, "batch_join"):
         return _batched(
-            _in_order(capacity, dynamic_pad),
+            _in_order(capacity, dynamic_pad, shared_name),
             tensors_list,
             keep_input,
             batch_size,
@@ -329,9 +343,11 @@ def maybe_batch_join(
 
 
 def _shuffling(
-    capacity: int, reserve: int, seed: int | None
+    capacity: int, reserve: int, seed: int | None, shared_name: str | None
 ) -> Callable[[list[TensorSpec]], QueueBase]:
-    return lambda specs: RandomShuffleQueue(capacity, reserve, specs, seed=seed)
+    return lambda specs: RandomShuffleQueue(
+        capacity, reserve, specs, seed=seed, shared_name=shared_name
+    )
 
 
 def maybe_shuffle_batch(
@@ -350,7 +366,7 @@ def maybe_shuffle_batch(
 ) -> Any:
     with hr.name_scope(name, "shuffle_batch"):
         return _batched(
-            _shuffling(capacity, min_after_dequeue, seed),
+            _shuffling(capacity, min_after_dequeue, seed, shared_name),
             [tensors],
             keep_input,
             batch_size,
@@ -376,7 +392,7 @@ def maybe_shuffle_batch_join(
 ) -> Any:
     with hr.name_scope(name, "shuffle_batch_join"):
         return _batched(
-            _shuffling(capacity, min_after_dequeue, seed),
+            _shuffling(capacity, min_after_dequeue, seed, shared_name),
             tensors_list,
             keep_input,
             batch_size,

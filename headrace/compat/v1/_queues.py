@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 import threading
@@ -17,7 +18,7 @@ import headrace as hr
 from ..._src.graph.forking import give_lock
 from ..._src.graph.operation import Operation
 from ..._src.graph.ops.constants import zero_of
-from ..._src.graph.ops.host import Resource, host_op
+from ..._src.graph.ops.host import host_op, shared
 from ..._src.graph.ops.random import op_seed
 from ..._src.graph.primitive import CheckFailed
 from ..._src.graph.tensor import Tensor
@@ -166,13 +167,19 @@ class QueueBase:
     _pads = False
 
     def _open(
-        self, make: Callable[[str], _Held], specs: Sequence[TensorSpec], names: Any, name: str
+        self,
+        make: functools.partial[Any],
+        specs: Sequence[TensorSpec],
+        names: Any,
+        shared_name: str | None,
+        name: str,
     ) -> None:
         self._specs, self.name = tuple(specs), hr.get_default_graph().unique_name(name)
         self.names = None if names is None else [names] if isinstance(names, str) else list(names)
         if self.names and len(self.names) != len(specs):
             raise ValueError(f"a queue of {len(specs)} dtypes needs as many names, but got {names}")
-        self.queue_ref = Resource(lambda resources: make(self.name))
+        holds = type(self).__name__, make.keywords["capacity"], self._specs
+        self.queue_ref = shared(shared_name, holds, lambda resources: make(self.name))
 
     @property
     def dtypes(self) -> list[Any]:
@@ -332,9 +339,8 @@ class FIFOQueue(QueueBase):
         shared_name: str | None = None,
         name: str = "fifo_queue",
     ) -> None:
-        self._open(
-            lambda name: _Held(name, capacity), _specs(dtypes, shapes), names, name or "fifo_queue"
-        )
+        make = functools.partial(_Held, capacity=capacity)
+        self._open(make, _specs(dtypes, shapes), names, shared_name, name or "fifo_queue")
 
 
 class PaddingFIFOQueue(FIFOQueue):
@@ -372,13 +378,10 @@ class RandomShuffleQueue(QueueBase):
             raise ValueError(
                 f"min_after_dequeue must be below the capacity of {capacity}, but is {min_after_dequeue}"
             )
-        key, specs = op_seed(seed), _specs(dtypes, shapes)
-        self._open(
-            lambda name: _Shuffled(name, capacity, min_after_dequeue, key),
-            specs,
-            names,
-            name or "random_shuffle_queue",
+        make = functools.partial(
+            _Shuffled, capacity=capacity, reserve=min_after_dequeue, seed=op_seed(seed)
         )
+        self._open(make, _specs(dtypes, shapes), names, shared_name, name or "random_shuffle_queue")
 
 
 class PriorityQueue(QueueBase):
@@ -394,4 +397,5 @@ class PriorityQueue(QueueBase):
         name: str = "priority_queue",
     ) -> None:
         specs = [TensorSpec((), hr.int64), *_specs(types, shapes)]
-        self._open(lambda name: _Ranked(name, capacity), specs, names, name or "priority_queue")
+        make = functools.partial(_Ranked, capacity=capacity)
+        self._open(make, specs, names, shared_name, name or "priority_queue")
