@@ -47,7 +47,7 @@ def assert_agree(found, expected):
             np.testing.assert_array_equal(found[name], value, name)
 
 
-def check(path, only_losses=False, **options):
+def check(path, only_losses=False, dtype="float32", losses=STEPS, **options):
     """Outputs, gradients, five losses, and then every parameter and buffer."""
     import headrace as hr  # which the peers' environment lacks
 
@@ -56,7 +56,7 @@ def check(path, only_losses=False, **options):
         model = hr.torch.load(path, trainable=True)
         outputs = dict(zip(group(answers, "output"), model.outputs.values(), strict=True))
         loss = objective(
-            [hr.reshape(y, [-1]) for y in outputs.values() if y.dtype == hr.float32], hr
+            [hr.reshape(y, [-1]) for y in outputs.values() if y.dtype.name == dtype], hr
         )
         optimizer = hr.train.TorchAdamWOptimizer(RATE, epsilon=EPSILON, weight_decay=DECAY)
         pairs = optimizer.compute_gradients(loss)
@@ -75,4 +75,6 @@ def check(path, only_losses=False, **options):
         assert_agree(steps[0][2], group(answers, "output"))
         assert_agree(steps[0][3], group(answers, "gradient"))
         assert_agree(state, group(answers, "state"))
-    np.testing.assert_allclose([step[0] for step in steps], answers["losses"], 1e-4)
+    np.testing.assert_allclose(
+        [step[0] for step in steps][:losses], answers["losses"][:losses], 1e-4
+    )

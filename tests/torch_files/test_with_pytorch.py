@@ -25,10 +25,20 @@ def peers(*arguments):
     return done.stdout
 
 
-@pytest.mark.parametrize("name", ["resnet", "bert", "llama"])
-def test_the_benchmarks_models_repeat_pytorchs_first_five_losses(name, tmp_path):
-    peers("-m", "tests.torch_files.write", "--full", tmp_path, name)
-    check(tmp_path / f"{name}.pt2", only_losses=True, device="cpu", compile="always")
+# Rounding flips ResNet's relus: in float32, PyTorch's own third loss moves by 2e-4 with its choice of
+# kernels, and its fifth by 1e-3. So its later losses are compared in float64.
+@pytest.mark.parametrize(
+    ("name", "dtype", "losses"),
+    [
+        ("resnet", "float32", 2),
+        ("resnet", "float64", 5),
+        ("bert", "float32", 5),
+        ("llama", "float32", 5),
+    ],
+)
+def test_the_benchmarks_models_repeat_pytorchs_first_losses(name, dtype, losses, tmp_path):
+    peers("-m", "tests.torch_files.write", "--full", f"--dtype={dtype}", tmp_path, name)
+    check(tmp_path / f"{name}.pt2", True, dtype, losses, device="cpu", compile="always")
 
 
 def test_every_module_agrees_in_both_forms_of_program(tmp_path):

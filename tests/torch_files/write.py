@@ -62,7 +62,9 @@ def answers(module, inputs, is_dynamic):
     found, losses = {f"input/{n}": x for n, x in enumerate(inputs)}, []
     for step in range(STEPS):
         outputs = tree_leaves(module(*inputs))
-        loss = objective([y.flatten() for y in outputs if y.dtype == torch.float32], torch)
+        loss = objective(
+            [y.flatten() for y in outputs if y.dtype == torch.get_default_dtype()], torch
+        )
         optimizer.zero_grad()
         loss.backward()
         if not step:
@@ -164,7 +166,9 @@ def main():
     parser.add_argument("folder", nargs="?", type=Path)
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--full", action="store_true")
+    parser.add_argument("--dtype", default="float32")
     options = parser.parse_args()
+    torch.set_default_dtype(getattr(torch, options.dtype))
     if options.folder is None:
         write_unanswered(STORED)
         write_schedules(STORED)
