@@ -185,7 +185,7 @@ class Program:
         if not op.is_elementwise:  # whose rounding is that of its largest result
             found = np.float64(reference(op, values)[y.value_index])
             y /= float(np.max(abs(found), where=np.isfinite(found), initial=1))
-        return Value(hr.tanh(y), ROUNDING[y.dtype.name])
+        return Value(hr.where_v2(hr.is_nan(y), 1.5, hr.tanh(y)), ROUNDING[y.dtype.name])
 
     def _add_exact_unary(self, x):
         x = self._exact(x).tensor

@@ -56,7 +56,7 @@ def trained(name):
     return session
 
 
-def test_every_op_that_is_written_gives_our_values(reader, tmp_path):
+def test_every_op_that_is_written_gives_our_values(reader, tmp_path, request):
     jobs, expected = [], []
     for primitive, case in EXAMPLES:
         if primitive.saved_name not in {*TRANSLATIONS, *REWRITES} - {"Philox", "AssertOp"}:
@@ -70,6 +70,9 @@ def test_every_op_that_is_written_gives_our_values(reader, tmp_path):
         if any(x.dtype.kind == "f" and np.isnan(x).any() for x in values) or not values[0].size:
             continue
         if primitive.saved_name == "Where" and not values[0].ndim:  # TensorFlow has no such kernel
+            continue
+        is_dilated = "Backprop" in primitive.saved_name and primitive.sliding.dilations != (1, 1)
+        if is_dilated and request.node.get_closest_marker("oracle"):  # nor this one, on a CPU
             continue
         with hr.Graph().as_default() as graph, warnings.catch_warnings():
             warnings.simplefilter("ignore")
