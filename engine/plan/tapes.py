@@ -78,6 +78,10 @@ class Tapes:
     def absent(self, dtype: DType) -> int:
         return self._program.constant(self._op, absent(dtype))
 
+    def _count(self, tape: Tape) -> int:
+        """The gradient of a branch is planned even if the branch was ruled out, and so taped nothing."""
+        return tape[COUNT,] if (COUNT,) in tape else self.constant(0, dtypes.int64)
+
     def settled(self, value: Value) -> Value:
         """With no rows pending."""
         if not isinstance(value, dict):
@@ -128,7 +132,7 @@ class Tapes:
         def part(path: Path) -> int:
             rows = found[path] if path in found else self.absent(dtype.real_dtype)
             if not like:
-                return self.do(Head(stack.slot.dims), rows, tape[COUNT,])
+                return self.do(Head(stack.slot.dims), rows, self._count(tape))
             model = parts_of(like[0])[path]
             filled = self.do(OrElse(), rows, self.do(Cleared(), model))
             return self.do(Head(), filled, self.do(Length(), model))
@@ -141,7 +145,7 @@ class Tapes:
         return {(COUNT,): self.do(EnsureShape(()), self.do(Cast(dtypes.int64), size))}
 
     def size(self, size: tensor_arrays.ArraySize, array: Tape) -> Value:
-        return array[COUNT,]
+        return self._count(array)
 
     def _items(self, array: Tape, dtype: DType) -> int:
         settled = parts_of(self.settled(array))
@@ -158,7 +162,7 @@ class Tapes:
     def write(
         self, write: tensor_arrays.ArrayWrite, array: Tape, indices: int, value: int
     ) -> Value:
-        at, size = self._indices(indices, write.is_one), array[COUNT,]
+        at, size = self._indices(indices, write.is_one), self._count(array)
         if write.grows:
             size = self.do(
                 MAXIMUM, size, self.do(ADD, self.do(Max(), at), self.constant(1, dtypes.int64))
@@ -179,7 +183,7 @@ class Tapes:
             return self.do(
                 OrElse(), self.do(TakeRows(read.is_one), items, at), self.do(Cleared(), rest[0])
             )
-        found = self.do(TakeRows(read.is_one), items, self.do(InBounds(), at, array[COUNT,]))
+        found = self.do(TakeRows(read.is_one), items, self.do(InBounds(), at, self._count(array)))
         return self.do(Written(), found)
 
     def spread(
@@ -201,7 +205,7 @@ class Tapes:
     def items(self, stack: tensor_arrays.ArrayStack, array: Tape, *like: int) -> Value:
         items = self._items(array, stack.dtype)
         if not like:
-            return self.do(Head(stack.dims), items, array[COUNT,])
+            return self.do(Head(stack.dims), items, self._count(array))
         return self.do(
             Head(), self.do(OrElse(), items, self.do(Cleared(), *like)), self.do(Length(), *like)
         )

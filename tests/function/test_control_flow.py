@@ -250,6 +250,20 @@ def test_a_constant_element_may_be_an_axis(session):
         hr.map_fn(lambda k: hr.reduce_sum(x, k), hr.placeholder(hr.int32, [2]))
 
 
+def test_a_branch_that_a_constant_rules_out_may_hold_an_array(session):
+    x = floats([None])
+
+    def unused(h):
+        array = hr.TensorArray(hr.float32, 1).write(0, hr.scan(hr.multiply, h))
+        return array.read(0) * array.stack()[0]
+
+    def step(h, n):
+        return hr.cond(hr.constant(0) > 1, lambda: unused(h), lambda: 2 * h)
+
+    (slope,) = hr.gradients(hr.foldl(step, hr.range(hr.size(x)), x), x)
+    assert session.run(slope, {x: [1, 2]}).tolist() == [4, 4]
+
+
 def test_a_stepped_loop_keeps_a_row_for_each_turn_of_a_branch_that_is_never_taken(session):
     x = hr.placeholder(hr.float32, [None, None])
 
