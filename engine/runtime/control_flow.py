@@ -10,8 +10,8 @@ from ...graph.operation import Operation
 from ...shape import algebra
 from ...shape.errors import InvalidArgumentError
 from ...shape.spec import Array, Spec
-from ..plan.control_flow import ControlFlow, Loop
-from ..plan.stacks import Ragged, is_absent, row_at, stacked
+from ..plan.control_flow import ControlFlow, Loop, row_of
+from ..plan.stacks import OrElse, Ragged, is_absent, row_at, stacked
 from .device import Device
 from .interpreter import Invoke
 from .kernel import BuiltInKernel
@@ -59,18 +59,24 @@ class ControlFlowKernel(BuiltInKernel):
         first, *inputs = values[: len(values) - len(record.cells)]
         if isinstance(record, Loop):
             inputs[: record.carried] = map(
-                self._with_row_shape, map(self._filled, inputs, specs), specs[: record.carried]
+                self._with_row_shape, map(self._fitted, inputs, specs), specs[: record.carried]
             )
             results = self._loop(record, first, inputs, invoke)
         else:
             results = self.bodies[0 if self._holds(first) else 1].run(inputs, invoke)
-        return list(map(self._filled, results, specs))
+        return list(map(self._fitted, results, specs))
 
-    def _filled(self, value: Array, spec: Spec) -> Array:
-        """What is absent becomes zeros where a shape has been promised."""
-        if is_absent(value) and algebra.is_defined(spec.shape):
-            return self._device.xp_for(spec.dtype).zeros(spec.shape, spec.dtype.numpy)
-        return value
+    def _fitted(self, value: Array, spec: Spec) -> Array:
+        """Keeps a promise of a shape: zeros for what is absent, and none of a compiled body's spare rows."""
+        if value.shape == spec.shape or not algebra.is_defined(spec.shape):
+            return value
+        xp = self._device.xp_for(spec.dtype)
+        if isinstance(value, Ragged):
+            rows = [self._fitted(x, row_of(spec)) for x in value[: spec.sizes[0]]]
+            return stacked(xp, rows, spec.dtype.numpy)
+        return OrElse().reference(
+            xp, self._device.upload(value), xp.zeros(spec.shape, spec.dtype.numpy)
+        )
 
     def _with_row_shape(self, stack: Array, spec: Spec, rows: int = 0) -> Array:
         """A stack that nothing has filled still has its shape, as it does when compiled."""

@@ -264,6 +264,27 @@ def test_a_branch_that_a_constant_rules_out_may_hold_an_array(session):
     assert session.run(slope, {x: [1, 2]}).tolist() == [4, 4]
 
 
+@pytest.mark.parametrize("is_loop", [False, True])
+@pytest.mark.parametrize("mode", ["always", "auto"])
+def test_what_the_host_steps_through_drops_the_spare_rows_of_a_compiled_body(is_loop, mode):
+    x, counted = floats([2]), floats([None])
+    count = hr.size(counted)  # which the step knows, and a body does not
+
+    def stepped(h, *_):
+        h = hr.while_loop(lambda i, h: i < count, lambda i, h: (i + 1, hr.sin(h)), (0, h))[1]
+        with hr.control_dependencies([hr.py_func(lambda: None, [], [])]):
+            return h * 1.1
+
+    y = (
+        hr.foldl(stepped, hr.range(200), x)  # whose body turns hot on the way
+        if is_loop
+        else hr.cond(x[0] > 0, lambda: stepped(x), lambda: x)
+    )
+    fetches, feeds = [y, *hr.gradients(y, x)], {x: [0, 2] if is_loop else [1, 2], counted: [0, 0]}
+    found, wanted = (hr.Session(compile=how).run(fetches, feeds) for how in (mode, "never"))
+    np.testing.assert_allclose(found, wanted, 1e-4)
+
+
 def test_a_stepped_loop_keeps_a_row_for_each_turn_of_a_branch_that_is_never_taken(session):
     x = hr.placeholder(hr.float32, [None, None])
 
