@@ -75,7 +75,7 @@ class AtomicSegment(Segment):
     def _cost(self, specs: Sequence[Spec]) -> Cost:
         steps = sum(count * len(body.instructions) for count, body in self._known_loops())
         cost = super()._cost(specs)
-        return cost._replace(nodes=cost.nodes + steps)
+        return cost._replace(nodes=cost.nodes + steps, looped=steps)
 
     def _known_loops(self) -> Iterator[tuple[int, Program]]:
         for kernel in self._kernels:

@@ -54,10 +54,11 @@ class Cost(NamedTuple):
     nodes: int = 0
     nbytes: int = 0
     work: int = 0
+    looped: int = 0  # the nodes in loops' turns. Any other costs more to compile than to run once
 
     @property
     def is_heavy(self) -> bool:
-        return self.work >= HEAVY_WORK or self.nbytes >= HEAVY_BYTES or self.nodes >= HEAVY_STEPS
+        return self.work >= HEAVY_WORK or self.nbytes >= HEAVY_BYTES or self.looped >= HEAVY_STEPS
 
     @property
     def is_light(self) -> bool:

@@ -307,3 +307,15 @@ def test_the_gradient_of_nested_loops_whose_counts_change_from_turn_to_turn(sess
 
     _, y = hr.while_loop(lambda k, h: k > 0, step, (count, x))  # (2 * x**4) ** 4
     assert session.run(hr.gradients(y, x)[0], {x: [1, -1], count: 2}).tolist() == [256, -256]
+
+
+def test_only_the_ops_in_loops_make_a_step_heavy(monkeypatch):
+    monkeypatch.setattr("headrace._src.engine.runtime.tiering.HEAVY_STEPS", 50)
+    straight = x = floats([2])
+    for _ in range(60):
+        straight = hr.tanh(straight)
+    looped = hr.foldl(lambda h, _: hr.tanh(h), hr.range(60), x)
+    for y, compilations in ((straight, 0), (looped, 1)):
+        session = hr.Session(device="cpu", compile="auto")
+        session.run(y, {x: [1, 2]})
+        assert session.stats()[0].compilations == compilations
