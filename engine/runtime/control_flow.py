@@ -74,8 +74,9 @@ class ControlFlowKernel(BuiltInKernel):
         if isinstance(value, Ragged):
             rows = [self._fitted(x, row_of(spec)) for x in value[: spec.sizes[0]]]
             return stacked(xp, rows, spec.dtype.numpy)
-        return OrElse().reference(
-            xp, self._device.upload(value), xp.zeros(spec.shape, spec.dtype.numpy)
+        zeros = xp.zeros(spec.shape, spec.dtype.numpy)
+        return (
+            zeros if is_absent(value) else OrElse().reference(xp, self._device.upload(value), zeros)
         )
 
     def _with_row_shape(self, stack: Array, spec: Spec, rows: int = 0) -> Array:
