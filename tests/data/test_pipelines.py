@@ -97,6 +97,9 @@ def test_a_shared_name_names_one_queue_or_iterator_of_a_graph():
     assert [session.run(x.get_next()) for x in (numbers, same, numbers)] == [0, 1, 2]
     with pytest.raises(ValueError, match="shared_name 'a' is taken"):
         tf.FIFOQueue(9, hr.float32, shared_name="a")
+    tf.RandomShuffleQueue(9, 2, hr.int32, shared_name="c")
+    with pytest.raises(ValueError, match="shared_name 'c' is taken"):
+        tf.RandomShuffleQueue(9, 3, hr.int32, shared_name="c")
     with hr.Graph().as_default():
         assert hr.Session().run(tf.FIFOQueue(9, hr.float32, shared_name="a").size()) == 0
 

@@ -168,7 +168,8 @@ class QueueBase:
 
     def _open(
         self,
-        make: functools.partial[Any],
+        make: Callable[..., _Held],
+        limits: tuple[int, ...],
         specs: Sequence[TensorSpec],
         names: Any,
         shared_name: str | None,
@@ -178,8 +179,8 @@ class QueueBase:
         self.names = None if names is None else [names] if isinstance(names, str) else list(names)
         if self.names and len(self.names) != len(specs):
             raise ValueError(f"a queue of {len(specs)} dtypes needs as many names, but got {names}")
-        holds = type(self).__name__, make.keywords["capacity"], self._specs
-        self.queue_ref = shared(shared_name, holds, lambda resources: make(self.name))
+        holds = type(self).__name__, *limits, self._specs
+        self.queue_ref = shared(shared_name, holds, lambda resources: make(self.name, *limits))
 
     @property
     def dtypes(self) -> list[Any]:
@@ -339,8 +340,8 @@ class FIFOQueue(QueueBase):
         shared_name: str | None = None,
         name: str = "fifo_queue",
     ) -> None:
-        make = functools.partial(_Held, capacity=capacity)
-        self._open(make, _specs(dtypes, shapes), names, shared_name, name or "fifo_queue")
+        specs = _specs(dtypes, shapes)
+        self._open(_Held, (capacity,), specs, names, shared_name, name or "fifo_queue")
 
 
 class PaddingFIFOQueue(FIFOQueue):
@@ -378,10 +379,9 @@ class RandomShuffleQueue(QueueBase):
             raise ValueError(
                 f"min_after_dequeue must be below the capacity of {capacity}, but is {min_after_dequeue}"
             )
-        make = functools.partial(
-            _Shuffled, capacity=capacity, reserve=min_after_dequeue, seed=op_seed(seed)
-        )
-        self._open(make, _specs(dtypes, shapes), names, shared_name, name or "random_shuffle_queue")
+        make = functools.partial(_Shuffled, seed=op_seed(seed))
+        limits, specs = (capacity, min_after_dequeue), _specs(dtypes, shapes)
+        self._open(make, limits, specs, names, shared_name, name or "random_shuffle_queue")
 
 
 class PriorityQueue(QueueBase):
@@ -397,5 +397,4 @@ class PriorityQueue(QueueBase):
         name: str = "priority_queue",
     ) -> None:
         specs = [TensorSpec((), hr.int64), *_specs(types, shapes)]
-        make = functools.partial(_Ranked, capacity=capacity)
-        self._open(make, specs, names, shared_name, name or "priority_queue")
+        self._open(_Ranked, (capacity,), specs, names, shared_name, name or "priority_queue")
